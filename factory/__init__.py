@@ -1,0 +1,1 @@
+"""The daemon that sends pilots: planner, site adapters and the pilots' gateway."""

@@ -1,0 +1,44 @@
+"""The factory's side of the line to commands. The kernel tells who is asking."""
+
+import json
+import os
+import socket
+import socketserver
+import struct
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from glidepool.pool import control
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+
+MAX_QUESTION = 1 << 20  # bytes
+
+
+class Api(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, home: Home, verbs: Mapping[str, Callable[..., Any]]) -> None:
+        self.verbs = verbs
+        home.factory_socket.unlink(missing_ok=True)
+        with control.address(home) as path:
+            super().__init__(path, _Question)
+        threading.Thread(target=self.serve_forever, args=(3600,), name="api", daemon=True).start()
+
+
+class _Question(socketserver.StreamRequestHandler):
+    server: Api
+    timeout = 30
+
+    def handle(self) -> None:
+        _, uid, _ = struct.unpack("iII", self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        try:
+            question = json.loads(self.rfile.readline(MAX_QUESTION))
+            if uid not in (0, os.getuid()):
+                raise GlidepoolError("only the pool's operator may do that")
+            reply = {"result": self.server.verbs[question["verb"]](**question["arguments"])}
+        except GlidepoolError as error:
+            reply = {"error": str(error)}
+        self.wfile.write(json.dumps(reply).encode())

@@ -1,0 +1,114 @@
+"""The two ports that pilots call: HTTPS for enrolment and orders, and plain HTTP, which caches keep, for the payload."""
+
+import asyncio
+import ssl
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+from pydantic import ValidationError
+
+from glidepool.factory import messages, tuning
+from glidepool.factory.reception import Reception, Refused, Reply
+from glidepool.pool import config, daemons
+from glidepool.pool.ledger.records import Pilot
+
+MAX_REQUEST = 64 * 1024  # bytes
+
+
+class Gateway:
+    """Serves from a thread of its own, with no thread for any one pilot."""
+
+    def __init__(self, reception: Reception, hung_up: Callable[[str], None]) -> None:
+        self.reception = reception
+        self.connected: dict[str, asyncio.Event] = {}
+        """The pilots that are waiting for orders at this moment."""
+        self.heard: dict[str, float] = {}
+        self._hung_up = hung_up
+        self._loop = asyncio.new_event_loop()
+        self._runners: list[web.AppRunner] = []
+        reception.ledger.listeners.append(self._changed)
+
+    def start(self) -> None:
+        self._loop.run_until_complete(self._listen())
+        threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True).start()
+
+    def stop(self) -> None:
+        for runner in self._runners:
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _listen(self) -> None:
+        reception, setup = self.reception, self.reception.setup
+        pilots = web.Application(client_max_size=MAX_REQUEST)
+        for verb, kind, answer in (
+            ("hello", messages.Hello, _in_thread(reception.hello)),
+            ("enrol", messages.Enrol, _in_thread(reception.enrol)),
+            ("idle", messages.Idle, _in_thread(reception.idle)),
+            ("goodbye", messages.Goodbye, _in_thread(reception.goodbye)),
+            ("orders", messages.Orders, self._orders),
+        ):
+            pilots.router.add_post(f"/pilot/{verb}", _handler(kind, answer))
+        payloads = web.Application(client_max_size=MAX_REQUEST)
+        payloads.router.add_get(f"/payload/{reception.payload_digest}.tar.gz", self._payload)
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(setup.keys.certificate, setup.keys.certificate_key)
+        ip = config.resolve(setup.identity.address)
+        for app, key, context in ((pilots, "gateway_port", tls), (payloads, "payload_port", None)):
+            daemons.require_free(ip, getattr(setup.identity, key), key)
+            runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+            await runner.setup()
+            await web.TCPSite(runner, ip, getattr(setup.identity, key), ssl_context=context, backlog=2048).start()
+            self._runners.append(runner)
+
+    async def _payload(self, request: web.Request) -> web.FileResponse:
+        # Its name is its content's digest, so a cache may keep it for ever.
+        forever = {"Cache-Control": "public, max-age=31536000, immutable", "Content-Type": "application/gzip"}
+        return web.FileResponse(self.reception.payload, headers=forever)
+
+    async def _orders(self, message: messages.Orders) -> Reply:
+        if self.reception.order(message) == message.order:
+            self.heard[message.tag] = time.time()
+            changed = self.connected[message.tag] = asyncio.Event()
+            try:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), tuning.ORDERS_HELD)
+            except asyncio.CancelledError:
+                self._hung_up(message.tag)
+                raise
+            finally:
+                if self.connected.get(message.tag) is changed:
+                    del self.connected[message.tag]
+        return {"order": self.reception.order(message)}
+
+    def _changed(self, pilot: Pilot) -> None:
+        def wake() -> None:
+            if pilot.tag in self.connected:
+                self.connected[pilot.tag].set()
+
+        if pilot.ending:
+            self._loop.call_soon_threadsafe(wake)
+        if not self.reception.ledger.get(pilot.tag):
+            self.heard.pop(pilot.tag, None)
+
+
+def _in_thread(answer: Callable[[Any], Reply]) -> Callable[[Any], Awaitable[Reply]]:
+    """Writing the ledger waits for the disk, and must not hold up the other pilots."""
+    return lambda message: asyncio.to_thread(answer, message)
+
+
+def _handler(
+    kind: type[messages.Caller], answer: Callable[[Any], Awaitable[Reply]]
+) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            return web.json_response(await answer(kind.model_validate_json(await request.read())))
+        except ValidationError as error:
+            raise web.HTTPBadRequest(text="malformed request") from error
+        except Refused as error:
+            raise web.HTTPForbidden(text=str(error)) from error
+
+    return handle

@@ -1,0 +1,57 @@
+"""What a pilot may say to the gateway. All of it comes from a machine that we do not control."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from glidepool.pilot.endings import Ending
+
+
+def _printable(text: str) -> str:
+    """No control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in re.sub(r"\x1b\[[0-9;]*m", "", text))
+
+
+def _host(text: str) -> str:
+    return re.sub(r"[^\w.-]|^[.-]", "_", text, flags=re.ASCII)
+
+
+Text = Annotated[str, Field(max_length=4000), AfterValidator(_printable)]
+Amount = Annotated[int, Field(ge=0, lt=1 << 40)]
+Time = Annotated[float, Field(ge=0, lt=1e11)]
+
+
+class Caller(BaseModel):
+    tag: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,60}$")]
+    secret: Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
+    instance: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+
+
+class Hello(Caller):
+    node: Annotated[str, Field(min_length=1, max_length=253), AfterValidator(_host)]
+
+
+class Enrol(Caller):
+    cores: Annotated[Amount, Field(ge=1)]
+    memory: Annotated[Amount, Field(ge=1)]
+    disk: Amount
+    gpus: Amount
+    now: Time
+    end: Time
+    warning: Text
+
+
+class Orders(Caller):
+    order: Literal["stay", "retire"]
+
+
+class Idle(Caller):
+    idle: Time
+
+
+class Goodbye(Caller):
+    ending: Ending
+    step: Annotated[Text, Field(max_length=100)]
+    detail: Text
+    log: Text

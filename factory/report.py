@@ -1,0 +1,99 @@
+"""What the factory tells `status`: sites, pilots and waiting work, as of its last cycle."""
+
+import os
+import time
+from collections import Counter
+from typing import Any
+
+from glidepool.factory import lifecycle
+from glidepool.factory.daemon import Factory
+from glidepool.factory.snapshot import Reason
+from glidepool.pilot.endings import Ending
+from glidepool.pool import demand
+from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Pilot, State
+
+FAILURES_SHOWN_FOR = 86400  # seconds
+
+
+def status(factory: Factory) -> dict[str, Any]:
+    observed, snapshot, plan = factory.last or (None, None, None)
+    views = {view.tag: view for view in snapshot.pilots} if snapshot else {}
+    closed = {site.name: site.closed for site in snapshot.sites} if snapshot else {}
+    live = factory.ledger.live()
+    waiting: Counter[tuple[str, ...]] = Counter()
+    if snapshot and plan:
+        for shape, reason in plan.reasons.items():
+            waiting[shape.vo, shape.user, reason.cause, reason.text] += (snapshot.waiting or {})[shape]
+
+    def busy(pilot: Pilot) -> int:
+        view = views.get(pilot.tag)
+        return pilot.granted.cores - view.free.cores if view and view.jobs and pilot.granted else 0
+
+    def site(name: str) -> dict[str, Any]:
+        pilots = [pilot for pilot in live if pilot.site == name]
+        running = [pilot for pilot in pilots if pilot.state in ENROLLED]
+        return {
+            "name": name,
+            "kind": factory.workers[name].adapter.settings.kind,
+            "queued": sum(pilot.state in IN_QUEUE for pilot in pilots),
+            "starting": sum(pilot.state is State.STARTING for pilot in pilots),
+            "running": len(running),
+            "cores": sum(pilot.granted.cores for pilot in running if pilot.granted),
+            "busy_cores": sum(map(busy, running)),
+            "max_cores": factory.workers[name].adapter.settings.max_cores,
+            "closed": closed.get(name, ""),
+            "unreachable": bool(factory.workers[name].standing.unlisted),
+            "warning": factory.reception.warnings.get(name, ""),
+            "failures": _failures(factory.ledger.recent(name) + pilots),
+        }
+
+    return {
+        "pid": os.getpid(),
+        "observed": observed,
+        "closing": factory.closing,
+        "problems": [f"{part}: {problem}" for part, problem in dict(factory.problems).items()],
+        "sites": [site(name) for name in dict.fromkeys([*factory.settings.sites, *(p.site for p in live)])],
+        "pilots": [
+            {
+                **{name: getattr(pilot, name) for name in ("tag", "site", "vo", "state", "node", "site_id", "created")},
+                "cores": (pilot.granted or pilot.asked).cores,
+                "jobs": views[pilot.tag].jobs if pilot.tag in views else 0,
+            }
+            for pilot in live
+        ],
+        "waiting": [
+            {"vo": vo, "user": user, "cause": cause, "reason": text, "jobs": jobs}
+            for (vo, user, cause, text), jobs in waiting.most_common()
+        ],
+    }
+
+
+def reasons(factory: Factory, which: str) -> list[dict[str, Any]]:
+    """Why the jobs that match the constraint `which` wait, as far as the last plan knew of them."""
+    planned = factory.last[2].reasons if factory.last else {}
+    found: Counter[Reason] = Counter()
+    for shape, jobs in demand.read(factory.tools, which).waiting.items():
+        if shape in planned:
+            found[planned[shape]] += jobs
+    return [{"cause": reason.cause, "reason": reason.text, "jobs": jobs} for reason, jobs in found.most_common()]
+
+
+def _failures(pilots: list[Pilot]) -> list[dict[str, Any]]:
+    """The latest failure of each kind on each node, unless a later pilot has joined from there."""
+    mended = {node: pilot.created for pilot in sorted(pilots, key=lambda p: p.created) if pilot.joined for node in (pilot.node, None)}
+    groups: dict[tuple[object, ...], list[Pilot]] = {}
+    for pilot in pilots:
+        failed = pilot.ending is Ending.LOST or (pilot.ending and pilot.ending.is_failure)
+        if failed and time.time() - pilot.since < FAILURES_SHOWN_FOR and mended.get(pilot.node, 0) <= pilot.created:
+            groups.setdefault((pilot.node, pilot.ending, pilot.step), []).append(pilot)
+    return [
+        {
+            "node": last.node,
+            "check": last.step if last.ending is Ending.CHECK else None,
+            "output": last.detail,
+            "message": lifecycle.describe(last),
+            "time": last.since,
+            "pilots": len(earlier) + 1,
+        }
+        for *earlier, last in sorted(groups.values(), key=lambda group: -group[-1].since)
+    ]

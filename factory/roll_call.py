@@ -1,0 +1,62 @@
+"""Holding the ledger's pilots against HTCondor's view of them: who has joined, and who is gone."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+from glidepool.factory import tuning
+from glidepool.pilot.endings import Ending
+from glidepool.pool import slots, units
+from glidepool.pool.demand import Demand
+from glidepool.pool.ledger import Ledger
+from glidepool.pool.ledger.records import ENROLLED, Node, State
+from glidepool.pool.tools import Tools
+
+log = logging.getLogger(__name__)
+
+
+class RollCall:
+    def __init__(self, tools: Tools, ledger: Ledger, heard: Mapping[str, float]) -> None:
+        self._tools, self._ledger, self._heard = tools, ledger, heard
+        self._began, self._called = time.time(), 0.0
+        self._present: set[str] = set()
+        self._orphaned: dict[str, float] = {}
+
+    def is_expecting(self) -> bool:
+        """Whether there is news to come that no event will announce."""
+        return bool(self._orphaned) or any(p.state is State.RUNNING and not p.joined for p in self._ledger.live())
+
+    def call(self) -> None:
+        now = time.time()
+        enrolled = {pilot.tag: pilot for pilot in self._ledger.live() if pilot.state in ENROLLED}
+        if self._present == enrolled.keys() and (not enrolled or now - self._called < tuning.REST):
+            return
+        self._present, self._called = slots.joined(self._tools), now
+        newcomers = [tag for tag in self._present if tag in enrolled and not enrolled[tag].joined][:500]
+        if newcomers:
+            facts = slots.facts(self._tools, newcomers)
+            self._ledger.save_nodes(Node(enrolled[t].site, enrolled[t].node or "", f, now) for t, f in facts.items())
+            self._ledger.update_all((tag, ENROLLED, {"joined": now}) for tag in facts)
+        if dead := [tag for tag in self._present if not self._is_enrolled(tag)][:500]:
+            slots.withdraw(self._tools, dead)
+        detail = f"nothing was heard from it for {units.duration(tuning.UNHEARD)}"
+        self._ledger.update_all(
+            (tag, ENROLLED, {"state": State.LEAVING, "ending": Ending.LOST, "detail": detail})
+            for tag, pilot in enrolled.items()
+            if tag not in self._present
+            and now - max(self._heard.get(tag, 0), self._began, pilot.since) > tuning.UNHEARD
+        )
+
+    def free_orphans(self, demand: Demand) -> None:
+        """A job whose pilot is known to be dead need not wait for its lease to end."""
+        now = time.time()
+        self._orphaned = {t: self._orphaned.get(t, now) for t in demand.running if not self._is_enrolled(t)}
+        for tag, since in self._orphaned.items():
+            if now - since > tuning.ORPHAN_GRACE:
+                log.info("pilot %s is gone: its jobs go back to the queue", tag)
+                slots.vacate(self._tools, tag)
+                self._orphaned[tag] = now
+
+    def _is_enrolled(self, tag: str) -> bool:
+        pilot = self._ledger.get(tag)
+        return pilot is not None and pilot.state in ENROLLED

@@ -1,0 +1,163 @@
+"""The factory as a process: one to a pool, awake when something happens, until it is told to stop."""
+
+import logging
+import logging.handlers
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from glidepool.factory import report, sites, tuning
+from glidepool.factory.api import Api
+from glidepool.factory.daemon import Factory
+from glidepool.pool import daemons, files, setup
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+from glidepool.pool.runtime.sources import Progress
+from glidepool.pool.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(home: Home, progress: Progress = lambda *_: None, echo: bool = False, closing: str = "") -> None:
+    """Run the factory until SIGTERM or SIGINT. With `echo`, its log goes to standard error too."""
+    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _sole_factory(home):
+        _start_log(home, echo)
+        service = Service(home, progress, closing)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(service, "stopped", True))
+        service.run()
+
+
+class Service:
+    def __init__(self, home: Home, progress: Progress, closing: str) -> None:
+        self.home, self.stopped = home, False
+        self._settings_stamp, self._reloading = _stamp(home.settings), threading.Lock()
+        problems = {}
+        try:
+            ready, settings = self._apply(home.settings, progress)
+        except GlidepoolError as error:
+            if not (home.good_settings.exists() and (closing or daemons.master(home))):
+                raise
+            ready, settings = self._apply(home.good_settings, progress)
+            problems["settings"] = _kept(error)
+        self.factory = Factory(ready, settings)
+        self.factory.problems, self.factory.closing = problems, closing
+
+    def run(self) -> None:
+        factory = self.factory
+        factory.start()
+        daemons.wait_until_ready(self.home)
+        self._cycle()
+        api = Api(self.home, {"status": self.status, "reasons": self.reasons, "close": self.close, "open": self.open})
+        log.info("ready")
+        try:
+            while not self.stopped:
+                self._sleep(self._cycle())
+        finally:
+            self.home.factory_socket.unlink(missing_ok=True)
+            api.server_close()
+            factory.stop()
+            log.info("stopped")
+
+    def status(self) -> dict[str, Any]:
+        return report.status(self.factory)
+
+    def reasons(self, which: str) -> list[dict[str, Any]]:
+        return report.reasons(self.factory, which)
+
+    def close(self, how: str) -> None:
+        self.factory.closing = how
+        self.factory.wake.set()
+
+    def open(self) -> None:
+        self._reload()
+        self.close("")
+
+    def _cycle(self) -> float:
+        """Returns how long it took. Whatever goes wrong in one cycle, there is another."""
+        began = time.monotonic()
+        self.factory.wake.clear()
+        self._queue_stamp = _stamp(self.home.spool / "job_queue.log")
+        try:
+            self._reload()
+            self.factory.cycle()
+            self.factory.problems.pop("factory", None)
+        except Exception as error:
+            if "factory" not in self.factory.problems:
+                log.exception("the cycle failed")
+            self.factory.problems["factory"] = f"{str(error).splitlines()[0]} (see {self.home.factory_log})"
+        return time.monotonic() - began
+
+    def _sleep(self, worked: float) -> None:
+        """Until a pilot has news, the queue or the settings change, or it is time to look anyway."""
+        began, rest = time.monotonic(), self.factory.rest()
+        busy = any(pilot.jobs for pilot in self.factory.last[1].pilots) if self.factory.last else False
+        time.sleep(min(max(tuning.MIN_GAP / 3, worked / tuning.DUTY if worked > 0.5 else 0), tuning.REST))
+        while not self.stopped and not self.factory.wake.wait(tuning.WATCH):
+            slept = time.monotonic() - began
+            queue_changed = _stamp(self.home.spool / "job_queue.log") != self._queue_stamp
+            if slept >= (min(rest, tuning.BUSY_GAP if busy else tuning.MIN_GAP) if queue_changed else rest):
+                return
+            if _stamp(self.home.settings) != self._settings_stamp:
+                return
+
+    def _reload(self) -> None:
+        with self._reloading:
+            stamp = _stamp(self.home.settings)
+            if stamp == self._settings_stamp:
+                return
+            time.sleep(tuning.WATCH)  # an editor may have emptied or moved the file, and not yet written it
+            if stamp != _stamp(self.home.settings):
+                return
+            self._settings_stamp = stamp
+            try:
+                self.factory.configure(self._apply(self.home.settings)[1])
+                self.factory.problems.pop("settings", None)
+                log.info("settings reloaded")
+            except GlidepoolError as error:
+                self.factory.problems["settings"] = _kept(error)
+
+    def _apply(self, path: Path, progress: Progress = lambda *_: None) -> tuple[setup.Setup, Settings]:
+        text = sites.settings_text(path)
+        settings = sites.parse_settings(text, path)
+        ready = setup.prepare(self.home, settings, progress)
+        files.write(self.home.good_settings, text, 0o600)
+        return ready, settings
+
+
+def _kept(error: GlidepoolError) -> str:
+    log.warning("settings: %s", error)
+    return f"{error} (the last good settings stay in use)"
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.stat()
+    except FileNotFoundError:
+        return None
+    return found.st_mtime_ns, found.st_size
+
+
+@contextmanager
+def _sole_factory(home: Home) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(files.locked(home.factory_lock, wait=False))
+        except BlockingIOError:
+            raise GlidepoolError(f"a factory already runs for {home.path}. See: glidepool status") from None
+        yield
+
+
+def _start_log(home: Home, echo: bool) -> None:
+    handlers: list[logging.Handler] = [
+        logging.handlers.RotatingFileHandler(home.factory_log, maxBytes=10_000_000, backupCount=3)
+    ]
+    handlers += [logging.StreamHandler(sys.stderr)] * echo
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
+    logging.getLogger("glidepool").setLevel(logging.INFO)

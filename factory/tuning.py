@@ -1,0 +1,40 @@
+"""The factory's constants, each with its reason. Times are in seconds."""
+
+# ---- The cycle
+WATCH = 0.1  # how often the queue's and the settings' files are looked at; a look is one stat
+REST = 30  # the longest time between two cycles, when nothing happens
+MIN_GAP = 0.3  # the shortest, so that a burst of events is one cycle
+BUSY_GAP = 2  # the shortest while only the queue changes, as it does all the time when jobs are short
+DUTY = 0.1  # a large queue makes cycles long; they then take at most this share of the time
+NUDGE_GAP = 1.5  # between requests for a negotiation, which runs once a second at most
+
+# ---- Sites
+BACK_OFF = 2  # after a site's first failure; it doubles with each further one
+MAX_BACK_OFF = 600  # a site that works again is used again this soon
+SUBMIT_GRACE = 5  # a submission that failed may still show up in the site's queue for this long
+LEAVE_GRACE = 20  # a pilot that is leaving is cancelled if the site still holds it after this
+AVOID_NODE = 600  # how long a node that failed a check gets no further pilot, where a site can arrange that
+
+# ---- Pilots
+MIN_LINGER = 30  # sites dislike churn, however quickly they start pilots
+MAX_LINGER = 1200  # and they dislike idle cores, however slowly
+MATCH_PATIENCE = 300  # an idle pilot stays this long for a job that should fit it but does not come
+JOIN_PATIENCE = 120  # from enrolment to the collector
+UNHEARD = 900  # a pilot that neither the gateway nor the collector has heard for this long is lost
+ORPHAN_GRACE = 5  # a job on a dead pilot may yet be writing its result for this long
+ORDERS_HELD = 50  # a pilot's question is held open for this long, which any NAT remembers
+
+# ---- What the factory believes of a site
+SHORTFALLS = 3  # when this many pilots running got less than they asked for, that is what the site gives
+MEMORY = 3600  # and that is believed for this long; after it, one pilot may also look for new kinds of node
+NODES_KNOWN = 100  # the latest nodes of a site stand for all of them
+
+
+def margin(life: float) -> float:
+    """The end of a pilot's life, in which it stops its jobs and cleans up before the site kills it."""
+    return min(max(life / 10, 8), 300)
+
+
+def start_up(life: float) -> float:
+    """The beginning of a pilot's life, before a job can start."""
+    return min(max(life / 20, 4), 120)

@@ -1,0 +1,1 @@
+"""What people touch: the command line, the Python API and the demo."""

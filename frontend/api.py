@@ -1,0 +1,78 @@
+"""The Python API. Each command of `glidepool` is a call to it."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from glidepool.frontend import submission, waiting
+from glidepool.frontend.submission import Task
+from glidepool.frontend.waiting import Outcome, Tally
+from glidepool.pool import control, daemons, jobs
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+from glidepool.pool.jobs import Attempt, Job, JobState
+from glidepool.pool.tools import Tools
+
+__all__ = ["Attempt", "GlidepoolError", "Job", "JobState", "Outcome", "Pool", "Tally", "Task"]
+
+Target = str | int
+"""A task, such as 12, or one of its jobs, such as "12.3"."""
+
+
+class Pool:
+    """The pool in the folder `home`; by default $GLIDEPOOL_HOME, or the user's state folder."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self.home = Home(home)
+        self._tools = Tools(self.home)
+
+    def up(self, progress: Callable[[str, int, int], None] = lambda *_: None) -> None:
+        """Start whatever is not running, and return when the pool takes jobs."""
+        from glidepool.frontend import operation  # slow to import, and most callers never need it
+
+        operation.up(self.home, progress)
+
+    def down(self, drain: bool = False, now: bool = False, note: Callable[[str], None] = lambda _: None) -> bool:
+        """Stop the pool, and say whether it was up. Running jobs finish with `drain`, or wait again with `now`."""
+        from glidepool.frontend import operation
+
+        return operation.down(self.home, drain, now, note)
+
+    def submit(self, file: str | os.PathLike[str], *assignments: str, queue: str | None = None) -> Task:
+        """Queue the jobs of a submit file. Assignments ("name=value") and `queue` are as for condor_submit."""
+        return submission.submit(self._running(), Path(file), assignments, queue)
+
+    def queue(self, *targets: Target) -> list[Job]:
+        """The jobs that have not ended."""
+        return jobs.queued(self._running(), jobs.constraint(targets))
+
+    def history(self, *targets: Target) -> list[Job]:
+        """The jobs that have ended, with their attempts. It works while the pool is down."""
+        return jobs.ended(self._tools, jobs.constraint(targets), schedd_runs=bool(daemons.master(self.home)))
+
+    def wait(
+        self, *targets: Target, timeout: float | None = None, progress: Callable[[Tally], None] = lambda _: None
+    ) -> Outcome:
+        """Wait until each job has ended or is held. With no target, wait for the tasks now in the queue."""
+        return waiting.wait(self._running(), targets, timeout, progress)
+
+    def remove(self, *targets: Target) -> list[str]:
+        """Remove jobs from the queue, stopping those that run, and return their ids."""
+        if not targets:
+            raise GlidepoolError("name the tasks or jobs to remove")
+        which = jobs.constraint(targets)
+        found = [job.id for job in self.queue(*targets)]
+        if not found:
+            raise GlidepoolError(f"nothing of {' '.join(map(str, targets))} is in the queue. See: glidepool q")
+        self._tools.run("condor_rm", "-reason", "removed with glidepool rm", "-constraint", which)
+        return found
+
+    def status(self) -> dict[str, Any]:
+        """Sites, pilots and waiting work as the factory last saw them; what `status --json` prints."""
+        report: dict[str, Any] = control.ask(self.home, "status")
+        return report
+
+    def _running(self) -> Tools:
+        daemons.require_running(self.home)
+        return self._tools

@@ -1,0 +1,46 @@
+"""The `glidepool` command. Commands import what they need as they run, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from glidepool.frontend.cli import for_operators, for_users
+from glidepool.pool.errors import GlidepoolError
+
+SECTIONS = {"Jobs": for_users.COMMANDS, "The pool": for_operators.COMMANDS}
+
+
+class Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:8}", c.get_short_help_str(66)) for c in commands])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GlidepoolError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(128 + signal.SIGPIPE)
+        except OSError as error:
+            raise click.ClickException(": ".join(map(str, filter(None, (error.filename, error.strerror or error))))) from error
+
+
+@click.group(
+    "glidepool",
+    cls=Commands,
+    commands=[command for commands in SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="glidepool")
+def main() -> None:
+    """Run HTCondor jobs on pilots, at whatever sites you can reach.
+
+    A pool lives in $GLIDEPOOL_HOME, by default ~/.local/state/glidepool.
+    To see it all in a minute: glidepool demo
+    """

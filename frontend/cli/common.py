@@ -1,0 +1,35 @@
+"""What the commands share."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from glidepool.frontend.api import Pool
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def pool() -> "Pool":
+    from glidepool.frontend.api import Pool
+
+    return Pool()
+
+
+def say(message: str) -> None:
+    """Messages go to standard error, so that standard output is data alone."""
+    click.echo(message, err=True)
+
+
+def print_json(value: object) -> None:
+    import dataclasses
+    import json
+    from datetime import datetime
+
+    def plain(item: object) -> object:
+        if isinstance(item, datetime):
+            return item.strftime("%Y-%m-%dT%H:%M:%SZ")
+        assert dataclasses.is_dataclass(item)
+        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+
+    click.echo(json.dumps(value, default=plain, indent=2))

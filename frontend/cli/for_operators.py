@@ -1,0 +1,101 @@
+"""The commands for whoever runs the pool."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from glidepool.frontend.cli.common import pool, say
+from glidepool.pool import units
+from glidepool.pool.errors import GlidepoolError
+
+
+@click.command()
+def demo() -> None:
+    """Show the whole story in a throw-away pool."""
+    from glidepool.frontend import demo
+
+    sys.exit(0 if demo.run() else 1)
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def init(force: bool) -> None:
+    """Write a first settings file."""
+    from glidepool.frontend import operation
+
+    home = pool().home
+    operation.init(home, force)
+    click.echo(f"Wrote {home.settings}. Next: glidepool up")
+
+
+@click.command()
+@click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def check(file: Path | None) -> None:
+    """Validate the pool's settings, or those in FILE."""
+    from glidepool.factory import sites
+
+    file = file or pool().home.settings
+    settings = sites.load_settings(file)
+    parts = ((settings.sites, "site"), (settings.vos, "VO"), (settings.checks, "check"))
+    summary = ", ".join(units.count(len(items), noun) for items, noun in parts)
+    click.echo(f"{file} is valid: {summary}." if file.exists() else f"No {file}; the defaults hold: {summary}.")
+    if not settings.sites:
+        say("Warning: with no [sites.NAME], no job will run.")
+
+
+@click.command()
+def up() -> None:
+    """Start whatever is not running, in the background."""
+    from glidepool.frontend.cli import meters
+
+    ours = pool()
+    with meters.steps() as progress:
+        ours.up(progress)
+    names = ", ".join(site["name"] for site in ours.status()["sites"])
+    click.echo(f"The pool in {ours.home.path} is up. Sites: {names or 'none'}.")
+
+
+@click.command()
+@click.option("--drain", is_flag=True, help="Let running jobs finish first.")
+@click.option("--now", is_flag=True, help="Stop running jobs; they run again after the next up.")
+def down(drain: bool, now: bool) -> None:
+    """Stop the pool and its pilots. Waiting jobs are kept."""
+    click.echo("The pool is down." if pool().down(drain, now, say) else "The pool was not running.")
+
+
+@click.command()
+def factory() -> None:
+    """Run the factory in the foreground.
+
+    It starts HTCondor's daemons if they are not running. Stopping it disturbs no job or pilot.
+    """
+    from glidepool.factory import service
+    from glidepool.frontend.cli import meters
+
+    service.serve(pool().home, meters.step_lines(), echo=True)
+
+
+@click.command("exec", context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+def exec_(command: tuple[str, ...]) -> None:
+    """Run a stock HTCondor tool against this pool.
+
+    For example: glidepool exec -- condor_q -better-analyze 12.0
+    """
+    import shutil
+
+    from glidepool.pool.tools import Tools
+
+    tools = Tools(pool().home)
+    words, environment = tools.command(command), tools.environment()
+    environment["PATH"] = f"{tools.home.runtime / 'bin'}:{environment.get('PATH', os.defpath)}"
+    if not shutil.which(command[0], path=environment["PATH"]):
+        raise GlidepoolError(f"there is no {command[0]}; HTCondor's tools are in {tools.home.runtime / 'bin'}")
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execvpe(words[0], words, environment)
+
+
+COMMANDS = [demo, init, check, up, down, factory, exec_]

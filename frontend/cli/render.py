@@ -1,0 +1,113 @@
+"""Tables and summaries for people. What users or nodes wrote is shown as text, never read as markup."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from glidepool.frontend.cli.common import say
+from glidepool.frontend.cli.tables import print_table
+from glidepool.frontend.waiting import Outcome
+from glidepool.pool import units
+from glidepool.pool.jobs import Job, JobState
+
+IN_QUEUE = (JobState.WAITING, JobState.RUNNING, JobState.HELD)
+ENDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.REMOVED)
+OUTCOMES = (*ENDED, JobState.HELD)
+CAUSES_SHOWN = 8
+
+
+def queue(jobs: Sequence[Job], each_job: bool) -> None:
+    if not jobs:
+        say("No such job is in the queue." if each_job else "The queue is empty.")
+    elif each_job:
+        rows = [(job.id, job.state, job.vo, job.user, _where(job), job.command) for job in jobs]
+        print_table(("job", "state", "vo", "user", "where", "command"), rows)
+    else:
+        _tasks(jobs, IN_QUEUE)
+    _causes(jobs)
+
+
+def history(jobs: Sequence[Job], each_job: bool) -> None:
+    if not jobs:
+        say("No such job has ended." if each_job else "No job has ended yet.")
+    elif each_job:
+        rows = [(j.id, j.state, j.exit_code, len(j.attempts), _ran_for(j), _where(j), j.command) for j in jobs]
+        print_table(("job", "state", "exit", "attempts", "ran", "where", "command"), rows)
+    else:
+        _tasks(jobs, ENDED)
+    _causes(job for job in jobs if job.state is JobState.FAILED)
+
+
+def outcome(result: Outcome) -> None:
+    parts = [f"{result.counts[state]:,} {state}" for state in OUTCOMES if result.counts[state]]
+    click.echo(f"{units.count(len(result.jobs), 'job')}: {', '.join(parts)}." if parts else "The queue is empty.")
+    _causes(result.jobs)
+
+
+def status(report: dict[str, Any]) -> None:
+    rows = [
+        (s["name"], s["kind"], s["queued"], s["starting"], s["running"], s["busy_cores"], s["cores"], s["max_cores"])
+        for s in report["sites"]
+    ]
+    print_table(("site", "kind", "queued", "starting", "running", "busy cores", "cores", "max"), rows)
+    waiting = [
+        f"{units.count(group['jobs'], 'job')} of {group['user']} ({group['vo']}): {group['reason']}"
+        for group in report["waiting"]
+    ]
+    _section("Waiting", waiting or ["nothing"])
+    attention = ["the pool is going down; to carry on: glidepool up"] * bool(report["closing"]) + report["problems"]
+    for site in report["sites"]:
+        lines = [
+            f"{failure['message']} ({units.duration(time.time() - failure['time'])} ago)" for failure in site["failures"]
+        ]
+        told = any(site["closed"].startswith(failure["message"]) for failure in site["failures"])
+        lines += filter(None, ("" if told else site["closed"], site["warning"]))
+        attention += [f"{site['name']}: {line}" for line in _few(lines)]
+    if attention:
+        _section("Needs attention", attention, most=len(attention))
+
+
+def _tasks(jobs: Sequence[Job], states: Sequence[JobState]) -> None:
+    tasks: dict[int, list[Job]] = defaultdict(list)
+    for job in jobs:
+        tasks[job.task].append(job)
+    rows = []
+    for task, (first, *_) in tasks.items():
+        counts = Counter(job.state for job in tasks[task])
+        rows.append((task, first.vo, first.user, *(counts[state] for state in states), first.command))
+    print_table(("task", "vo", "user", *states, "command"), rows)
+
+
+def _causes(jobs: Iterable[Job]) -> None:
+    groups: dict[tuple[JobState, str], list[str]] = defaultdict(list)
+    for job in jobs:
+        if job.reason:
+            groups[job.state, job.reason].append(job.id)
+    lines = [
+        f"{', '.join(ids[:3])}{f' and {len(ids) - 3:,} more' * (len(ids) > 3)} {state}: {reason}"
+        for (state, reason), ids in sorted(groups.items(), key=lambda group: -len(group[1]))
+    ]
+    for line in _few(lines):
+        click.echo(line)
+
+
+def _section(title: str, lines: list[str], most: int = CAUSES_SHOWN) -> None:
+    click.echo(f"\n{click.style(title, bold=True)}")
+    for line in _few(lines, most):
+        click.echo(click.wrap_text(line, 80, initial_indent="  ", subsequent_indent="    "))
+
+
+def _few(lines: list[str], most: int = CAUSES_SHOWN) -> list[str]:
+    return lines[:most] + [f"and {len(lines) - most:,} more; --json shows all"] * (len(lines) > most)
+
+
+def _where(job: Job) -> str:
+    return f"{job.site}/{job.node}" if job.site else ""
+
+
+def _ran_for(job: Job) -> str:
+    last = job.attempts[-1] if job.attempts else None
+    return units.duration((last.end - last.start).total_seconds()) if last and last.start and last.end else ""

@@ -1,0 +1,125 @@
+"""Starting and stopping a pool, and writing its first settings."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import resources
+
+import psutil
+
+from glidepool.factory import sites
+from glidepool.factory.sites.local import this_machine
+from glidepool.pool import control, daemons, files, jobs, setup, units
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+from glidepool.pool.jobs import JobState
+from glidepool.pool.runtime.sources import Progress
+from glidepool.pool.tools import Tools
+
+UNREACHABLE_AFTER = 15  # seconds for which `down` waits on a site that does not answer
+STUCK_AFTER = 120  # and on one that answers, but does not let pilots go
+
+
+def init(home: Home, force: bool = False) -> None:
+    if home.settings.exists() and not force:
+        raise GlidepoolError(f"{home.settings} exists already. Edit it, or replace it with --force.")
+    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    text = resources.files("glidepool.frontend").joinpath("first-settings.conf").read_text()
+    files.write(home.settings, text.replace("@SITES@\n", this_machine()))
+
+
+def up(home: Home, progress: Progress) -> None:
+    settings = sites.load_settings(home.settings)
+    was_running = daemons.master(home)
+    setup.prepare(home, settings, progress)
+    progress("Starting the pool", 0, 0)
+    try:
+        _reach_factory(home)
+        control.ask(home, "open")
+    except BaseException:
+        if not was_running:
+            daemons.stop(home)
+        raise
+
+
+def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> bool:
+    if drain and now:
+        raise GlidepoolError("choose one of --drain and --now")
+    schedd_runs = bool(daemons.master(home))
+    if not schedd_runs and not _factory(home):
+        daemons.stop(home)
+        return False
+    if schedd_runs and not (drain or now) and (running := jobs.tally(Tools(home), "true")[JobState.RUNNING]):
+        raise GlidepoolError(
+            f"{units.count(running, 'job')} still running. Use --drain to let running jobs finish, "
+            "or --now to stop them: they run again after the next up."
+        )
+    how = "now" if now or not schedd_runs else "drain"
+    try:
+        factory = _reach_factory(home, how)
+    except GlidepoolError as error:
+        note(f"Pilots are left to go by themselves, since the factory cannot start: {error}")
+    else:
+        control.ask(home, "close", how=how)
+        _wait_for_pilots(home, note)
+        with suppress(psutil.NoSuchProcess):
+            factory.terminate()
+        while daemons.alive(factory):
+            time.sleep(0.05)
+    daemons.stop(home)
+    return True
+
+
+def _factory(home: Home) -> psutil.Process | None:
+    with suppress(control.FactoryDown, psutil.NoSuchProcess):
+        return psutil.Process(control.ask(home, "status")["pid"])
+    return None
+
+
+def _reach_factory(home: Home, closing: str = "") -> psutil.Process:
+    """The factory once it answers; it is started if none runs."""
+    child = None
+    deadline = time.monotonic() + daemons.START_TIMEOUT + 30
+    while not (factory := _factory(home)):
+        if time.monotonic() > deadline:
+            raise GlidepoolError(f"the factory does not come up; see {home.factory_log}")
+        if child and child.poll() is not None and not files.is_locked(home.factory_lock):
+            raise GlidepoolError(files.tail(home.factory_output, 1000) or "the factory stopped as it started")
+        if not child and not files.is_locked(home.factory_lock):
+            with home.factory_output.open("w") as output:
+                child = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "glidepool.factory", str(home.path), closing],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    cwd=home.path,
+                    start_new_session=True,
+                )
+        time.sleep(0.05)
+    return factory
+
+
+def _wait_for_pilots(home: Home, note: Callable[[str], None]) -> None:
+    began = last_job = time.monotonic()
+    said = 0
+    while True:
+        status = control.ask(home, "status")
+        if not status["closing"]:
+            raise GlidepoolError("the pool was started again meanwhile, and stays up")
+        now, pilots = time.monotonic(), status["pilots"]
+        running = sum(pilot["jobs"] for pilot in pilots if pilot["state"] != "leaving")
+        if running:
+            last_job = now
+            if running != said and status["closing"] == "drain":
+                note(f"Waiting for {units.count(running, 'running job')}. To carry on instead: glidepool up")
+                said = running
+        unreachable = {site["name"] for site in status["sites"] if site["unreachable"]}
+        left = {pilot["site"] for pilot in pilots}
+        if not left and now - began > 0.1:
+            return
+        if now - last_job > (UNREACHABLE_AFTER if left <= unreachable else STUCK_AFTER):
+            note(f"Pilots remain at {', '.join(sorted(left))}. They leave by themselves, or at the next up.")
+            return
+        time.sleep(min(0.1 + (now - began) / 50, 2))

@@ -1,0 +1,41 @@
+"""Handing a submit file to HTCondor's own parser, and reading its verdict."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.tools import Tools
+
+
+@dataclass(frozen=True)
+class Task:
+    task: int
+    jobs: int
+    warnings: tuple[str, ...] = ()
+
+
+def submit(tools: Tools, file: Path, assignments: Sequence[str], queue: str | None) -> Task:
+    """As with condor_submit, relative paths start from the current folder."""
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise GlidepoolError(f"cannot read {file}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise GlidepoolError(f"{file}: not UTF-8 text; save it as UTF-8") from error
+    for assignment in assignments:
+        if not re.match(r"\+?[A-Za-z_][\w.]*\s*=", assignment):
+            raise GlidepoolError(f"{assignment!r} is not name=value; submit takes one file at a time")
+    more = [*assignments, *(["-queue", queue] if queue else [])]
+    done = tools.run("condor_submit", "-terse", "-", *more, stdin=text + "\n", timeout=None, check=False)
+    said = [" ".join(part.split()) for part in re.split(r"(?=ERROR|WARNING)", done.stderr) if part.strip()]
+    if done.returncode:
+        errors = [line for line in said if "Failed to commit" not in line and not line.startswith("WARNING")]
+        words = "; ".join(dict.fromkeys(re.sub(r"^ERROR:? *", "", line) for line in errors or said))
+        raise GlidepoolError(f"{file}: {words or done.stdout.strip()}")
+    tasks = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)", done.stdout, re.MULTILINE)
+    if not tasks:
+        raise GlidepoolError(f"{file} queues no job: it needs a queue statement with at least one item")
+    warnings = tuple(dict.fromkeys(line.removeprefix("WARNING: ") for line in said))
+    return Task(int(tasks[0][0]), sum(int(last) - int(first) + 1 for _, first, last in tasks), warnings)

@@ -1,0 +1,161 @@
+"""A pilot's life on its node: prepare, check, enrol, serve jobs, leave."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+import traceback
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from . import allocation, checks, gpus, payload, processes
+from .endings import Ended, Ending
+from .scratch import Scratch, free_megabytes
+from .startd import Startd
+
+if TYPE_CHECKING:
+    from .bootstrap import Gateway
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+LOOK_EVERY = 0.25  # seconds
+STOP_GRACE = 3  # seconds for the startd to hand back its jobs; it may otherwise stay for minutes
+
+
+def live(gateway: Gateway, brief: dict[str, Any]) -> int:
+    """Run the pilot that `brief` describes, and return its exit status."""
+    pilot = Pilot(gateway, brief)
+    processes.adopt_orphans()
+    try:
+        _on_signals(_stop)
+        pilot.prepare()
+        ended = pilot.serve()
+    except Ended as error:
+        ended = error
+    except ConnectionError as error:
+        ended = Ended(Ending.BROKEN, str(error), "enrolment")
+    except Exception:  # noqa: BLE001 - whatever it was, the node is cleaned and the operator is told
+        ended = Ended(Ending.BROKEN, traceback.format_exc(-3), "pilot")
+    _on_signals(signal.SIG_IGN)
+    pilot.leave(ended)
+    return int(ended.ending.is_failure)
+
+
+def _on_signals(handler: Any) -> None:
+    for number in SIGNALS:
+        signal.signal(number, handler)
+
+
+def _stop(number: int, frame: object) -> None:
+    _on_signals(signal.SIG_IGN)
+    raise Ended(Ending.STOPPED, f"the site sent {signal.Signals(number).name}")
+
+
+class Pilot:
+    def __init__(self, gateway: Gateway, brief: dict[str, Any]) -> None:
+        self.gateway, self.brief = gateway, brief
+        self.scratch: Scratch | None = None
+        self.startd: Startd | None = None
+        self.order = "stay"
+        self.terms: dict[str, Any] = {}
+
+    def prepare(self) -> None:
+        brief = self.brief
+        self.scratch = Scratch(brief["tag"], brief["scratch"], brief["min_scratch"])
+        folder = self.scratch.path
+        (folder / "tmp").mkdir()
+        ours = {**brief["environment"], "TMPDIR": str(folder / "tmp")}
+        theirs = {k: v for k, v in os.environ.items() if not k.upper().startswith(("_CONDOR_", "CONDOR_"))}
+        # HTCondor gets none of the site's variables: they could point it at the site's own pool or libraries.
+        plain = {name: ours[name] for name in (processes.MARK, "TMPDIR")}
+        plain |= {"PATH": "/usr/local/bin:/usr/bin:/bin", "CONDOR_CONFIG": "ONLY_ENV"}
+
+        asked = allocation.Allocation(brief["cores"], brief["memory"], brief["began"] + brief["walltime"])
+        granted = allocation.find(asked, time.time(), os.environ)
+        cache = brief["cache"] or os.environ.get("OSG_SQUID_LOCATION") or os.environ.get("http_proxy")  # noqa: SIM112
+        warning = payload.install(brief["payload"], cache, folder, self.gateway.patience)
+        checks.built_in(folder, granted.memory, brief["clock_offset"], plain)
+        checks.operators(brief["checks"], folder, {**theirs, **ours})
+        gpu_count, inventory = gpus.inventory(
+            brief["gpus"], {**theirs, **plain}, [str(folder / "bin/condor_gpu_discovery")]
+        )
+        (folder / "gpus").write_text(inventory)
+
+        offer = {
+            "cores": granted.cores,
+            "memory": granted.memory,
+            "disk": min(brief["disk"], free_megabytes(folder)),
+            "gpus": gpu_count,
+            "now": time.time(),
+            "end": granted.end,
+            "warning": warning,
+        }
+        self.terms = self.gateway.call("enrol", offer, self.gateway.patience)
+        if "leave" in self.terms:
+            raise Ended(Ending.RETIRED, self.terms["leave"])
+        self.startd = Startd(folder, self.terms["config"], self.terms["token"], self.gateway.address, plain)
+
+    def serve(self) -> Ended:
+        """Watch the startd until there is a reason to end."""
+        assert self.startd
+        threading.Thread(target=self._take_orders, daemon=True).start()
+        leaving, ask_after = None, self.terms["linger"]
+        while self.startd.process.poll() is None:
+            time.sleep(LOOK_EVERY)
+            processes.reap(spare=self.startd.process.pid)
+            idle = self.startd.idle_for()
+            ask_after = ask_after if idle else self.terms["linger"]
+            if self.order == "leave":
+                return Ended(Ending.RETIRED)
+            if time.time() > self.terms["hard_end"]:
+                return Ended(Ending.WALLTIME)
+            if leaving:
+                if idle > ask_after + STOP_GRACE:
+                    break
+                continue
+            if self.order == "retire":
+                leaving = Ending.RETIRED
+            elif idle > 1 and time.time() > self.terms["deadline"]:
+                leaving = Ending.WALLTIME
+            elif idle > ask_after:
+                wait = self._ask_to_leave(idle)
+                leaving, ask_after = None if wait else Ending.IDLE, idle + wait
+            if leaving:
+                # Not a plain stop: a job may have been handed to us this very moment.
+                self.startd.retire()
+                self.terms["linger"] = ask_after = 0
+        if leaving:
+            return Ended(leaving)
+        return Ended(Ending.BROKEN, f"exit status {self.startd.process.returncode}", "startd")
+
+    def leave(self, ended: Ended) -> None:
+        log = ""
+        try:
+            if self.startd:
+                self.startd.stop(STOP_GRACE)
+                log = self.startd.last_words()
+        finally:
+            if self.scratch:
+                self.scratch.clear()
+        report = {"ending": ended.ending.value, "step": ended.step, "detail": ended.detail[-2000:], "log": log}
+        with suppress(ConnectionError):
+            self.gateway.call("goodbye", report, patience=10 if ended.ending.is_failure else 0, timeout=10)
+        outcome = f"failed on {self.brief['node']}" if ended.ending.is_failure else "ended"
+        words = ": ".join(filter(None, (ended.step or ended.ending.value, ended.detail)))
+        print(f"glidepool pilot {outcome}: {words}", flush=True)
+
+    def _take_orders(self) -> None:
+        """The gateway holds each question open until it has something new to say."""
+        while self.order != "leave":
+            try:
+                self.order = self.gateway.call("orders", {"order": self.order}, 600, timeout=120)["order"]
+            except ConnectionError:
+                time.sleep(30)
+
+    def _ask_to_leave(self, idle: float) -> float:
+        """Seconds to wait before asking again, or 0 to leave. A pool that is gone keeps no node."""
+        try:
+            return float(self.gateway.call("idle", {"idle": idle}, patience=0, timeout=5)["wait"])
+        except ConnectionError:
+            return 0

@@ -1,0 +1,104 @@
+"""A pilot's folder on the node: choosing it, and seeing that it goes however the pilot ends."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import shutil
+import signal
+import socket
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from . import processes
+from .endings import Ended, Ending
+
+PREFIX = "gp-"  # short, since a job's path grows from it and old programs stop at 120 characters
+PLACES = ("$_CONDOR_SCRATCH_DIR", "$SLURM_TMPDIR", "$TMPDIR", "/tmp", "/var/tmp")
+
+
+class Scratch:
+    """The folder is locked while its pilot lives, which is how other pilots tell a dead one's."""
+
+    def __init__(self, tag: str, place: str | None, needed: int) -> None:
+        self.tag = tag
+        self.path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=_choose(place, needed)))
+        self._lock = (self.path / "pilot").open("w")
+        with suppress(OSError):  # some shared file systems have no locks; nobody sweeps those
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            print(socket.gethostname(), tag, file=self._lock, flush=True)
+        self._start_janitor()
+
+    def clear(self) -> None:
+        processes.end_all(self.tag, ancestor=os.getpid())
+        self._lock.close()
+        remove(self.path)
+
+    def _start_janitor(self) -> None:
+        """A process of its own session that cleans up if the pilot is killed outright."""
+        dead, self._alive = os.pipe()
+        if os.fork():
+            os.close(dead)
+            return
+        try:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            os.setsid()
+            os.close(self._alive)
+            os.read(dead, 1)
+            self.clear()
+        finally:
+            os._exit(0)
+
+
+def free_megabytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free >> 20
+
+
+def remove(folder: Path) -> None:
+    """Remove a tree, folders that a job made read-only included."""
+    for parent, folders, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in folders):
+            with suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep(place: Path) -> None:
+    """Clear what dead pilots of this account left on this node."""
+    for folder in place.glob(f"{PREFIX}*"):
+        with suppress(OSError, ValueError):
+            if folder.lstat().st_uid != os.getuid() or folder.is_symlink():
+                continue
+            with (folder / "pilot").open("r+") as lock:
+                host, tag = lock.read(500).split()
+                if host == socket.gethostname():
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    processes.end_all(tag)
+                    remove(folder)
+
+
+def _choose(place: str | None, needed: int) -> Path:
+    expanded = (os.path.expandvars(name) for name in ([place] if place else PLACES))
+    problems = []
+    for name in dict.fromkeys(name for name in expanded if place or name.startswith("/")):
+        folder = Path(name).absolute()
+        problem = _problem(folder, needed)
+        if not problem:
+            return folder
+        problems.append(f"{name} {problem}")
+    raise Ended(Ending.CHECK, "; ".join(problems), "scratch")
+
+
+def _problem(folder: Path, needed: int) -> str:
+    if not re.fullmatch(r"[\w/.+@=:~%\[\]-]+", str(folder)):
+        return "has a space or sign in its name that HTCondor cannot take"
+    if not os.access(folder, os.W_OK | os.X_OK) or not folder.is_dir():
+        return "is not a folder that the pilot can write to"
+    if os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        return "does not let programs run"
+    sweep(folder)
+    free = free_megabytes(folder)
+    return f"has {free} MB free, and {needed} MB are needed" if free < needed else ""

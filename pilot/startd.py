@@ -1,0 +1,65 @@
+"""The pilot's one HTCondor daemon."""
+
+from __future__ import annotations
+
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+
+class Startd:
+    def __init__(self, folder: Path, config: str, token: str, pool: str, env: Mapping[str, str]) -> None:
+        """`config` is the pool's policy. It relies on the facts of this node that are put before it."""
+        self._folder = folder
+        for name in ("x", "log", "tokens"):
+            (folder / name).mkdir(mode=0o700)
+        (folder / "tokens/pilot").touch(mode=0o600)
+        (folder / "tokens/pilot").write_text(token + "\n")
+        pool = socket.gethostbyname(pool)
+        facts = f"PILOT_DIR = {folder}\nPOOL_IP = {pool}\nNETWORK_INTERFACE = {_address_towards(pool)}\n"
+        (folder / "condor_config").write_text(facts + config, encoding="utf-8")
+        with (folder / "log/output").open("w") as output:
+            self.process = subprocess.Popen(
+                [str(folder / "bin/condor_startd"), "-f"],
+                env={**env, "CONDOR_CONFIG": str(folder / "condor_config")},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=folder,
+                start_new_session=True,
+            )
+        self._changed, self._last_busy = 0, time.monotonic()
+
+    def idle_for(self) -> float:
+        """Each job has a folder here, so even one that came and went between two looks leaves a trace."""
+        execute = self._folder / "x"
+        changed = execute.stat().st_mtime_ns
+        if changed != self._changed or any(execute.glob("dir_*")):
+            self._changed, self._last_busy = changed, time.monotonic()
+            return 0
+        return time.monotonic() - self._last_busy
+
+    def retire(self) -> None:
+        """Take no more jobs, and exit when those that run have ended."""
+        self.process.send_signal(signal.SIGTERM)
+
+    def stop(self, grace: float) -> None:
+        """Hand running jobs back to the queue at once, and withdraw the slot."""
+        self.process.send_signal(signal.SIGQUIT)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace)
+
+    def last_words(self) -> str:
+        logs = (self._folder / "log" / name for name in ("StartLog", "output"))
+        return "".join(log.read_text(errors="replace")[-1000:] for log in logs if log.exists()).strip()
+
+
+def _address_towards(host: str) -> str:
+    """This node's address on the route to the pool. No packet is sent."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((host, 9))
+        return str(probe.getsockname()[0])

@@ -1,0 +1,1 @@
+"""Settings, the ledger, and HTCondor: runtime, configuration, daemons, tokens and queries."""

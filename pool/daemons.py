@@ -1,0 +1,115 @@
+"""Starting and stopping a pool's collector, negotiator and schedd."""
+
+import errno
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+
+from glidepool.pool import files, owner
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+from glidepool.pool.tools import Tools
+
+START_TIMEOUT = 300  # a schedd reads its whole queue before it answers
+STOP_TIMEOUT = 120  # and writes it before it stops
+
+
+def master(home: Home) -> psutil.Process | None:
+    """The pool's condor_master, if it runs. A process that only has its old id is not it."""
+    with suppress(FileNotFoundError, ValueError, psutil.Error):
+        process = psutil.Process(int((home.condor / "master.pid").read_text()))
+        if str(home.condor / "master.pid") in process.cmdline():
+            return process
+    return None
+
+
+def launch(home: Home, ip: str, port: int) -> None:
+    """Start the daemons in the background, and return at once."""
+    stop(home)  # children of a master that was killed may still hold the queue and the port
+    require_free(ip, port, "port")
+    owner.hand_over(home.condor, choose=True)
+    tools, pid_file = Tools(home), home.condor / "master.pid"
+    pid_file.unlink(missing_ok=True)
+    command = tools.command([home.runtime / "bin/condor_master", "-pidfile", pid_file])
+    with (home.condor / "log/master.out").open("w") as output:
+        subprocess.run(
+            command,
+            env={"CONDOR_CONFIG": str(home.condor_config), "PATH": os.environ.get("PATH", os.defpath)},
+            cwd=home.condor,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            timeout=START_TIMEOUT,
+        )
+
+
+def wait_until_ready(home: Home) -> None:
+    tools, began = Tools(home), time.monotonic()
+    while tools.run("condor_q", "-totals", "-constraint", "false", check=False).returncode:
+        waited = time.monotonic() - began
+        if waited > START_TIMEOUT or (waited > 3 and not master(home)):
+            logs = home.condor / "log"
+            words = files.tail(logs / "master.out", 400) or files.tail(logs / "MasterLog", 400)
+            raise GlidepoolError(f"HTCondor did not start; its logs are in {logs}\n{words}")
+        time.sleep(0.05 + waited / 20)
+
+
+def stop(home: Home) -> None:
+    """Stop the daemons and all that they started. The queue stays on disk."""
+    leader = master(home)
+    family = _started_by_master(home)
+    with suppress(psutil.NoSuchProcess):
+        if leader:
+            leader.send_signal(signal.SIGQUIT)
+    deadline = time.monotonic() + (STOP_TIMEOUT if leader else 0)
+    while family := [process for process in family if alive(process)]:
+        if time.monotonic() >= deadline:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        time.sleep(0.05)
+
+
+def alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _started_by_master(home: Home) -> list[psutil.Process]:
+    """The master leads a session of its own, and marks what it starts with its id and our configuration."""
+    leader = master(home)
+    if leader:
+        with suppress(psutil.NoSuchProcess):
+            return [leader, *leader.children(recursive=True)]
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            environment = process.environ()
+            if "CONDOR_INHERIT" in environment and environment.get("CONDOR_CONFIG") == str(home.condor_config):
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+def require_free(ip: str, port: int, key: str) -> None:
+    """HTCondor starts even when its port is held, and then nothing answers."""
+    try:
+        socket.create_server((ip, port)).close()
+    except OSError as error:
+        if error.errno == errno.EADDRNOTAVAIL:
+            raise GlidepoolError(f"pool.address: {ip} is not an address of this machine") from error
+        raise GlidepoolError(
+            f"cannot listen on {ip}:{port} ({os.strerror(error.errno or 0)}). "
+            f"Free that port, or set pool.{key} in the settings."
+        ) from error
+
+
+def require_running(home: Home) -> None:
+    if not master(home):
+        raise GlidepoolError(f"the pool in {home.path} is not running. Start it with: glidepool up")

@@ -1,0 +1,79 @@
+"""The queue as the factory needs it: jobs grouped by shape, and what runs on each pilot.
+
+The schedd does the grouping, so the answer grows with the number of shapes and not of jobs.
+"""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import classad2
+
+from glidepool.pool.resources import Resources
+from glidepool.pool.tools import Tools
+
+_REQUESTS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
+_GROUP_BY = (
+    *_REQUESTS,
+    *("JobStatus", "GlidepoolVO", "GlidepoolUser", "Requirements", "RequireGPUs", "MaxRuntime"),
+    "MachineAttrGlidepoolPilot0",
+)
+_BOOKKEEPING = ("Id", "JobCount", "JobIds", "JobStatus", "MachineAttrGlidepoolPilot0")
+_WAITING = 1
+# A request may be an expression over the slot. It is read against a modest one.
+_MODEST_SLOT = classad2.ClassAd({"Cpus": 1, "Memory": 2048, "Disk": 1 << 20, "TotalSlotCpus": 1, "GPUs": 1})
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Jobs that any pilot treats alike."""
+
+    vo: str
+    user: str
+    need: Resources
+    runtime: float | None
+    """Seconds, if the jobs declare them."""
+    ad: str
+    """The jobs' requirements and all that those refer to."""
+
+
+@dataclass(frozen=True)
+class Demand:
+    waiting: Counter[Shape] = field(default_factory=Counter)
+    running: dict[str, Counter[Shape]] = field(default_factory=dict)
+    """By the tag of the pilot."""
+
+
+def read(tools: Tools, which: str = "") -> Demand:
+    """One query gives both parts, so a job that starts meanwhile is counted exactly once."""
+    # The schedd holds a constraint against the groups too, which lack the attributes that it may name.
+    chosen = f" && (JobCount =!= undefined || ({which}))" if which else ""
+    listed = tools.run(
+        *("condor_q", "-allusers", "-group-by", "-long", "-attributes", ",".join((*_GROUP_BY, "JobUniverse"))),
+        *("-constraint", f"JobUniverse == 5 && member(JobStatus, {{1, 2, 6, 7}}){chosen}"),
+    )
+    waiting: Counter[Shape] = Counter()
+    running: dict[str, Counter[Shape]] = defaultdict(Counter)
+    for ad in classad2.parseAds(listed.stdout, classad2.Parser.Old):
+        count, status, pilot = ad["JobCount"], ad["JobStatus"], ad.get("MachineAttrGlidepoolPilot0")
+        (waiting if status == _WAITING else running[str(pilot)])[_shape(ad)] += count
+    return Demand(waiting, dict(running))
+
+
+def _shape(ad: classad2.ClassAd) -> Shape:
+    cores, memory, disk, gpus = (_number(ad, name) or 0 for name in _REQUESTS)
+    # As a startd rounds them up.
+    need = Resources(
+        max(1, math.ceil(cores)), max(1, math.ceil(memory / 128)) * 128, math.ceil(disk / 1024), math.ceil(gpus)
+    )
+    runtime = _number(ad, "MaxRuntime")
+    for name in _BOOKKEEPING:
+        if name in ad:
+            del ad[name]
+    text = "[" + "; ".join(f"{name} = {ad.lookup(name)!r}" for name in sorted(ad)) + "]"
+    return Shape(str(ad.get("GlidepoolVO", "")), str(ad.get("GlidepoolUser", "")), need, runtime, text)
+
+
+def _number(ad: classad2.ClassAd, name: str) -> float | None:
+    value = classad2.ExprTree(name).eval(ad, _MODEST_SLOT)
+    return value if type(value) in (int, float) and 0 <= value < 1e15 else None

@@ -1,0 +1,5 @@
+"""The one exception whose message is written for a person."""
+
+
+class GlidepoolError(Exception):
+    """Something that a user or the operator can mend: the message names the cause and the next step."""

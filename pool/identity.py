@@ -1,0 +1,54 @@
+"""What a pool chooses once and remembers: its name and its ports."""
+
+import json
+import secrets
+import socket
+from dataclasses import asdict, dataclass
+
+from glidepool.pool import files
+from glidepool.pool.home import Home
+from glidepool.pool.settings import PoolSettings
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    """HTCondor's trust domain. Every pilot's tag starts with it, so pools that share a site stay apart."""
+    address: str
+    port: int
+    gateway_port: int
+    payload_port: int
+
+
+def recall(home: Home) -> Identity | None:
+    return Identity(**json.loads(home.identity.read_text())) if home.identity.exists() else None
+
+
+def choose(home: Home, pool: PoolSettings) -> Identity:
+    """What the settings say, else what was chosen before, else something free."""
+    known = recall(home) or Identity(f"gp{secrets.token_hex(3)}", pool.address, *_free_ports(3))
+    return Identity(
+        known.name,
+        pool.address,
+        pool.port or known.port,
+        pool.gateway_port or known.gateway_port,
+        pool.payload_port or known.payload_port,
+    )
+
+
+def remember(home: Home, identity: Identity) -> None:
+    files.write(home.identity, json.dumps(asdict(identity), indent=2) + "\n")
+
+
+def _free_ports(count: int) -> list[int]:
+    """Ports below the kernel's range for outgoing connections, which could take one while the pool is down."""
+    ports: set[int] = set()
+    while len(ports) < count:
+        port = 10000 + secrets.randbelow(22000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("", port))
+            except OSError:
+                continue
+        ports.add(port)
+    return list(ports)

@@ -1,0 +1,77 @@
+"""A pool's secrets, and the tokens, enrolment secrets and certificate made from them."""
+
+import datetime
+import hmac
+import secrets
+import time
+from collections.abc import Sequence
+
+import jwt
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from glidepool.pool import files
+from glidepool.pool.home import Home
+
+KEY_NAME = "glidepool"
+
+
+class Keys:
+    """Made on first use and kept for the pool's life, so that nothing expires in a site's queue."""
+
+    def __init__(self, home: Home, issuer: str) -> None:
+        self._issuer = issuer
+        self.signing_key = home.condor / "passwords.d" / KEY_NAME
+        self.certificate = home.keys / "gateway.crt"
+        self.certificate_key = home.keys / "gateway.key"
+        enrolment = home.keys / "enrolment"
+        for folder in (home.keys, self.signing_key.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self.signing_key.exists():
+            # Text, because HTCondor cuts some keys short at a zero byte.
+            files.write(self.signing_key, _scramble(secrets.token_hex(32).encode()), 0o600)
+        if not enrolment.exists():
+            files.write(enrolment, secrets.token_bytes(32), 0o600)
+        if not self.certificate.exists():
+            self._make_certificate()
+        self._enrolment = enrolment.read_bytes()
+
+    def secret(self, tag: str) -> str:
+        """The secret that one pilot's launcher carries. It is derived, so the ledger holds none."""
+        return hmac.new(self._enrolment, tag.encode(), "sha256").hexdigest()
+
+    def token(self, subject: str, scopes: Sequence[str] = (), lifetime: float | None = None) -> str:
+        """An IDTOKEN, as `condor_token_create` would make it."""
+        now = int(time.time())
+        # A little in the past: a daemon refuses a token from a clock that is ahead of its own.
+        claims: dict[str, object] = {"sub": subject, "iss": self._issuer, "iat": now - 600}
+        claims["jti"] = secrets.token_hex(16)
+        if scopes:
+            claims["scope"] = " ".join(f"condor:/{scope}" for scope in scopes)
+        if lifetime is not None:
+            claims["exp"] = now + int(lifetime)
+        derivation = HKDF(hashes.SHA256(), 32, salt=b"htcondor", info=b"master jwt")
+        key = derivation.derive(_scramble(self.signing_key.read_bytes()))
+        return jwt.encode(claims, key, "HS256", {"kid": KEY_NAME})
+
+    def _make_certificate(self) -> None:
+        """Pilots trust this very certificate, so it names no host and holds on a node with any clock."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"glidepool {self._issuer}")])
+        certificate = (
+            x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+            .not_valid_before(datetime.datetime(1970, 1, 1))
+            .not_valid_after(datetime.datetime(9999, 12, 31))
+            .sign(key, hashes.SHA256())
+        )
+        pem = serialization.Encoding.PEM
+        private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        files.write(self.certificate_key, private, 0o600)
+        files.write(self.certificate, certificate.public_bytes(pem))
+
+
+def _scramble(key: bytes) -> bytes:
+    """HTCondor's reversible disguise for a key on disk."""
+    return bytes(byte ^ b"\xde\xad\xbe\xef"[index % 4] for index, byte in enumerate(key))

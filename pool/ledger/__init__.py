@@ -1,0 +1,103 @@
+"""The factory's memory, in SQL. The factory is its only writer, so it keeps what is current in memory too."""
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+
+from glidepool.pool.ledger import database, schema
+from glidepool.pool.ledger.records import Node, Pilot, State
+
+RECENT = 200  # ended pilots kept at hand for each site
+
+
+class Ledger:
+    """Safe to use from any thread. Nothing changes in memory until it is on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.engine = database.connect(path)
+        self.listeners: list[Callable[[Pilot], None]] = []
+        self._lock = threading.RLock()
+        self._recent: dict[str, deque[Pilot]] = defaultdict(lambda: deque(maxlen=RECENT))
+        column = schema.pilots.c
+        with self.engine.connect() as connection:
+            rows = connection.execute(select(schema.pilots).where(column.state.in_(set(State) - {State.ENDED})))
+            self._live = {row.tag: Pilot(*row) for row in sorted(rows, key=lambda row: row.created)}
+            for site in connection.scalars(select(column.site).distinct()).all():
+                ended = select(schema.pilots).where(column.site == site, column.state == State.ENDED)
+                newest = connection.execute(ended.order_by(column.since.desc()).limit(RECENT))
+                self._recent[site].extendleft(Pilot(*row) for row in newest)
+            self._nodes = {(row.site, row.name): Node(*row) for row in connection.execute(select(schema.nodes))}
+
+    def live(self, site: str | None = None) -> list[Pilot]:
+        """The pilots that have not ended, oldest first."""
+        with self._lock:
+            return [pilot for pilot in self._live.values() if site in (None, pilot.site)]
+
+    def recent(self, site: str) -> list[Pilot]:
+        """The site's latest pilots to end, in the order in which they did."""
+        with self._lock:
+            return list(self._recent[site])
+
+    def get(self, tag: str) -> Pilot | None:
+        """A pilot that has not ended."""
+        return self._live.get(tag)
+
+    def add(self, pilots: Iterable[Pilot]) -> None:
+        pilots = list(pilots)
+        if not pilots:
+            return
+        with self._lock:
+            with self.engine.begin() as connection:
+                connection.execute(schema.pilots.insert(), [asdict(pilot) for pilot in pilots])
+            self._live.update((pilot.tag, pilot) for pilot in pilots)
+        self._tell(pilots)
+
+    def update(self, tag: str, among: Container[State], /, **changes: Any) -> Pilot | None:
+        """Change a pilot only if its state is still `among` these: of two threads that race, one wins."""
+        return next(iter(self.update_all([(tag, among, changes)])), None)
+
+    def update_all(self, updates: Iterable[tuple[str, Container[State], dict[str, Any]]]) -> list[Pilot]:
+        """As `update`, in one transaction. Returns the pilots that it changed."""
+        changed: dict[str, Pilot] = {}
+        with self._lock:
+            with self.engine.begin() as connection:
+                for tag, among, changes in updates:
+                    pilot = changed.get(tag) or self._live.get(tag)
+                    if pilot and pilot.state in among:
+                        if changes.get("state", pilot.state) != pilot.state:
+                            changes = {"since": time.time()} | changes
+                        connection.execute(schema.pilots.update().where(schema.pilots.c.tag == tag), changes)
+                        changed[tag] = replace(pilot, **changes)
+            for pilot in changed.values():
+                if pilot.state is State.ENDED:
+                    del self._live[pilot.tag]
+                    self._recent[pilot.site].append(pilot)
+                else:
+                    self._live[pilot.tag] = pilot
+        self._tell(changed.values())
+        return list(changed.values())
+
+    def nodes(self) -> dict[tuple[str, str], Node]:
+        """By site and name."""
+        with self._lock:
+            return dict(self._nodes)
+
+    def save_nodes(self, nodes: Iterable[Node]) -> None:
+        table, fresh = schema.nodes, {(node.site, node.name): node for node in nodes}
+        with self._lock:
+            with self.engine.begin() as connection:
+                for node in fresh.values():
+                    connection.execute(table.delete().where(table.c.site == node.site, table.c.name == node.name))
+                    connection.execute(table.insert(), asdict(node))
+            self._nodes |= fresh
+
+    def _tell(self, pilots: Iterable[Pilot]) -> None:
+        for pilot in pilots:
+            for listener in self.listeners:
+                listener(pilot)

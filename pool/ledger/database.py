@@ -1,0 +1,37 @@
+"""Opening the ledger's database, at its newest version."""
+
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy.exc import DatabaseError
+
+from glidepool.pool.errors import GlidepoolError
+
+
+def connect(path: Path) -> Engine:
+    path.touch(mode=0o600)
+    engine = create_engine(URL.create("sqlite", database=str(path)))
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, record: object) -> None:
+        connection.isolation_level = None  # or sqlite3 would commit each step of a migration by itself
+        connection.execute("PRAGMA journal_mode = WAL")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Any) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    config = Config()
+    config.set_main_option("script_location", "glidepool.pool.ledger:migrations")
+    try:
+        with engine.begin() as config.attributes["connection"]:
+            command.upgrade(config, "head")
+    except CommandError as error:
+        raise GlidepoolError(f"{path} was written by a newer glidepool. Install that version again.") from error
+    except DatabaseError as error:
+        raise GlidepoolError(f"cannot open the ledger {path}: {error.orig}") from error
+    return engine

@@ -1,0 +1,40 @@
+"""The first version of the ledger."""
+
+from alembic import op
+from sqlalchemy import JSON, Column, Double, String, Text
+
+revision = "1"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "pilots",
+        Column("tag", Text, primary_key=True),
+        Column("site", Text, nullable=False),
+        Column("vo", Text, nullable=False),
+        Column("asked", JSON, nullable=False),
+        Column("walltime", Double, nullable=False),
+        Column("created", Double, nullable=False),
+        Column("state", String(20), nullable=False),
+        Column("since", Double, nullable=False),
+        Column("site_id", Text),
+        Column("started", Double),
+        Column("instance", Text),
+        Column("node", Text),
+        Column("granted", JSON),
+        Column("deadline", Double),
+        Column("joined", Double),
+        Column("ending", String(20)),
+        Column("step", Text, nullable=False),
+        Column("detail", Text, nullable=False),
+    )
+    op.create_index("pilots_by_state", "pilots", ["state", "since"])
+    op.create_index("pilots_by_site", "pilots", ["site", "since"])
+    op.create_table(
+        "nodes",
+        Column("site", Text, primary_key=True),
+        Column("name", Text, primary_key=True),
+        Column("facts", Text, nullable=False),
+        Column("seen", Double, nullable=False),
+    )

@@ -1,0 +1,58 @@
+"""What the ledger remembers."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from glidepool.pilot.endings import Ending
+from glidepool.pool.resources import Resources
+
+
+class State(StrEnum):
+    PLANNED = "planned"  # recorded; the site has not been asked
+    SUBMITTING = "submitting"  # the site was asked, and may or may not have it
+    QUEUED = "queued"
+    STARTING = "starting"  # it has a node, which it is checking
+    RUNNING = "running"  # enrolled
+    RETIRING = "retiring"  # it finishes its jobs and takes no more
+    LEAVING = "leaving"  # of no more use, but the site may still hold it
+    ENDED = "ended"
+
+
+IN_QUEUE = frozenset({State.PLANNED, State.SUBMITTING, State.QUEUED})
+ENROLLED = frozenset({State.RUNNING, State.RETIRING})
+IN_USE = IN_QUEUE | {State.STARTING} | ENROLLED
+
+
+@dataclass(frozen=True, slots=True)
+class Pilot:
+    tag: str
+    site: str
+    vo: str
+    asked: Resources
+    walltime: float
+    created: float
+    state: State = State.PLANNED
+    since: float = 0
+    """When it came into this state."""
+    site_id: str | None = None
+    started: float | None = None
+    instance: str | None = None
+    """A digest of the one process that may use its secret."""
+    node: str | None = None
+    granted: Resources | None = None
+    deadline: float | None = None
+    """When its jobs must have ended."""
+    joined: float | None = None
+    ending: Ending | None = None
+    step: str = ""
+    """The check or stage at which it failed."""
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    site: str
+    name: str
+    facts: str
+    """What its last startd published about it."""
+    seen: float

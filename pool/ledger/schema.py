@@ -1,0 +1,61 @@
+"""The ledger's tables. A change here needs a migration in `migrations/versions`."""
+
+from typing import Any
+
+from sqlalchemy import JSON, Column, Double, Enum, Index, MetaData, Table, Text, TypeDecorator
+
+from glidepool.pilot.endings import Ending
+from glidepool.pool.ledger.records import State
+from glidepool.pool.resources import Resources
+
+
+class Amounts(TypeDecorator[Resources]):
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: Resources | None, dialect: object) -> Any:
+        return value and value._asdict()
+
+    def process_result_value(self, value: Any, dialect: object) -> Resources | None:
+        return Resources(**value) if value else None
+
+
+def _word(kind: type[Any]) -> Enum:
+    return Enum(kind, native_enum=False, length=20, values_callable=lambda kind: [m.value for m in kind])
+
+
+metadata = MetaData()
+
+pilots = Table(
+    "pilots",
+    metadata,
+    Column("tag", Text, primary_key=True),
+    Column("site", Text, nullable=False),
+    Column("vo", Text, nullable=False),
+    Column("asked", Amounts, nullable=False),
+    Column("walltime", Double, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("state", _word(State), nullable=False),
+    Column("since", Double, nullable=False),
+    Column("site_id", Text),
+    Column("started", Double),
+    Column("instance", Text),
+    Column("node", Text),
+    Column("granted", Amounts),
+    Column("deadline", Double),
+    Column("joined", Double),
+    Column("ending", _word(Ending)),
+    Column("step", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Index("pilots_by_state", "state", "since"),
+    Index("pilots_by_site", "site", "since"),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("site", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("facts", Text, nullable=False),
+    Column("seen", Double, nullable=False),
+)

@@ -1,0 +1,90 @@
+"""Whether jobs would accept a pilot: HTCondor's own evaluation of their requirements, cached."""
+
+import json
+import platform
+from functools import lru_cache
+from typing import NamedTuple
+
+import classad2
+
+from glidepool.pool.demand import Shape
+from glidepool.pool.resources import Resources
+from glidepool.pool.runtime import BINDINGS
+from glidepool.pool.slots import Slot
+
+_CACHED = 1 << 18
+
+
+class Host(NamedTuple):
+    """A pilot, real or imagined, as far as requirements can tell one from another."""
+
+    site: str
+    size: Resources
+    node: str = ""
+    facts: str = ""
+    """What a startd found on that node; nothing if no pilot has run there."""
+
+
+def accepts(shape: Shape, host: Host) -> bool:
+    ad, values = _slot(host)
+    key = (shape.ad, tuple(values.get(name) for name in references(shape.ad)))
+    if key not in _verdicts:
+        if len(_verdicts) > _CACHED:
+            _verdicts.clear()
+        _verdicts[key] = classad2.ExprTree("Requirements").eval(_job(shape.ad), ad) is True
+    return _verdicts[key]
+
+
+def asks_about_node(shape: Shape) -> bool:
+    """Whether the requirements name something that only a pilot on a node can find out."""
+    known = _slot(Host("", Resources(1, 1, 1)))[1]
+    return any(name not in known for name in references(shape.ad))
+
+
+def requirements(shape: Shape) -> str:
+    """The user's own part: HTCondor appends its clauses, and they begin with the architecture's."""
+    return repr(_job(shape.ad).lookup("Requirements")).partition(" && (TARGET.Arch ==")[0]
+
+
+@lru_cache(_CACHED)
+def references(job: str) -> tuple[str, ...]:
+    """The slot's attributes that can change the verdict, in lower case."""
+    ad = _job(job)
+    names = {name.lower() for attribute in ad for name in ad.externalRefs(ad.lookup(attribute))}
+    return tuple(sorted({name.removeprefix("target.").partition(".")[0] for name in names} - {"my"}))
+
+
+_verdicts: dict[tuple[str, tuple[str | None, ...]], bool] = {}
+
+
+@lru_cache(4096)
+def _job(text: str) -> classad2.ClassAd:
+    return classad2.ClassAd(text)
+
+
+@lru_cache(16384)
+def _slot(host: Host) -> tuple[classad2.ClassAd, dict[str, str]]:
+    """The ad that the pilot publishes while it is empty, and each attribute's text."""
+    size = host.size
+    amounts = {"Cpus": size.cores, "Memory": size.memory, "Disk": size.disk * 1024, "GPUs": size.gpus}
+    attributes = {
+        f"{prefix}{name}": str(amount) for name, amount in amounts.items() for prefix in ("", "Total", "TotalSlot")
+    }
+    attributes |= {
+        "Arch": classad2.quote({"x86_64": "X86_64"}.get(platform.machine(), platform.machine())),
+        "OpSys": '"LINUX"',
+        "CondorVersion": classad2.quote(f"$CondorVersion: {BINDINGS} $"),
+        "HasFileTransfer": "true",
+        "HasFileTransferPluginMethods": '"data,dav,davs,file,ftp,http,https"',
+        "FileSystemDomain": '"pilot"',
+        "PartitionableSlot": "true",
+    }
+    ours = Slot("", host.site, host.node, "", size, 0, 0).attributes()
+    attributes |= {name: text for name, text in ours.items() if name in ("GlidepoolSite", "GLIDEIN_Site")}
+    if host.facts:
+        attributes |= json.loads(host.facts) | {"GlidepoolNode": ours["GlidepoolNode"]}
+    ad = classad2.ClassAd("[" + "; ".join(f"{name} = {text}" for name, text in attributes.items()) + "]")
+    texts = {name.lower(): text for name, text in attributes.items()}
+    if "availablegpus" in texts:  # a list of other attributes: what they say is what counts
+        texts["availablegpus"] = str([text for name, text in texts.items() if name.startswith("gpus_")])
+    return ad, texts

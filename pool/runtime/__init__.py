@@ -1,0 +1,97 @@
+"""Finding or fetching HTCondor once, and giving each pool a copy that it keeps."""
+
+import hashlib
+import importlib.metadata
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from glidepool.pool import files
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.runtime import bundle, sources
+from glidepool.pool.runtime.sources import Progress
+
+BINDINGS = importlib.metadata.version("htcondor")
+
+
+def install(target: Path, named: str | None, progress: Progress) -> None:
+    """Make `target` the runtime that the settings name. One already there stays until they name another."""
+    if is_current(target, named):
+        return
+    draft = target.with_name(f"{target.name}.new")
+    shutil.rmtree(draft, ignore_errors=True)
+    shutil.copytree(find(named, progress), draft, symlinks=True)
+    files.write(draft / "source.json", json.dumps(named))
+    shutil.rmtree(target, ignore_errors=True)
+    draft.rename(target)
+
+
+def is_current(target: Path, named: str | None) -> bool:
+    record = target / "source.json"
+    return record.exists() and json.loads(record.read_text()) == named
+
+
+def find(named: str | None, progress: Progress) -> Path:
+    """The cached runtime from the first source that works."""
+    if named:
+        return _cached(_stamp(named), lambda work: sources.named(named, work, progress), progress)
+    installed = sources.installed()
+    if installed and _series(sources.version_at(installed)) == _series(BINDINGS):
+        return _cached(_stamp(str(installed)), lambda work: installed, progress)
+    fetchers = [sources.debian] * sources.is_debian() + [sources.official]
+    problems = []
+    for fetch in sorted(fetchers, key=lambda fetch: not _entry(fetch.__name__).exists()):
+        try:
+            return _cached(fetch.__name__, lambda work: fetch(BINDINGS, work, progress), progress)  # noqa: B023
+        except GlidepoolError as error:
+            problems.append(str(error))
+    raise GlidepoolError(
+        f"cannot fetch HTCondor: {'; '.join(problems)}\n"
+        f"Install HTCondor {_series(BINDINGS)}, or name a prefix or tarball as pool.htcondor in the settings."
+    )
+
+
+def _cached(key: str, unpack: Callable[[Path], Path], progress: Progress) -> Path:
+    """A cache entry appears whole, by a rename, or not at all."""
+    entry = _entry(key)
+    if entry.exists():
+        return entry
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    work = entry.parent / "work"
+    progress("Looking for HTCondor", 0, 0)
+    with files.locked(entry.parent / "lock"):
+        if not entry.exists():
+            shutil.rmtree(work, ignore_errors=True)
+            work.mkdir()
+            try:
+                root = unpack(work)
+                progress("Packing HTCondor for pilots", 0, 0)
+                version = bundle.build(root, work / "runtime")
+                if _series(version) != _series(BINDINGS):
+                    raise GlidepoolError(
+                        f"HTCondor {version} does not work with the Python bindings {BINDINGS}: "
+                        f"it must be a {_series(BINDINGS)}.x release"
+                    )
+                (work / "runtime").rename(entry)
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
+    return entry
+
+
+def _entry(key: str) -> Path:
+    digest = hashlib.sha256(f"{key} {BINDINGS} {bundle.LAYOUT}".encode()).hexdigest()[:16]
+    return platformdirs.user_cache_path("glidepool") / f"htcondor-{digest}"
+
+
+def _stamp(source: str) -> str:
+    """A local source is another source once its files change."""
+    path = Path(source)
+    witnesses = (path / "sbin/condor_master", path / "usr/sbin/condor_master", path)
+    return next((f"{source} {file.stat().st_mtime_ns}" for file in witnesses if file.is_file()), source)
+
+
+def _series(version: str) -> str:
+    return version.partition(".")[0]

@@ -1,0 +1,149 @@
+"""The places that HTCondor comes from. Each gives a folder that holds an unpacked installation."""
+
+import hashlib
+import platform
+import re
+import shutil
+import tarfile
+from collections.abc import Callable
+from pathlib import Path
+
+import requests
+
+from glidepool.pool import programs
+from glidepool.pool.errors import GlidepoolError
+
+Progress = Callable[[str, int, int], None]
+"""Told what is happening, how much of it is done, and of how much (0 if that is unknown)."""
+
+OFFICIAL = "https://htcss-downloads.chtc.wisc.edu/tarball"
+DEBIAN_SUITE = "forky"  # the first suite with a release of the bindings' series
+DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+def named(source: str, work: Path, progress: Progress) -> Path:
+    """A prefix, a tarball, or the address of a tarball."""
+    if re.match("https?://", source):
+        return _untar(_download(source, work, progress), work, progress)
+    path = Path(source)
+    if not path.exists():
+        raise GlidepoolError(f"pool.htcondor: {source} does not exist")
+    return path if path.is_dir() else _untar(path, work, progress)
+
+
+def installed() -> Path | None:
+    found = shutil.which("condor_version")
+    prefix = Path(found).resolve().parent.parent if found else None
+    return prefix if prefix and (prefix / "sbin/condor_master").exists() else None
+
+
+def version_at(prefix: Path) -> str:
+    said = programs.run(
+        [prefix / "bin/condor_version"], timeout=30, env={"CONDOR_CONFIG": "ONLY_ENV"}, check=False
+    )
+    found = re.search(r"CondorVersion: (\S+)", said.stdout)
+    return found[1] if found else "unknown"
+
+
+def official(version: str, work: Path, progress: Progress) -> Path:
+    major, minor, _ = version.split(".", 2)
+    channel = f"{major}.{'0' if minor == '0' else 'x'}"
+    name = f"condor-{version}-{platform.machine()}_{_platform()}-stripped.tar.gz"
+    return named(f"{OFFICIAL}/{channel}/{version}/release/{name}", work, progress)
+
+
+def is_debian() -> bool:
+    return platform.freedesktop_os_release()["ID"] == "debian" and DEBIAN_KEYRING.exists()
+
+
+def debian(version: str, work: Path, progress: Progress) -> Path:
+    """Debian's package and its libraries, checked by apt against Debian's keyring, with private apt state."""
+    for folder in ("lists/partial", "cache/archives/partial", "empty", "root"):
+        (work / folder).mkdir(parents=True)
+    (work / "status").touch()
+    (work / "sources.list").write_text(f"deb [signed-by={DEBIAN_KEYRING}] {_mirror()} {DEBIAN_SUITE} main\n")
+    # The machine's own hooks, such as Docker's that empties the system's cache, are not ours to run.
+    (work / "apt.conf").write_text(
+        "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n"
+        "#clear APT::Update::Post-Invoke-Success;\n"
+    )
+    private = {
+        "Dir::Etc::SourceList": work / "sources.list",
+        "Dir::Etc::SourceParts": work / "empty",
+        "Dir::Etc::Preferences": work / "status",
+        "Dir::Etc::PreferencesParts": work / "empty",
+        "Dir::State": work,
+        "Dir::State::Lists": work / "lists",
+        "Dir::State::status": work / "status",
+        "Dir::Cache": work / "cache",
+        "APT::Default-Release": "",
+        "APT::Update::Error-Mode": "any",
+        "Acquire::Languages": "none",
+    }
+    apt = ["apt-get", "-qq", f"-c={work}/apt.conf", *(f"-o={key}={value}" for key, value in private.items())]
+    progress("Reading Debian's package list", 0, 0)
+    programs.run([*apt, "update"], timeout=900)
+    progress(f"Downloading HTCondor {version.partition('.')[0]} from Debian (60 MB)", 0, 0)
+    programs.run([*apt, "install", "--download-only", "--no-install-recommends", "condor"], timeout=3600)
+    archives = work / "cache/archives"
+    packages = [file for name in ("condor_*", "lib*", "zlib*") for file in archives.glob(f"{name}.deb")]
+    for done, package in enumerate(packages):
+        progress("Unpacking HTCondor", done, len(packages))
+        programs.run(["dpkg-deb", "--extract", package, work / "root"], timeout=300)
+    return work / "root"
+
+
+def _mirror() -> str:
+    """The Debian archive that this machine already uses."""
+    listed = programs.run(
+        ["apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"], timeout=60
+    )
+    suites = (platform.freedesktop_os_release().get("VERSION_CODENAME"), "stable", "testing", "unstable", "sid")
+    pairs = (line.split(" ", 1) for line in listed.stdout.splitlines())
+    archives = [uri for suite, uri in pairs if suite in suites]
+    if not archives:
+        raise GlidepoolError("this machine's apt sources name no Debian archive")
+    return min(archives, key=lambda uri: not uri.rstrip("/").endswith("/debian"))
+
+
+def _platform() -> str:
+    """This distribution, as HTCondor's tarballs name it. Any other is tried with the EL9 build."""
+    release = platform.freedesktop_os_release()
+    names = {"ubuntu": "Ubuntu", "debian": "Debian", "amzn": "AmazonLinux", "opensuse-leap": "openSUSE"}
+    names |= dict.fromkeys(("almalinux", "centos", "rhel", "rocky", "ol"), "AlmaLinux")
+    major = release.get("VERSION_ID", "").partition(".")[0]
+    return f"{names[release['ID']]}{major}" if release["ID"] in names and major else "AlmaLinux9"
+
+
+def _download(url: str, work: Path, progress: Progress) -> Path:
+    """Fetch a tarball and hold it against the `sha256sum.txt` beside it."""
+    folder, _, name = url.rpartition("/")
+    target, digest = work / "download", hashlib.sha256()
+    try:
+        sums = requests.get(f"{folder}/sha256sum.txt", timeout=60)
+        sums.raise_for_status()
+        with requests.get(url, stream=True, timeout=60) as reply, target.open("wb") as file:
+            reply.raise_for_status()
+            for chunk in reply.iter_content(1 << 18):
+                file.write(chunk)
+                digest.update(chunk)
+                progress(f"Downloading {name}", file.tell(), int(reply.headers.get("Content-Length", 0)))
+    except requests.HTTPError as error:
+        raise GlidepoolError(str(error)) from error
+    except requests.RequestException as error:
+        raise GlidepoolError(f"the download of {url} broke off ({type(error).__name__})") from error
+    if not re.search(rf"^{digest.hexdigest()} [ *]{re.escape(name)}\s*$", sums.text, re.MULTILINE):
+        raise GlidepoolError(f"{name} does not match its checksum in {folder}/sha256sum.txt")
+    return target
+
+
+def _untar(tarball: Path, work: Path, progress: Progress) -> Path:
+    progress("Unpacking HTCondor", 0, 0)
+    root = work / "root"
+    try:
+        with tarfile.open(tarball) as archive:
+            archive.extractall(root, filter="tar")
+    except (tarfile.TarError, EOFError) as error:
+        raise GlidepoolError(f"pool.htcondor: {tarball.name} is not a whole tarball") from error
+    tops = list(root.iterdir())
+    return tops[0] if len(tops) == 1 else root

@@ -1,0 +1,193 @@
+"""The operator's one settings file: what it may say, and a plain message when it says something else."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import model_validator as validator
+
+from glidepool.pool import units
+from glidepool.pool.errors import GlidepoolError
+
+EVERYBODY = "everybody"  # the one VO of a pool whose settings name none
+
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not {rule}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _absolute(path: str) -> str:
+    if not (path.startswith(("/", "~/")) or "://" in path):
+        raise ValueError(f"{path!r} is not a full path")
+    return str(Path(path).expanduser()) if path.startswith("~/") else path
+
+
+Size = Annotated[int, BeforeValidator(units.megabytes), Field(gt=0)]
+Duration = Annotated[float, BeforeValidator(units.seconds), Field(gt=0)]
+Count = Annotated[int, Field(strict=True, gt=0)]
+Port = Annotated[int, Field(strict=True, gt=0, lt=65536)]
+Line = Annotated[str, _matching(r"[^\x00-\x1f]+", "one line of text")]
+FullPath = Annotated[Line, AfterValidator(_absolute)]
+Name = Annotated[str, _matching(r"\w[\w-]{0,39}", "a name of up to 40 letters, digits, '-' and '_'")]
+Host = Annotated[str, _matching(r"\w[\w.-]{0,252}", "a host name or an IPv4 address")]
+User = Annotated[str, _matching(r"\w[\w.@-]{0,99}", "a user name")]
+T = TypeVar("T")
+Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+
+
+class Section(BaseModel):
+    """A table of the settings file."""
+
+    model_config = ConfigDict(frozen=True, validate_default=True, use_attribute_docstrings=True)
+
+    @validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {nearest(key, cls.model_fields)}")
+        return given
+
+
+class PoolSettings(Section):
+    address: Host = "127.0.0.1"
+    """The name or IPv4 address at which workers reach this machine. Everything listens there alone."""
+    port: Port | None = None
+    """HTCondor's one port. Unset ports are chosen once and remembered."""
+    gateway_port: Port | None = None
+    """Where pilots enrol and report, over HTTPS."""
+    payload_port: Port | None = None
+    """Where pilots fetch their payload, over HTTP so that a site's cache can keep it."""
+    htcondor: FullPath | None = None
+    """An HTCondor prefix, tarball or tarball's URL. Unset, HTCondor is found or fetched."""
+    default_runtime: Duration = Field("1 h")  # type: ignore[assignment]
+    """The time that a pilot must have left to start a job that declares none; at most half its life."""
+
+
+class Site(Section):
+    """What every kind of site has. Each adapter adds its own keys."""
+
+    kind: str
+    """How pilots get there."""
+    cores: Annotated[Several[Count], Field(min_length=1)] = (1,)
+    """Cores per pilot. A list lets the planner choose."""
+    memory_per_core: Size = Field("2 GB")  # type: ignore[assignment]
+    """Memory that a pilot asks for, per core."""
+    disk_per_core: Size = Field("20 GB")  # type: ignore[assignment]
+    """Scratch space that a pilot offers at most, per core."""
+    gpus: Annotated[int, Field(strict=True, ge=0)] = 0
+    """GPUs per pilot."""
+    walltime: Annotated[Duration, Field(ge=10)] = Field("12 h")  # type: ignore[assignment]
+    """How long a pilot may run."""
+    max_cores: Annotated[int, Field(strict=True, ge=0)] = 100
+    """Cores of all this site's pilots together, queued ones included."""
+    linger: Duration | None = None
+    """How long a pilot with no job stays. Unset, it follows how long the site takes to start another."""
+    scratch: Line | None = None
+    """The folder on a node in which pilots work; it may use the node's $VARIABLES. Unset, $TMPDIR or /tmp."""
+    min_scratch: Size = Field("500 MB")  # type: ignore[assignment]
+    """A node with less free scratch space fails its check."""
+    python: Line | None = None
+    """Python 3.9 or later on the nodes. Unset, it is looked for."""
+    environment: dict[Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name")], Line] = {}
+    """Variables for the pilot, its checks and its jobs."""
+    enrol_timeout: Duration = Field("15 min")  # type: ignore[assignment]
+    """A pilot that runs this long without joining the pool is removed."""
+
+    @validator(mode="after")
+    def _a_pilot_fits(self) -> Self:
+        if 0 < self.max_cores < max(self.cores):
+            raise ValueError(f"a pilot of {max(self.cores)} cores is more than max_cores = {self.max_cores}")
+        return self
+
+
+class VO(Section):
+    share: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)] = 1
+    """Weight against the other VOs."""
+    users: Several[User] = ()
+    """Members. Their jobs belong to this VO unless they name another."""
+
+
+class Check(Section):
+    name: Annotated[Line, Field(max_length=60)]
+    """What the operator sees when it fails."""
+    run: Annotated[str, Field(min_length=1)]
+    """A shell command, run on the node before any job. It passes by exiting with 0."""
+    timeout: Duration = Field("60 s")  # type: ignore[assignment]
+    """A check that takes longer fails."""
+    sites: Several[Name] = ()
+    """The sites where it runs; all of them if unset."""
+
+
+class Settings(Section):
+    pool: PoolSettings = PoolSettings()
+    sites: dict[Name, Site] = {}
+    vos: Annotated[dict[Name, VO], AfterValidator(lambda vos: vos or {EVERYBODY: VO()})] = {}
+    checks: tuple[Check, ...] = ()
+
+    @validator(mode="after")
+    def _names_agree(self) -> Self:
+        for table, names in (("sites", self.sites), ("vos", self.vos)):
+            if len({name.lower() for name in names}) < len(names):
+                raise ValueError(f"{table}: two names differ only in letter case, which HTCondor ignores")
+        for check in self.checks:
+            for site in check.sites:
+                if site not in self.sites:
+                    raise ValueError(f"check {check.name!r}: no site {site!r}; {nearest(site, self.sites)}")
+        return self
+
+
+def parse(text: str, kinds: Mapping[str, Callable[[], type[Site]]], origin: str) -> Settings:
+    """Read settings. `kinds` gives each kind of site its own class, since adapters know their own keys."""
+    try:
+        tables = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise GlidepoolError(f"{origin}: {error}") from error
+    sites = tables.get("sites", {})
+    for name, table in sites.items() if isinstance(sites, dict) else ():
+        if not isinstance(table, dict):
+            raise GlidepoolError(f"{origin}: sites.{name}: a site is a table of its own, as in [sites.NAME]")
+        kind = str(table.get("kind", ""))
+        if kind not in kinds:
+            problem = f"unknown kind {kind!r}" if kind else "missing"
+            raise GlidepoolError(f"{origin}: sites.{name}.kind: {problem}; {nearest(kind, kinds)}")
+        sites[name] = _validated(kinds[kind](), table, origin, ("sites", name))
+    return _validated(Settings, tables, origin, ())
+
+
+S = TypeVar("S", bound=Section)
+
+
+def _validated(section: type[S], table: object, origin: str, where: tuple[str, ...]) -> S:
+    try:
+        return section.model_validate(table)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(part for part in where + first["loc"] if isinstance(part, str) and part != "[key]")
+        problem = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if first["type"] == "tuple_type":
+            problem = f"should be a list of tables, as in [[{key}]]"
+        elif first["type"] == "missing":
+            problem = "missing"
+        raise GlidepoolError(": ".join(filter(None, (origin, key, problem)))) from error
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """What a person who typed `word` may have meant."""
+    names = sorted(valid)
+    close = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.5)
+    close = close or [name for name in names if word and word.lower() in name]
+    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(names) or 'none'}"

@@ -1,0 +1,78 @@
+"""A pilot's slot: what it publishes and which jobs it accepts. Its startd and the planner both use this."""
+
+import json
+from dataclasses import dataclass
+
+import classad2
+
+from glidepool.pool.resources import Resources
+from glidepool.pool.tools import Tools
+
+START = (
+    "TARGET.GlidepoolVO =?= MY.GlidepoolVO"
+    " && time() + (TARGET.MaxRuntime ?: MY.GlidepoolDefaultRuntime) <= MY.GlidepoolDeadline"
+)
+
+
+@dataclass(frozen=True)
+class Slot:
+    tag: str
+    site: str
+    node: str
+    vo: str
+    size: Resources
+    deadline: float
+    """When jobs must have ended, by the node's clock."""
+    default_runtime: float
+
+    def attributes(self) -> dict[str, str]:
+        """ClassAd text for each attribute that glidepool adds to the startd's own."""
+        return {
+            "GlidepoolPilot": classad2.quote(self.tag),
+            "GlidepoolSite": classad2.quote(self.site),
+            "GlidepoolNode": classad2.quote(self.node),
+            "GlidepoolVO": classad2.quote(self.vo),
+            "GlidepoolDeadline": str(int(self.deadline)),
+            "GlidepoolDefaultRuntime": str(int(self.default_runtime)),
+            "GLIDEIN_Site": classad2.quote(self.site),  # the name that submit files from other pools use
+        }
+
+
+_PILOTS = "PartitionableSlot =?= true && GlidepoolPilot =!= undefined"
+# What a startd publishes of its node. The rest of its ad changes from minute to minute, or follows from size.
+_FACTS = ("arch", "opsys", "has", "machine", "condor", "microarch", "cpu", "gpus_", "utsname", "kernel")
+_NOT_FACTS = ("machinemax", "machineresources", "condorloadavg", "cpus", "cpubusy", "cpuisbusy")
+
+
+def joined(tools: Tools) -> set[str]:
+    """The tags of the pilots that the collector knows."""
+    ads = tools.ads("condor_status", "-constraint", _PILOTS, attributes=["GlidepoolPilot"])
+    return {ad["GlidepoolPilot"] for ad in ads}
+
+
+def facts(tools: Tools, tags: list[str]) -> dict[str, str]:
+    """What these pilots' startds found out about their nodes, as a ClassAd each."""
+    wanted = f"{_PILOTS} && stringListMember(GlidepoolPilot, {classad2.quote(','.join(tags))})"
+    found = {}
+    for ad in classad2.parseAds(tools.run("condor_status", "-constraint", wanted, "-long").stdout):
+        names = [n for n in sorted(ad) if n.lower().startswith(_FACTS) and not n.lower().startswith(_NOT_FACTS)]
+        described = {name: repr(ad.lookup(name)) for name in names}
+        gpus = [name for name in names if name.startswith("GPUs_") and isinstance(ad[name], classad2.ClassAd)]
+        described["AvailableGPUs"] = f"{{{', '.join(gpus)}}}"
+        found[ad["GlidepoolPilot"]] = json.dumps(described)
+    return found
+
+
+def withdraw(tools: Tools, tags: list[str]) -> None:
+    """Take dead pilots' slots out of the collector, where jobs would be matched to them for 15 minutes."""
+    query = (
+        'MyType = "Query"\nTargetType = "Machine"\n'
+        f"Requirements = stringListMember(TARGET.GlidepoolPilot, {classad2.quote(','.join(tags))})\n"
+    )
+    tools.run("condor_advertise", "INVALIDATE_STARTD_ADS", "-", stdin=query)
+
+
+def vacate(tools: Tools, tag: str) -> None:
+    """Send the jobs that run on a pilot back to the queue."""
+    running = f"JobStatus == 2 && MachineAttrGlidepoolPilot0 =?= {classad2.quote(tag)}"
+    tools.run("condor_vacate_job", "-fast", "-constraint", running, check=False)

@@ -1,0 +1,52 @@
+"""Running HTCondor's own tools against a pool.
+
+Tools, rather than the bindings, because the bindings keep one configuration for the whole process and hold
+Python's lock while a daemon is slow to answer.
+"""
+
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from glidepool.pool import owner, programs
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+
+TIMEOUT = 120  # a schedd that is busy with a large submission answers late
+
+
+class Tools:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+
+    def environment(self) -> dict[str, str]:
+        """Ours, less any other pool's configuration."""
+        kept = {k: v for k, v in os.environ.items() if not k.upper().startswith(("_CONDOR_", "CONDOR_"))}
+        return kept | {"CONDOR_CONFIG": str(self.home.condor_config)}
+
+    def command(self, words: Sequence[str | Path]) -> list[str]:
+        if not self.home.condor_config.exists():
+            raise GlidepoolError(f"there is no pool in {self.home.path} yet. Start one with: glidepool up")
+        return [*owner.prefix(self.home.condor), *map(str, words)]
+
+    def run(
+        self,
+        tool: str,
+        *arguments: str | Path,
+        stdin: str = "",
+        cwd: Path | None = None,
+        timeout: float | None = TIMEOUT,
+        check: bool = True,
+    ) -> subprocess.CompletedProcess[str]:
+        command = self.command([self.home.runtime / "bin" / tool, *arguments])
+        env = self.environment()
+        return programs.run(command, name=tool, stdin=stdin, env=env, cwd=cwd, timeout=timeout, check=check)
+
+    def ads(self, tool: str, *arguments: str | Path, attributes: Sequence[str]) -> list[dict[str, Any]]:
+        """The named attributes of each ad that a query finds."""
+        listed = self.run(tool, *arguments, "-json", "-attributes", ",".join(attributes)).stdout
+        ads: list[dict[str, Any]] = json.loads(listed.strip() or "[]", strict=False)
+        return ads

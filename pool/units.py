@@ -1,0 +1,54 @@
+"""Sizes and durations as people write and read them."""
+
+import re
+
+_MEGABYTES = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
+_SECONDS = {
+    name: seconds
+    for seconds, names in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+    }.items()
+    for name in names.split()
+}
+_NUMBER = r"\d{1,12}(?:\.\d+)?"
+
+
+def megabytes(text: object) -> int:
+    """Read "2 GB". As in HTCondor, a gigabyte is 1024 megabytes."""
+    found = re.fullmatch(rf"({_NUMBER})\s*([kmgt])(?:i?b)?", str(text).strip().lower())
+    if not found:
+        raise ValueError(f'{text!r} is not a size with a unit, such as "2 GB" or "500 MB"')
+    return round(float(found[1]) * _MEGABYTES[found[2]])
+
+
+def seconds(text: object) -> float:
+    """Read "12 h", "1 h 30 min" or "12:00:00"."""
+    words = str(text).strip().lower()
+    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", words):
+        return sum(int(n or 0) * unit for n, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+    part = rf"({_NUMBER})\s*([a-z]+)\s*"
+    parts = re.findall(part, words)
+    if not re.fullmatch(f"(?:{part})+", words) or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError(f'{text!r} is not a time with a unit, such as "12 h", "30 min" or "45 s"')
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def size(megabytes: float) -> str:
+    for unit, step in (("TB", 1024**2), ("GB", 1024)):
+        if megabytes >= step:
+            return f"{round(megabytes / step, 2):g} {unit}"
+    return f"{megabytes:.0f} MB"
+
+
+def duration(seconds: float) -> str:
+    for unit, step in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * step or seconds == step:
+            return f"{round(seconds / step, 2 if unit == 'h' else 1):g} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
