@@ -11,10 +11,10 @@ from glidepool.factory.gateway import Gateway
 from glidepool.factory.reception import Reception
 from glidepool.factory.roll_call import RollCall
 from glidepool.factory.sites.adapter import Adapter, Removed
-from glidepool.factory.snapshot import Cause, Plan, Snapshot
+from glidepool.factory.snapshot import Plan, Snapshot
 from glidepool.factory.worker import Worker
 from glidepool.pilot.endings import Ending
-from glidepool.pool import demand
+from glidepool.pool import demand, slots
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Pilot, State
@@ -125,13 +125,18 @@ class Factory:
             + [(tag, {State.RUNNING}, retired | {"detail": why}) for tag, why in plan.retire.items()]
         )
         # A pilot's arrival starts no negotiation by itself.
-        if any(r.cause is Cause.MATCHING for r in plan.reasons.values()) and now - self._nudged > tuning.NUDGE_GAP:
+        joined = [pilot.joined for tag in plan.wanted if (pilot := self.ledger.get(tag)) and pilot.joined]
+        if joined and (max(joined) > self._nudged or now - self._nudged > tuning.NUDGE_GAP):
             self._nudged = now
-            self.tools.run("condor_reschedule", check=False)
+            slots.negotiate(self.tools)
 
     def _dismiss(self, pilots: Iterable[Pilot], why: str, at_once: bool = False) -> None:
         unused = {"state": State.LEAVING, "ending": Ending.SURPLUS, "detail": why}
-        used = {"state": State.LEAVING if at_once else State.RETIRING, "ending": Ending.RETIRED, "detail": why}
+        used = {
+            "state": State.LEAVING if at_once else State.RETIRING,
+            "ending": Ending.RETIRED,
+            "detail": why,
+        }
         self.ledger.update_all(
             update
             for pilot in pilots

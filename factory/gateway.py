@@ -1,4 +1,4 @@
-"""The two ports that pilots call: HTTPS for enrolment and orders, and plain HTTP, which caches keep, for the payload."""
+"""The ports that pilots call: HTTPS for enrolment and orders, and HTTP, which caches keep, for the payload."""
 
 import asyncio
 import ssl

@@ -47,7 +47,15 @@ def observe(
             unexplored=not known[name] or now - known[name][0].seen > tuning.MEMORY,
         )
     pilots = [
-        _pilot(pilot, sites.get(pilot.site), nodes, demand, settings, now - unwanted_since.get(pilot.tag, now), now)
+        _pilot(
+            pilot,
+            sites.get(pilot.site),
+            nodes,
+            demand,
+            settings,
+            now - unwanted_since.get(pilot.tag, now),
+            now,
+        )
         for pilot in live
     ]
     shares = {name: vo.share for name, vo in settings.vos.items()}

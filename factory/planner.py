@@ -111,7 +111,9 @@ class _Draft:
             return False
         room, offers = max(choices, key=lambda choice: choice[0].cores / choice[0].site.max_cores)
         loads = {
-            offer: self._pack([shape, *(s for s in self.left[shape.vo] if s != shape and self._fits(s, offer))], offer.size)
+            offer: self._pack(
+                [shape, *(s for s in self.left[shape.vo] if s != shape and self._fits(s, offer))], offer.size
+            )
             for offer in offers
         }
         # The size that waiting jobs fill best, and of those the largest.

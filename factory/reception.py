@@ -120,7 +120,11 @@ class Reception:
 
     def goodbye(self, message: Goodbye) -> Reply:
         if pilot := self.identify(message):
-            ending, step, detail = pilot.ending or message.ending, message.step, message.detail or pilot.detail
+            ending, step, detail = (
+                pilot.ending or message.ending,
+                message.step,
+                message.detail or pilot.detail,
+            )
             if ending is Ending.IDLE and not pilot.joined and time.time() - (pilot.started or 0) > tuning.JOIN_PATIENCE:
                 where = f"{self.setup.identity.address}:{self.setup.identity.port}"
                 ending, step, detail = Ending.BROKEN, "joining", f"{message.log}\nCan it reach {where}?"

@@ -80,7 +80,12 @@ def reasons(factory: Factory, which: str) -> list[dict[str, Any]]:
 
 def _failures(pilots: list[Pilot]) -> list[dict[str, Any]]:
     """The latest failure of each kind on each node, unless a later pilot has joined from there."""
-    mended = {node: pilot.created for pilot in sorted(pilots, key=lambda p: p.created) if pilot.joined for node in (pilot.node, None)}
+    mended = {
+        node: pilot.created
+        for pilot in sorted(pilots, key=lambda p: p.created)
+        if pilot.joined
+        for node in (pilot.node, None)
+    }
     groups: dict[tuple[object, ...], list[Pilot]] = {}
     for pilot in pilots:
         failed = pilot.ending is Ending.LOST or (pilot.ending and pilot.ending.is_failure)

@@ -38,6 +38,9 @@ class Service:
     def __init__(self, home: Home, progress: Progress, closing: str) -> None:
         self.home, self.stopped = home, False
         self._settings_stamp, self._reloading = _stamp(home.settings), threading.Lock()
+        self._queue_log = home.spool / "job_queue.log"
+        self._queue_stamp = _stamp(self._queue_log)
+        self._cycled, self._cycle_began, self._cycle_took = threading.Condition(), 0.0, 0.0
         problems = {}
         try:
             ready, settings = self._apply(home.settings, progress)
@@ -54,11 +57,15 @@ class Service:
         factory.start()
         daemons.wait_until_ready(self.home)
         self._cycle()
-        api = Api(self.home, {"status": self.status, "reasons": self.reasons, "close": self.close, "open": self.open})
+        api = Api(
+            self.home,
+            {"status": self.status, "reasons": self.reasons, "close": self.close, "open": self.open},
+        )
         log.info("ready")
         try:
             while not self.stopped:
-                self._sleep(self._cycle())
+                self._sleep()
+                self._cycle()
         finally:
             self.home.factory_socket.unlink(missing_ok=True)
             api.server_close()
@@ -66,6 +73,12 @@ class Service:
             log.info("stopped")
 
     def status(self) -> dict[str, Any]:
+        """A small queue is looked at again first, if it has changed; a large one is not waited for."""
+        if self._cycle_took < tuning.QUICK_CYCLE and _stamp(self._queue_log) != self._queue_stamp:
+            asked = time.time()
+            self.factory.wake.set()
+            with self._cycled:
+                self._cycled.wait_for(lambda: self._cycle_began > asked, timeout=1)
         return report.status(self.factory)
 
     def reasons(self, which: str) -> list[dict[str, Any]]:
@@ -79,11 +92,11 @@ class Service:
         self._reload()
         self.close("")
 
-    def _cycle(self) -> float:
-        """Returns how long it took. Whatever goes wrong in one cycle, there is another."""
-        began = time.monotonic()
+    def _cycle(self) -> None:
+        """Whatever goes wrong in one cycle, there is another."""
+        began = time.time()
         self.factory.wake.clear()
-        self._queue_stamp = _stamp(self.home.spool / "job_queue.log")
+        stamp = _stamp(self._queue_log)
         try:
             self._reload()
             self.factory.cycle()
@@ -92,16 +105,19 @@ class Service:
             if "factory" not in self.factory.problems:
                 log.exception("the cycle failed")
             self.factory.problems["factory"] = f"{str(error).splitlines()[0]} (see {self.home.factory_log})"
-        return time.monotonic() - began
+        with self._cycled:
+            self._queue_stamp, self._cycle_began, self._cycle_took = stamp, began, time.time() - began
+            self._cycled.notify_all()
 
-    def _sleep(self, worked: float) -> None:
+    def _sleep(self) -> None:
         """Until a pilot has news, the queue or the settings change, or it is time to look anyway."""
         began, rest = time.monotonic(), self.factory.rest()
         busy = any(pilot.jobs for pilot in self.factory.last[1].pilots) if self.factory.last else False
-        time.sleep(min(max(tuning.MIN_GAP / 3, worked / tuning.DUTY if worked > 0.5 else 0), tuning.REST))
+        large = self._cycle_took > tuning.QUICK_CYCLE
+        time.sleep(min(self._cycle_took / tuning.DUTY, tuning.REST) if large else tuning.WATCH)
         while not self.stopped and not self.factory.wake.wait(tuning.WATCH):
             slept = time.monotonic() - began
-            queue_changed = _stamp(self.home.spool / "job_queue.log") != self._queue_stamp
+            queue_changed = _stamp(self._queue_log) != self._queue_stamp
             if slept >= (min(rest, tuning.BUSY_GAP if busy else tuning.MIN_GAP) if queue_changed else rest):
                 return
             if _stamp(self.home.settings) != self._settings_stamp:

@@ -5,8 +5,9 @@ WATCH = 0.1  # how often the queue's and the settings' files are looked at; a lo
 REST = 30  # the longest time between two cycles, when nothing happens
 MIN_GAP = 0.3  # the shortest, so that a burst of events is one cycle
 BUSY_GAP = 2  # the shortest while only the queue changes, as it does all the time when jobs are short
-DUTY = 0.1  # a large queue makes cycles long; they then take at most this share of the time
-NUDGE_GAP = 1.5  # between requests for a negotiation, which runs once a second at most
+QUICK_CYCLE = 0.7  # a longer one means a large pool,
+DUTY = 0.2  # whose cycles take at most this share of the time
+NUDGE_GAP = 1.5  # between requests for a negotiation, unless a pilot has just joined
 
 # ---- Sites
 BACK_OFF = 2  # after a site's first failure; it doubles with each further one

@@ -55,7 +55,10 @@ def wait(
             if not (counts[JobState.WAITING] or counts[JobState.RUNNING] or _more_to_come(tools, which)):
                 break
             if asked - noted > NOTE_EVERY:
-                notes, noted = _notes(tools, which) if counts[JobState.WAITING] or counts[JobState.HELD] else (), asked
+                notes, noted = (
+                    _notes(tools, which) if counts[JobState.WAITING] or counts[JobState.HELD] else (),
+                    asked,
+                )
             progress(Tally(counts[JobState.WAITING], counts[JobState.RUNNING], counts[JobState.HELD], notes))
         except ProgramError:
             daemons.require_running(tools.home)  # if it is, the schedd is restarting
@@ -83,6 +86,14 @@ def _notes(tools: Tools, which: str) -> tuple[str, ...]:
         reasons = control.ask(tools.home, "reasons", which=which)
     except GlidepoolError as error:
         return (str(error),)
-    held = tools.ads("condor_q", "-allusers", "-limit", "1", "-constraint", f"({which}) && JobStatus == 5", attributes=["HoldReason"])
+    held = tools.ads(
+        "condor_q",
+        "-allusers",
+        "-limit",
+        "1",
+        "-constraint",
+        f"({which}) && JobStatus == 5",
+        attributes=["HoldReason"],
+    )
     waits = (reason["reason"] for reason in reasons if reason["cause"] not in _ON_THEIR_WAY)
     return (*(f"waiting: {text}" for text in waits), *(f"held: {ad.get('HoldReason')}" for ad in held))

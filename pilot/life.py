@@ -59,6 +59,7 @@ class Pilot:
         self.startd: Startd | None = None
         self.order = "stay"
         self.terms: dict[str, Any] = {}
+        self._stay_until = 0.0
 
     def prepare(self) -> None:
         brief = self.brief
@@ -73,7 +74,7 @@ class Pilot:
 
         asked = allocation.Allocation(brief["cores"], brief["memory"], brief["began"] + brief["walltime"])
         granted = allocation.find(asked, time.time(), os.environ)
-        cache = brief["cache"] or os.environ.get("OSG_SQUID_LOCATION") or os.environ.get("http_proxy")  # noqa: SIM112
+        cache = brief["cache"] or os.environ.get("OSG_SQUID_LOCATION") or os.environ.get("http_proxy")
         warning = payload.install(brief["payload"], cache, folder, self.gateway.patience)
         checks.built_in(folder, granted.memory, brief["clock_offset"], plain)
         checks.operators(brief["checks"], folder, {**theirs, **ours})
@@ -100,31 +101,20 @@ class Pilot:
         """Watch the startd until there is a reason to end."""
         assert self.startd
         threading.Thread(target=self._take_orders, daemon=True).start()
-        leaving, ask_after = None, self.terms["linger"]
+        leaving = None
         while self.startd.process.poll() is None:
             time.sleep(LOOK_EVERY)
             processes.reap(spare=self.startd.process.pid)
             idle = self.startd.idle_for()
-            ask_after = ask_after if idle else self.terms["linger"]
             if self.order == "leave":
                 return Ended(Ending.RETIRED)
             if time.time() > self.terms["hard_end"]:
                 return Ended(Ending.WALLTIME)
-            if leaving:
-                if idle > ask_after + STOP_GRACE:
-                    break
-                continue
-            if self.order == "retire":
-                leaving = Ending.RETIRED
-            elif idle > 1 and time.time() > self.terms["deadline"]:
-                leaving = Ending.WALLTIME
-            elif idle > ask_after:
-                wait = self._ask_to_leave(idle)
-                leaving, ask_after = None if wait else Ending.IDLE, idle + wait
-            if leaving:
+            if leaving and idle > STOP_GRACE:
+                break
+            if not leaving and (leaving := self._reason_to_leave(idle)):
                 # Not a plain stop: a job may have been handed to us this very moment.
                 self.startd.retire()
-                self.terms["linger"] = ask_after = 0
         if leaving:
             return Ended(leaving)
         return Ended(Ending.BROKEN, f"exit status {self.startd.process.returncode}", "startd")
@@ -138,7 +128,12 @@ class Pilot:
         finally:
             if self.scratch:
                 self.scratch.clear()
-        report = {"ending": ended.ending.value, "step": ended.step, "detail": ended.detail[-2000:], "log": log}
+        report = {
+            "ending": ended.ending.value,
+            "step": ended.step,
+            "detail": ended.detail[-2000:],
+            "log": log,
+        }
         with suppress(ConnectionError):
             self.gateway.call("goodbye", report, patience=10 if ended.ending.is_failure else 0, timeout=10)
         outcome = f"failed on {self.brief['node']}" if ended.ending.is_failure else "ended"
@@ -153,9 +148,16 @@ class Pilot:
             except ConnectionError:
                 time.sleep(30)
 
-    def _ask_to_leave(self, idle: float) -> float:
-        """Seconds to wait before asking again, or 0 to leave. A pool that is gone keeps no node."""
+    def _reason_to_leave(self, idle: float) -> Ending | None:
+        if self.order == "retire":
+            return Ending.RETIRED
+        if idle and time.time() > self.terms["deadline"]:
+            return Ending.WALLTIME
+        if idle < self.terms["linger"] or time.monotonic() < self._stay_until:
+            return None
         try:
-            return float(self.gateway.call("idle", {"idle": idle}, patience=0, timeout=5)["wait"])
+            wait = self.gateway.call("idle", {"idle": idle}, patience=0, timeout=5)["wait"]
         except ConnectionError:
-            return 0
+            wait = 0  # a pool that is gone keeps no node
+        self._stay_until = time.monotonic() + wait
+        return None if wait else Ending.IDLE

@@ -16,7 +16,7 @@ class Startd:
         """`config` is the pool's policy. It relies on the facts of this node that are put before it."""
         self._folder = folder
         for name in ("x", "log", "tokens"):
-            (folder / name).mkdir(mode=0o700)
+            (folder / name).mkdir()
         (folder / "tokens/pilot").touch(mode=0o600)
         (folder / "tokens/pilot").write_text(token + "\n")
         pool = socket.gethostbyname(pool)
@@ -46,6 +46,7 @@ class Startd:
     def retire(self) -> None:
         """Take no more jobs, and exit when those that run have ended."""
         self.process.send_signal(signal.SIGTERM)
+        self._last_busy = time.monotonic()
 
     def stop(self, grace: float) -> None:
         """Hand running jobs back to the queue at once, and withdraw the slot."""

@@ -49,7 +49,14 @@ def read(tools: Tools, which: str = "") -> Demand:
     # The schedd holds a constraint against the groups too, which lack the attributes that it may name.
     chosen = f" && (JobCount =!= undefined || ({which}))" if which else ""
     listed = tools.run(
-        *("condor_q", "-allusers", "-group-by", "-long", "-attributes", ",".join((*_GROUP_BY, "JobUniverse"))),
+        *(
+            "condor_q",
+            "-allusers",
+            "-group-by",
+            "-long",
+            "-attributes",
+            ",".join((*_GROUP_BY, "JobUniverse")),
+        ),
         *("-constraint", f"JobUniverse == 5 && member(JobStatus, {{1, 2, 6, 7}}){chosen}"),
     )
     waiting: Counter[Shape] = Counter()
@@ -64,7 +71,10 @@ def _shape(ad: classad2.ClassAd) -> Shape:
     cores, memory, disk, gpus = (_number(ad, name) or 0 for name in _REQUESTS)
     # As a startd rounds them up.
     need = Resources(
-        max(1, math.ceil(cores)), max(1, math.ceil(memory / 128)) * 128, math.ceil(disk / 1024), math.ceil(gpus)
+        max(1, math.ceil(cores)),
+        max(1, math.ceil(memory / 128)) * 128,
+        math.ceil(disk / 1024),
+        math.ceil(gpus),
     )
     runtime = _number(ad, "MaxRuntime")
     for name in _BOOKKEEPING:

@@ -25,7 +25,9 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
     with files.locked(home.start_lock):
         chosen = identity.choose(home, settings.pool)
         running = daemons.master(home)
-        if running and (chosen != identity.recall(home) or not runtime.is_current(home.runtime, settings.pool.htcondor)):
+        if running and (
+            chosen != identity.recall(home) or not runtime.is_current(home.runtime, settings.pool.htcondor)
+        ):
             raise GlidepoolError(
                 "the address, ports and htcondor under [pool] change only while the pool is down. "
                 "Run: glidepool down, then glidepool up"

@@ -28,7 +28,9 @@ class Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(128 + signal.SIGPIPE)
         except OSError as error:
-            raise click.ClickException(": ".join(map(str, filter(None, (error.filename, error.strerror or error))))) from error
+            raise click.ClickException(
+                ": ".join(map(str, filter(None, (error.filename, error.strerror or error))))
+            ) from error
 
 
 @click.group(

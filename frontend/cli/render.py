@@ -49,7 +49,16 @@ def outcome(result: Outcome) -> None:
 
 def status(report: dict[str, Any]) -> None:
     rows = [
-        (s["name"], s["kind"], s["queued"], s["starting"], s["running"], s["busy_cores"], s["cores"], s["max_cores"])
+        (
+            s["name"],
+            s["kind"],
+            s["queued"],
+            s["starting"],
+            s["running"],
+            s["busy_cores"],
+            s["cores"],
+            s["max_cores"],
+        )
         for s in report["sites"]
     ]
     print_table(("site", "kind", "queued", "starting", "running", "busy cores", "cores", "max"), rows)
@@ -61,7 +70,8 @@ def status(report: dict[str, Any]) -> None:
     attention = ["the pool is going down; to carry on: glidepool up"] * bool(report["closing"]) + report["problems"]
     for site in report["sites"]:
         lines = [
-            f"{failure['message']} ({units.duration(time.time() - failure['time'])} ago)" for failure in site["failures"]
+            f"{failure['message']} ({units.duration(time.time() - failure['time'])} ago)"
+            for failure in site["failures"]
         ]
         told = any(site["closed"].startswith(failure["message"]) for failure in site["failures"])
         lines += filter(None, ("" if told else site["closed"], site["warning"]))

@@ -38,9 +38,7 @@ def installed() -> Path | None:
 
 
 def version_at(prefix: Path) -> str:
-    said = programs.run(
-        [prefix / "bin/condor_version"], timeout=30, env={"CONDOR_CONFIG": "ONLY_ENV"}, check=False
-    )
+    said = programs.run([prefix / "bin/condor_version"], timeout=30, env={"CONDOR_CONFIG": "ONLY_ENV"}, check=False)
     found = re.search(r"CondorVersion: (\S+)", said.stdout)
     return found[1] if found else "unknown"
 
@@ -64,8 +62,7 @@ def debian(version: str, work: Path, progress: Progress) -> Path:
     (work / "sources.list").write_text(f"deb [signed-by={DEBIAN_KEYRING}] {_mirror()} {DEBIAN_SUITE} main\n")
     # The machine's own hooks, such as Docker's that empties the system's cache, are not ours to run.
     (work / "apt.conf").write_text(
-        "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n"
-        "#clear APT::Update::Post-Invoke-Success;\n"
+        "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
     )
     private = {
         "Dir::Etc::SourceList": work / "sources.list",
@@ -98,7 +95,13 @@ def _mirror() -> str:
     listed = programs.run(
         ["apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"], timeout=60
     )
-    suites = (platform.freedesktop_os_release().get("VERSION_CODENAME"), "stable", "testing", "unstable", "sid")
+    suites = (
+        platform.freedesktop_os_release().get("VERSION_CODENAME"),
+        "stable",
+        "testing",
+        "unstable",
+        "sid",
+    )
     pairs = (line.split(" ", 1) for line in listed.stdout.splitlines())
     archives = [uri for suite, uri in pairs if suite in suites]
     if not archives:

@@ -1,0 +1,46 @@
+"""Fixtures for tests on real daemons. They import lazily: the pilot's tests run without the rest installed."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def htcondor():
+    """The cached runtime, fetched if this machine has none."""
+    from glidepool.pool import runtime
+
+    return runtime.find(None, lambda *_: None)
+
+
+@pytest.fixture
+def make_lab(htcondor, monkeypatch):
+    from support.lab import Lab
+
+    labs = []
+
+    def make(**options):
+        root = Path(tempfile.mkdtemp(prefix="gpt"))
+        root.chmod(0o755)
+        lab = Lab(root, **options)
+        labs.append(lab)
+        monkeypatch.setenv("GLIDEPOOL_HOME", str(lab.home.path))
+        monkeypatch.setenv("TMPDIR", str(lab.scratch))
+        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("support")))
+        monkeypatch.chdir(lab.work)
+        return lab
+
+    yield make
+    monkeypatch.undo()
+    for lab in labs:
+        try:
+            lab.close()
+        finally:
+            shutil.rmtree(lab.root, ignore_errors=True)
+
+
+@pytest.fixture
+def lab(make_lab):
+    return make_lab()

@@ -1,0 +1,192 @@
+"""A real pool for one test, and the means to look into it."""
+
+import json
+import os
+import pwd
+import signal
+import sqlite3
+import subprocess
+import sys
+import textwrap
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+
+from glidepool.frontend.api import Pool
+from glidepool.pool import control, daemons, files
+from glidepool.pool.tools import Tools
+
+from support import until
+
+GLIDEPOOL = str(Path(sys.executable).with_name("glidepool"))
+PILOT_PYTHON = os.environ.get("GLIDEPOOL_TEST_PILOT_PYTHON")
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, default=str, ensure_ascii=False)
+
+
+def site(name="here", **keys):
+    """A site's table, small and quick unless `keys` say otherwise."""
+    keys = {"kind": "local", "cores": 2, "memory_per_core": "512 MB", "max_cores": 4, "python": PILOT_PYTHON} | keys
+    return f"[sites.{name}]\n" + "".join(f"{k} = {toml(v)}\n" for k, v in keys.items() if v is not None)
+
+
+def check(name, run, **keys):
+    return "[[checks]]\n" + "".join(f"{k} = {toml(v)}\n" for k, v in {"name": name, "run": run, **keys}.items())
+
+
+class Lab:
+    def __init__(self, root, home="pool"):
+        self.root = root
+        self.work, self.scratch, self.public = root / "work", root / "scratch", root / "public"
+        self.work.mkdir()
+        for folder in (self.scratch, self.public):  # root's pilots run as nobody
+            folder.mkdir()
+            folder.chmod(0o1777)
+        self.pool = Pool(root / home)
+        self.home, self.tools = self.pool.home, Tools(self.pool.home)
+        self.launched = []
+        self._files = 0
+
+    def configure(self, *tables):
+        self.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.write(self.home.settings, "\n".join(tables))
+
+    def up(self, *tables):
+        if tables:
+            self.configure(*tables)
+        self.pool.up()
+
+    def cli(self, *words, status=0):
+        done = subprocess.run([GLIDEPOOL, *map(str, words)], capture_output=True, text=True, timeout=240)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def json(self, *words, status=0):
+        return json.loads(self.cli(*words, "--json", status=status).stdout)
+
+    def submit_file(self, script="true", count=1, more=""):
+        """A submit file whose jobs run a shell script. Each has its number in $1, and its output in out.TASK.N."""
+        self._files += 1
+        program = self.work / f"job{self._files}.sh"
+        program.write_text(f"#!/bin/sh\n{textwrap.dedent(script)}\n")
+        program.chmod(0o755)
+        file = program.with_suffix(".sub")
+        file.write_text(
+            f"executable = {program.name}\narguments = $(Process)\noutput = out.$(Cluster).$(Process)\n"
+            f"error = err.$(Cluster).$(Process)\n{textwrap.dedent(more)}\nqueue {count}\n"
+        )
+        return file
+
+    def submit(self, script="true", count=1, more=""):
+        return self.pool.submit(self.submit_file(script, count, more)).task
+
+    def run(self, script="true", count=1, more=""):
+        """Run jobs that must succeed, and return their outputs."""
+        return self.outputs(self.submit(script, count, more))
+
+    def outputs(self, task, timeout=150):
+        outcome = self.pool.wait(task, timeout=timeout)
+        assert outcome.ok, outcome
+        return [(self.work / f"out.{job.id}").read_text().strip() for job in outcome.jobs]
+
+    def gated_script(self, name="go"):
+        """Shell for a job that shows that it runs, and then runs until `release`."""
+        return f"touch {self.public}/{name}.$1.$$; until [ -e {self.public}/{name} ]; do sleep 0.2; done"
+
+    def started(self, count=1, name="go"):
+        until(lambda: len(list(self.public.glob(f"{name}.*"))) >= count, 90)
+
+    def release(self, name="go"):
+        (self.public / name).touch()
+
+    def states(self, *targets):
+        return [job.state for job in self.pool.queue(*targets)]
+
+    def site_status(self, name="here"):
+        return next(site for site in self.pool.status()["sites"] if site["name"] == name)
+
+    def failure(self, name="here"):
+        return until(lambda: self.site_status(name)["failures"])[0]
+
+    def reasons(self, task):
+        return control.ask(self.home, "reasons", which=f"ClusterId == {task}")
+
+    def rows(self, table="pilots", **where):
+        with closing(sqlite3.connect(f"file:{self.home.ledger}?mode=ro", uri=True)) as ledger:
+            ledger.row_factory = sqlite3.Row
+            rows = map(dict, ledger.execute(f"select * from {table} order by rowid"))
+            return [row for row in rows if where.items() <= row.items()]
+
+    def slot(self):
+        query = ("condor_status", "-constraint", "PartitionableSlot", "-json")
+        return until(lambda: json.loads(self.tools.run(*query).stdout or "[]"))[0]
+
+    def cycles(self, count=3):
+        """Let the factory observe and plan this many times."""
+        for _ in range(count):
+            seen = self.pool.status()["observed"]
+            control.ask(self.home, "open")
+            until(lambda: self.pool.status()["observed"] > seen)  # noqa: B023
+
+    def stop_factory(self, how=signal.SIGTERM):
+        factory = psutil.Process(self.pool.status()["pid"])
+        factory.send_signal(how)
+        until(lambda: not daemons.alive(factory) and not files.is_locked(self.home.factory_lock))
+
+    def queued_at(self, name="here"):
+        """The launchers that wait at a gated site."""
+        states = (self.home.sites / name).glob("*.state")
+        return sorted(state.with_suffix(".sh") for state in states if state.read_text() == "queued")
+
+    def launch(self, launcher, text=None, env=None):
+        """Run a launcher as a site would."""
+        nobody = pwd.getpwnam("nobody")
+        account = {} if os.getuid() else {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        with launcher.with_suffix(".out").open("w") as output:
+            process = subprocess.Popen(
+                ["/bin/sh"],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd="/",
+                env={"PATH": os.environ["PATH"], "TMPDIR": str(self.scratch)} | (env or {}),
+                **account,
+            )
+        with process.stdin:
+            process.stdin.write((text or launcher.read_text()).encode())
+        self.launched.append(process)
+        return process
+
+    def processes(self):
+        """Those that this test's pool started, known by the folder that their environment names."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                named = any(value.startswith(f"{self.root}/") for value in process.environ().values())
+                if named and process.pid != os.getpid() and daemons.alive(process):
+                    found.append(process)
+        return found
+
+    def leftovers(self):
+        return [*self.processes(), *self.scratch.iterdir()]
+
+    def close(self):
+        try:
+            for process in self.launched:
+                process.terminate()
+                process.wait(60)
+            for state in self.home.sites.glob("*/*.state"):
+                state.write_text("ended")
+            self.pool.down(now=True)
+            until(lambda: not self.leftovers(), 20)
+        finally:
+            print(files.tail(self.home.factory_log, 8000), files.tail(self.home.factory_output), self.leftovers())
+            for process in self.processes():
+                with suppress(psutil.Error):
+                    process.kill()
