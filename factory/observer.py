@@ -59,7 +59,7 @@ def observe(
         for pilot in live
     ]
     shares = {name: vo.share for name, vo in settings.vos.items()}
-    waiting = demand and demand.waiting
+    waiting = demand.waiting if demand else None
     return Snapshot(waiting, list(sites.values()), pilots, shares, matching.accepts, matching.asks_about_node)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from glidepool.factory import tuning
 from glidepool.pilot.endings import Ending
-from glidepool.pool import slots, units
+from glidepool.pool import orphans, slots, units
 from glidepool.pool.demand import Demand
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, Node, State
@@ -51,11 +51,10 @@ class RollCall:
         """A job whose pilot is known to be dead need not wait for its lease to end."""
         now = time.time()
         self._orphaned = {t: self._orphaned.get(t, now) for t in demand.running if not self._is_enrolled(t)}
-        for tag, since in self._orphaned.items():
-            if now - since > tuning.ORPHAN_GRACE:
-                log.info("pilot %s is gone: its jobs go back to the queue", tag)
-                slots.vacate(self._tools, tag)
-                self._orphaned[tag] = now
+        if due := [tag for tag, since in self._orphaned.items() if now - since > tuning.ORPHAN_GRACE][:500]:
+            log.info("the jobs of dead pilots go back to the queue: %s", ", ".join(due))
+            orphans.requeue(self._tools, due)
+            self._orphaned |= dict.fromkeys(due, now)
 
     def _is_enrolled(self, tag: str) -> bool:
         pilot = self._ledger.get(tag)

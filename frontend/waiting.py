@@ -47,7 +47,8 @@ def wait(
     if not targets:
         return Outcome([])
     which, began = jobs.constraint(targets), time.monotonic()
-    notes, noted = (), began - NOTE_EVERY / 2
+    notes: tuple[str, ...] = ()
+    noted = began - NOTE_EVERY / 2
     while True:
         asked = time.monotonic()
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import signal
 import socket
 import subprocess
@@ -15,10 +16,11 @@ class Startd:
     def __init__(self, folder: Path, config: str, token: str, pool: str, env: Mapping[str, str]) -> None:
         """`config` is the pool's policy. It relies on the facts of this node that are put before it."""
         self._folder = folder
-        for name in ("x", "log", "tokens"):
+        for name in ("x", "log", "tokens", "keys"):
             (folder / name).mkdir()
-        (folder / "tokens/pilot").touch(mode=0o600)
-        (folder / "tokens/pilot").write_text(token + "\n")
+        for name, secret in (("tokens/pilot", token + "\n"), ("keys/POOL", secrets.token_hex(32))):
+            (folder / name).touch(mode=0o600)
+            (folder / name).write_text(secret)
         pool = socket.gethostbyname(pool)
         facts = f"PILOT_DIR = {folder}\nPOOL_IP = {pool}\nNETWORK_INTERFACE = {_address_towards(pool)}\n"
         (folder / "condor_config").write_text(facts + config, encoding="utf-8")

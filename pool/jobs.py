@@ -77,8 +77,8 @@ _JOB = (
     ),
 )
 _ATTEMPT = (
-    *("ClusterId", "ProcId", "NumShadowStarts", "JobCurrentStartDate", "JobCurrentStartExecutingDate"),
-    *("EpochWriteDate", "VacateReason", "VacateReasonCode", "VacateTime", *_WHERE, *_EXIT),
+    *("ClusterId", "ProcId", "NumShadowStarts", "JobCurrentStartDate", "ShadowBday", "EpochAdType"),
+    *("EpochWriteDate", "VacateReason", "VacateReasonCode", *_WHERE, *_EXIT),
 )
 _STATES = {1: JobState.WAITING, 3: JobState.REMOVED, 5: JobState.HELD}
 _IN_QUEUE = "JobStatus != 3 && JobStatus != 4"
@@ -148,22 +148,33 @@ def _job(ad: Ad) -> Job:
     site, node = (None, None) if state is JobState.WAITING else (ad.get(name) for name in _WHERE)
     command = f"{PurePath(ad.get('Cmd', '')).name} {ad.get('Arguments') or ad.get('Args') or ''}".strip()
     return Job(
-        *(f"{ad['ClusterId']}.{ad['ProcId']}", ad["ClusterId"], state),
-        *(ad.get("GlidepoolVO", ""), ad.get("GlidepoolUser", ""), command, _time(ad.get("QDate"))),
-        *(site, node, exit_code, reason),
+        id=f"{ad['ClusterId']}.{ad['ProcId']}",
+        task=ad["ClusterId"],
+        state=state,
+        vo=ad.get("GlidepoolVO", ""),
+        user=ad.get("GlidepoolUser", ""),
+        command=command,
+        submitted=_time(ad.get("QDate")),
+        site=site,
+        node=node,
+        exit_code=exit_code,
+        reason=reason,
     )
 
 
 def _attempts(tools: Tools, which: str) -> dict[str, tuple[Attempt, ...]]:
+    """HTCondor writes one ad as an attempt begins and, unless its shadow is killed, one as it ends."""
     runs: dict[str, dict[int, Attempt]] = defaultdict(dict)
-    for ad in tools.ads("condor_history", "-epochs", "-type", "EPOCH", "-constraint", which, attributes=_ATTEMPT):
-        began = ad.get("JobCurrentStartDate", 0)
-        # An ad keeps what earlier attempts left in it, so each value is held against this attempt's start.
-        cut = ad.get("VacateTime", 0) >= began and "VacateReason" in ad
-        exit_code, reason = (None, _cut_short(ad)) if cut else _exit(ad)
+    ads = tools.ads("condor_history", "-epochs", "-type", "SPAWN,EPOCH", "-constraint", which, attributes=_ATTEMPT)
+    for ad in sorted(ads, key=lambda ad: (ad.get("EpochAdType") == "EPOCH", ad.get("EpochWriteDate", 0))):
+        began, end = ad.get("JobCurrentStartDate") or ad.get("ShadowBday"), ad.get("EpochWriteDate")
+        if ad.get("EpochAdType") != "EPOCH":
+            end, exit_code, reason = None, None, "its pilot was lost"
+        else:
+            exit_code, reason = (None, _cut_short(ad)) if "VacateReason" in ad else _exit(ad)
         site, node = (ad.get(name) for name in _WHERE)
-        attempt = Attempt(site, node, _time(began), _time(ad.get("EpochWriteDate")), exit_code, reason)
-        runs[f"{ad['ClusterId']}.{ad['ProcId']}"].setdefault(ad.get("NumShadowStarts", 0), attempt)
+        attempt = Attempt(site, node, _time(began), _time(end), exit_code, reason)
+        runs[f"{ad['ClusterId']}.{ad['ProcId']}"][ad.get("NumShadowStarts", 0)] = attempt
     return {job_id: tuple(found[number] for number in sorted(found)) for job_id, found in runs.items()}
 
 

@@ -48,6 +48,11 @@ T = TypeVar("T")
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 
 
+def written(default: str) -> Any:
+    """A default as the settings file would spell it."""
+    return Field(default=default)
+
+
 class Section(BaseModel):
     """A table of the settings file."""
 
@@ -73,7 +78,7 @@ class PoolSettings(Section):
     """Where pilots fetch their payload, over HTTP so that a site's cache can keep it."""
     htcondor: FullPath | None = None
     """An HTCondor prefix, tarball or tarball's URL. Unset, HTCondor is found or fetched."""
-    default_runtime: Duration = Field("1 h")  # type: ignore[assignment]
+    default_runtime: Duration = written("1 h")
     """The time that a pilot must have left to start a job that declares none; at most half its life."""
 
 
@@ -84,13 +89,13 @@ class Site(Section):
     """How pilots get there."""
     cores: Annotated[Several[Count], Field(min_length=1)] = (1,)
     """Cores per pilot. A list lets the planner choose."""
-    memory_per_core: Size = Field("2 GB")  # type: ignore[assignment]
+    memory_per_core: Size = written("2 GB")
     """Memory that a pilot asks for, per core."""
-    disk_per_core: Size = Field("20 GB")  # type: ignore[assignment]
+    disk_per_core: Size = written("20 GB")
     """Scratch space that a pilot offers at most, per core."""
     gpus: Annotated[int, Field(strict=True, ge=0)] = 0
     """GPUs per pilot."""
-    walltime: Annotated[Duration, Field(ge=10)] = Field("12 h")  # type: ignore[assignment]
+    walltime: Annotated[Duration, Field(ge=10)] = written("12 h")
     """How long a pilot may run."""
     max_cores: Annotated[int, Field(strict=True, ge=0)] = 100
     """Cores of all this site's pilots together, queued ones included."""
@@ -98,13 +103,13 @@ class Site(Section):
     """How long a pilot with no job stays. Unset, it follows how long the site takes to start another."""
     scratch: Line | None = None
     """The folder on a node in which pilots work; it may use the node's $VARIABLES. Unset, $TMPDIR or /tmp."""
-    min_scratch: Size = Field("500 MB")  # type: ignore[assignment]
+    min_scratch: Size = written("500 MB")
     """A node with less free scratch space fails its check."""
     python: Line | None = None
     """Python 3.9 or later on the nodes. Unset, it is looked for."""
     environment: dict[Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name")], Line] = {}
     """Variables for the pilot, its checks and its jobs."""
-    enrol_timeout: Duration = Field("15 min")  # type: ignore[assignment]
+    enrol_timeout: Duration = written("15 min")
     """A pilot that runs this long without joining the pool is removed."""
 
     @validator(mode="after")
@@ -126,7 +131,7 @@ class Check(Section):
     """What the operator sees when it fails."""
     run: Annotated[str, Field(min_length=1)]
     """A shell command, run on the node before any job. It passes by exiting with 0."""
-    timeout: Duration = Field("60 s")  # type: ignore[assignment]
+    timeout: Duration = written("60 s")
     """A check that takes longer fails."""
     sites: Several[Name] = ()
     """The sites where it runs; all of them if unset."""

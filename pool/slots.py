@@ -72,12 +72,6 @@ def withdraw(tools: Tools, tags: list[str]) -> None:
     tools.run("condor_advertise", "INVALIDATE_STARTD_ADS", "-", stdin=query)
 
 
-def vacate(tools: Tools, tag: str) -> None:
-    """Send the jobs that run on a pilot back to the queue."""
-    running = f"JobStatus == 2 && MachineAttrGlidepoolPilot0 =?= {classad2.quote(tag)}"
-    tools.run("condor_vacate_job", "-fast", "-constraint", running, check=False)
-
-
 def negotiate(tools: Tools) -> None:
     """Ask for a negotiation now. The negotiator is asked itself: a schedd ignores the request."""
     for ad in tools.ads("condor_status", "-negotiator", attributes=["MyAddress"]):

@@ -1,5 +1,6 @@
 """Fixtures for tests on real daemons. They import lazily: the pilot's tests run without the rest installed."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,7 +10,9 @@ import pytest
 
 @pytest.fixture(scope="session")
 def htcondor():
-    """The cached runtime, fetched if this machine has none."""
+    """The cached runtime, fetched if this machine has none. Python 3.9 cannot fetch it, and is told where it is."""
+    if "GLIDEPOOL_TEST_RUNTIME" in os.environ:
+        return Path(os.environ["GLIDEPOOL_TEST_RUNTIME"])
     from glidepool.pool import runtime
 
     return runtime.find(None, lambda *_: None)

@@ -94,7 +94,7 @@ def _wait(targets: Sequence[str], timeout: float | None, as_json: bool, known: d
         say(f"The jobs carry on. To wait again: glidepool wait {' '.join(targets)}")
         sys.exit(130)
     if as_json:
-        counts = {state: outcome.counts[state] for state in render.OUTCOMES}
+        counts = {state.value: outcome.counts[state] for state in render.OUTCOMES}
         print_json({"jobs": len(outcome.jobs), **known, **counts})
     else:
         render.outcome(outcome)

@@ -10,7 +10,7 @@ from support.lab import site
 def test_jobs_that_can_never_run_get_a_reason_and_no_pilot(lab):
     lab.up(site(walltime="2 h"))
     expected = {
-        lab.submit(more="+MaxRuntime = 86400"): "needs 24 h, and no pilot can give a job more than 1.88 h",
+        lab.submit(more="+MaxRuntime = 86400"): "needs 1 d, and no pilot can give a job more than 113 min",
         lab.submit(more="request_cpus = 64"): "needs 64 cores, and no pilot has more than 2 cores",
         lab.submit(more="request_memory = 2 TB"): "needs 2 TB of memory, and no pilot has more than 1 GB",
         lab.submit(more="request_disk = 1 TB"): "needs 1 TB of disk",

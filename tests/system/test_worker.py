@@ -20,9 +20,8 @@ def patched_python(lab, patch):
     """An interpreter for pilots that sees the node as `patch` makes it look."""
     path = lab.public / "python"
     real = PILOT_PYTHON or next(name for name in PYTHONS[1:] if shutil.which(name))
-    path.write_text(
-        f'#!/bin/sh\n[ "$2" = -c ] && exec {real} "$@"\nexec {real} -I -c "import sys\n{patch}\nexec(sys.stdin.read())"\n'
-    )
+    program = f"import sys\n{patch}\nexec(sys.stdin.read())"
+    path.write_text(f'#!/bin/sh\n[ "$2" = -c ] && exec {real} "$@"\nexec {real} -I -c "{program}"\n')
     path.chmod(0o755)
     return path
 
@@ -90,6 +89,7 @@ def test_a_pilot_that_is_signalled_leaves_nothing_and_its_job_runs_again(lab, ho
     lab.started(2)
     lab.release()
     lab.outputs(task)
+    assert [(a.site, a.exit_code) for a in lab.pool.history()[0].attempts] == [("here", None), ("here", 0)]
 
 
 def test_the_next_pilot_clears_a_dead_predecessor_and_never_a_live_one(lab):

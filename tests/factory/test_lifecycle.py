@@ -1,0 +1,53 @@
+"""A pilot's next state, and a site's back-off."""
+
+import pytest
+
+from glidepool.factory import lifecycle, tuning
+from glidepool.factory.sites.adapter import Condition, Seen
+from glidepool.factory.standing import Standing
+from glidepool.pilot.endings import Ending
+from glidepool.pool.ledger.records import Pilot, State
+from glidepool.pool.resources import Resources
+
+
+@pytest.mark.parametrize(
+    ("state", "waited", "condition", "connected", "expected"),
+    [
+        (State.SUBMITTING, 0, Condition.QUEUED, False, (State.QUEUED, None)),
+        (State.SUBMITTING, 1, None, False, (None, None)),
+        (State.SUBMITTING, 60, None, False, (State.ENDED, Ending.REFUSED)),
+        (State.QUEUED, 8 * 86400, Condition.QUEUED, False, (None, None)),
+        (State.QUEUED, 60, Condition.RUNNING, False, (State.STARTING, None)),
+        (State.QUEUED, 60, Condition.ERROR, False, (State.LEAVING, Ending.REFUSED)),
+        (State.QUEUED, 60, Condition.ENDED, False, (State.ENDED, Ending.SILENT)),
+        (State.STARTING, 899, Condition.RUNNING, False, (None, None)),
+        (State.STARTING, 901, Condition.RUNNING, False, (State.LEAVING, Ending.SILENT)),
+        (State.RUNNING, 60, Condition.QUEUED, True, (None, None)),
+        (State.RUNNING, 60, Condition.ERROR, True, (None, None)),
+        (State.RUNNING, 60, None, True, (None, None)),
+        (State.RUNNING, 60, None, False, (State.ENDED, Ending.LOST)),
+        (State.LEAVING, 0, Condition.RUNNING, False, (None, None)),
+        (State.LEAVING, 0, None, False, (State.ENDED, None)),
+    ],
+)
+def test_what_a_sites_word_makes_of_a_pilot(state, waited, condition, connected, expected):
+    pilot = Pilot("tag", "site", "vo", Resources(1, 1, 1), 3600, created=0, state=state, since=0)
+    changes = lifecycle.advance(pilot, condition and Seen("7", condition), connected, enrol_timeout=900, now=waited)
+    assert (changes.get("state"), changes.get("ending")) == expected
+    assert changes.get("site_id") == (condition and "7")
+
+
+def test_back_off_doubles_to_a_cap_and_a_burst_counts_once():
+    standing, now, waits = Standing(), 100, []
+    for _ in range(3000):
+        sent = now
+        for _ in range(5):
+            now += 1
+            standing.fail("no", attempted=sent, now=now)
+        waits.append(standing.retry_at - standing.failed_at)
+        now += waits[-1]
+    assert (waits[:3], waits[-1]) == ([2, 4, 8], tuning.MAX_BACK_OFF)
+    assert (standing.closed(now, coming=0), standing.max_new()) == ("", 1)
+    assert standing.closed(now, coming=1)
+    standing.recover()
+    assert not standing.closed(now, coming=1)

@@ -1,0 +1,55 @@
+"""The ledger on a real SQLite file."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from glidepool.pilot.endings import Ending
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.ledger import Ledger, schema
+from glidepool.pool.ledger.records import IN_QUEUE, Node, Pilot, State
+from glidepool.pool.resources import Resources
+
+
+def pilot(tag):
+    return Pilot(tag, "site", "vo", Resources(4, 8192, 1000, 1), walltime=3600, created=1)
+
+
+def test_the_migrations_give_the_schema_that_the_code_uses(tmp_path):
+    with Ledger(tmp_path / "ledger").engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_everything_is_there_after_a_restart(tmp_path):
+    before = Ledger(tmp_path / "ledger")
+    before.add([pilot("a"), pilot("b")])
+    before.update("a", IN_QUEUE, state=State.RUNNING, granted=Resources(2, 1, 1))
+    before.update("b", IN_QUEUE, state=State.ENDED, ending=Ending.CHECK, detail="why")
+    before.save_nodes([Node("site", "n", "old", 1)])
+    before.save_nodes([Node("site", "n", "new", 2)])
+    after = Ledger(tmp_path / "ledger")
+    assert (after.live(), after.recent("site"), after.nodes()) == (before.live(), before.recent("site"), before.nodes())
+    assert (after.get("a").granted.cores, after.recent("site")[0].ending) == (2, Ending.CHECK)
+
+
+def test_of_a_start_and_a_cancellation_only_the_first_holds(tmp_path):
+    ledger = Ledger(tmp_path / "ledger")
+    ledger.add([pilot("a")])
+    assert ledger.update("a", IN_QUEUE, state=State.STARTING)
+    assert not ledger.update("a", IN_QUEUE, state=State.LEAVING)
+    assert ledger.get("a").state is State.STARTING
+
+
+def test_a_ledger_that_cannot_be_read_is_left_alone(tmp_path):
+    Ledger(tmp_path / "newer")
+    with closing(sqlite3.connect(tmp_path / "newer")) as connection, connection:
+        connection.execute("update alembic_version set version_num = '999'")
+    with pytest.raises(GlidepoolError, match="newer glidepool"):
+        Ledger(tmp_path / "newer")
+    (tmp_path / "broken").write_text("not a database" * 100)
+    with pytest.raises(GlidepoolError, match="cannot open the ledger"):
+        Ledger(tmp_path / "broken")
+    assert (tmp_path / "broken").read_text() == "not a database" * 100
