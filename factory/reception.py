@@ -94,7 +94,7 @@ class Reception:
         environment = {"PATH": JOB_PATH} | _environment(pilot, site)
         subject = f"{pilot.tag}@pilot.{self.setup.identity.name}"
         return {
-            "token": self.setup.keys.token(subject, ["ADVERTISE_STARTD"], lifetime=max(left, 0) + 3600),
+            "token": self.setup.keys.token(subject, ["ADVERTISE_STARTD"], lifetime=deadline - now + tuning.TOKEN_SLACK),
             "config": config.startd(slot, self.setup.identity, environment, vacate_time=int(margin / 4)),
             "deadline": slot.deadline,
             "hard_end": end - margin / 2,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from glidepool.factory import tuning
 from glidepool.pilot.endings import Ending
-from glidepool.pool import orphans, slots, units
+from glidepool.pool import barring, orphans, slots, units
 from glidepool.pool.demand import Demand
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, Node, State
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 class RollCall:
     def __init__(self, tools: Tools, ledger: Ledger, heard: Mapping[str, float]) -> None:
         self._tools, self._ledger, self._heard = tools, ledger, heard
-        self._began, self._called = time.time(), 0.0
+        self._began, self._called, self._barred = time.time(), 0.0, time.time()
         self._present: set[str] = set()
         self._orphaned: dict[str, float] = {}
 
@@ -50,7 +50,13 @@ class RollCall:
     def free_orphans(self, demand: Demand) -> None:
         """A job whose pilot is known to be dead need not wait for its lease to end."""
         now = time.time()
-        self._orphaned = {t: self._orphaned.get(t, now) for t in demand.running if not self._is_enrolled(t)}
+        before, self._orphaned = (
+            self._orphaned,
+            {t: self._orphaned.get(t, now) for t in demand.running if not self._is_enrolled(t)},
+        )
+        if self._orphaned.keys() - before.keys() or now - self._barred > tuning.REST:
+            self._barred = now
+            barring.bar(self._tools, {*self._ledger.spent(now - tuning.TOKEN_SLACK), *self._orphaned})
         if due := [tag for tag, since in self._orphaned.items() if now - since > tuning.ORPHAN_GRACE][:500]:
             log.info("the jobs of dead pilots go back to the queue: %s", ", ".join(due))
             orphans.requeue(self._tools, due)

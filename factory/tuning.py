@@ -23,6 +23,7 @@ MATCH_PATIENCE = 300  # an idle pilot stays this long for a job that should fit 
 JOIN_PATIENCE = 120  # from enrolment to the collector
 UNHEARD = 900  # a pilot that neither the gateway nor the collector has heard for this long is lost
 ORPHAN_GRACE = 5  # a job on a dead pilot may yet be writing its result for this long
+TOKEN_SLACK = 1200  # a pilot's token outlives its deadline by this, which covers its margin
 ORDERS_HELD = 50  # a pilot's question is held open for this long, which any NAT remembers
 
 # ---- What the factory believes of a site

@@ -23,6 +23,9 @@ class Startd:
             (folder / name).write_text(secret)
         pool = socket.gethostbyname(pool)
         facts = f"PILOT_DIR = {folder}\nPOOL_IP = {pool}\nNETWORK_INTERFACE = {_address_towards(pool)}\n"
+        if '"CUDA' in (folder / "gpus").read_text():
+            # GPUs known by index. This form gives a job "2" for "CUDA2"; HTCondor's default leaves it as it is.
+            facts += "ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES\n"
         (folder / "condor_config").write_text(facts + config, encoding="utf-8")
         with (folder / "log/output").open("w") as output:
             self.process = subprocess.Popen(

@@ -31,6 +31,7 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
     """Bring HTCondor's folder up to date, and say whether its configuration changed."""
     for name in ("log", "spool", "lock", "execute", "config.d"):
         (home.condor / name).mkdir(mode=0o755, exist_ok=True)
+    (home.condor / "barred").touch()
     token = home.condor / "tokens.d" / owner.account()
     if not token.exists():
         token.parent.mkdir(mode=0o700, exist_ok=True)

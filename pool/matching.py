@@ -50,8 +50,8 @@ def requirements(shape: Shape) -> str:
 def references(job: str) -> tuple[str, ...]:
     """The slot's attributes that can change the verdict, in lower case."""
     ad = _job(job)
-    names = {name.lower() for attribute in ad for name in ad.externalRefs(ad.lookup(attribute))}
-    return tuple(sorted({name.removeprefix("target.").partition(".")[0] for name in names} - {"my"}))
+    names = {name.lower() for name in ad.externalRefs(ad.lookup("Requirements"))}
+    return tuple(sorted({name.removeprefix("target.").partition(".")[0] for name in names} - {"my", ""}))
 
 
 _verdicts: dict[tuple[str, tuple[str | None, ...]], bool] = {}

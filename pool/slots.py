@@ -65,11 +65,10 @@ def facts(tools: Tools, tags: list[str]) -> dict[str, str]:
 
 def withdraw(tools: Tools, tags: list[str]) -> None:
     """Take dead pilots' slots out of the collector, where jobs would be matched to them for 15 minutes."""
-    query = (
-        'MyType = "Query"\nTargetType = "Machine"\n'
-        f"Requirements = stringListMember(TARGET.GlidepoolPilot, {classad2.quote(','.join(tags))})\n"
-    )
-    tools.run("condor_advertise", "INVALIDATE_STARTD_ADS", "-", stdin=query)
+    dead = f"stringListMember(GlidepoolPilot, {classad2.quote(','.join(tags))})"
+    ads = tools.ads("condor_status", "-constraint", dead, attributes=["Name", "MyAddress"])
+    queries = (classad2.ClassAd({"MyType": "Query", "TargetType": "Machine", **ad}).printOld() for ad in ads)
+    tools.run("condor_advertise", "-multiple", "INVALIDATE_STARTD_ADS", "-", stdin="\n".join(queries), check=False)
 
 
 def negotiate(tools: Tools) -> None:

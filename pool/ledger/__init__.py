@@ -44,6 +44,13 @@ class Ledger:
         with self._lock:
             return list(self._recent[site])
 
+    def spent(self, after: float) -> list[str]:
+        """The tags of pilots that enrolled and are of no more use, and whose deadline is `after` this time."""
+        column = schema.pilots.c
+        query = select(column.tag).where(column.deadline > after, column.state.in_((State.LEAVING, State.ENDED)))
+        with self.engine.connect() as connection:
+            return list(connection.scalars(query))
+
     def get(self, tag: str) -> Pilot | None:
         """A pilot that has not ended."""
         return self._live.get(tag)

@@ -48,6 +48,7 @@ pilots = Table(
     Column("step", Text, nullable=False),
     Column("detail", Text, nullable=False),
     Index("pilots_by_state", "state", "since"),
+    Index("pilots_by_deadline", "deadline"),
     Index("pilots_by_site", "site", "since"),
 )
 

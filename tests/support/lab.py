@@ -100,7 +100,7 @@ class Lab:
         return f"touch {self.public}/{name}.$1.$$; until [ -e {self.public}/{name} ]; do sleep 0.2; done"
 
     def started(self, count=1, name="go"):
-        until(lambda: len(list(self.public.glob(f"{name}.*"))) >= count, 90)
+        until(lambda: len(list(self.public.glob(f"{name}.*"))) >= count)
 
     def release(self, name="go"):
         (self.public / name).touch()

@@ -30,6 +30,7 @@ def upgrade() -> None:
         Column("detail", Text, nullable=False),
     )
     op.create_index("pilots_by_state", "pilots", ["state", "since"])
+    op.create_index("pilots_by_deadline", "pilots", ["deadline"])
     op.create_index("pilots_by_site", "pilots", ["site", "since"])
     op.create_table(
         "nodes",
