@@ -1,9 +1,10 @@
 PYTHON ?= python3
+PYTHON39 ?= python3.9
 VENV := .venv
 BIN := $(VENV)/bin
 SOURCE := $(shell find frontend factory pool pilot -type f -not -name '*.pyc' | sort)
 
-.PHONY: install demo test lint bench clean FORCE
+.PHONY: install demo test test-pilot docs lint bench clean FORCE
 
 install: $(VENV)/linked
 
@@ -12,6 +13,17 @@ demo: install
 
 test: install $(VENV)/dev
 	$(BIN)/pytest -n 3 $(ARGS)
+
+# The pilot's own tests under Python 3.9, and then real pilots that it runs.
+test-pilot: install $(VENV)/dev
+	$(PYTHON39) -m venv $(VENV)/py39
+	$(VENV)/py39/bin/pip install --quiet pytest pytest-timeout
+	GLIDEPOOL_TEST_RUNTIME=$$($(BIN)/python -c 'from glidepool.pool import runtime; print(runtime.find(None, print))' | tail -1) \
+		PYTHONPATH=$$(echo build/__editable__.*) $(VENV)/py39/bin/pytest tests/pilot
+	GLIDEPOOL_TEST_PILOT_PYTHON=$(PYTHON39) $(BIN)/pytest -n 3 tests/system/test_worker.py
+
+docs: install
+	$(BIN)/python docs/settings.py > docs/settings.md
 
 lint: install $(VENV)/dev
 	$(BIN)/ruff check .
@@ -36,7 +48,8 @@ $(VENV)/files: FORCE | $(BIN)/python
 INSTALL = $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
 
 $(VENV)/linked: pyproject.toml $(VENV)/files
-	$(INSTALL) .
+	@echo Installing glidepool in $(VENV)...
+	@$(INSTALL) .
 	@touch $@
 
 $(VENV)/dev: pyproject.toml | $(VENV)/linked

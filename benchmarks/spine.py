@@ -75,7 +75,7 @@ def first_job(submit: list[str], env: dict[str, str] | None = None) -> float:
     """Seconds from typing the command to the job's first instruction."""
     Path("now.sub").write_text("executable = /bin/date\narguments = +%s.%N\noutput = now\nqueue\n")
     began = time.time()
-    subprocess.run([*submit, "now.sub"], check=True, stdout=subprocess.DEVNULL, env=env)
+    subprocess.run([*submit, "now.sub"], check=True, capture_output=True, env=env)
     while not (Path("now").exists() and Path("now").read_text()):
         time.sleep(0.1)
     return float(Path("now").read_text()) - began
