@@ -38,6 +38,7 @@ class Factory:
         self.closing = ""
         """"drain" or "now" while the pool goes down."""
         self.problems: dict[str, str] = {}
+        self.held = 0
         self.last: tuple[float, Snapshot, Plan] | None = None
         self._unwanted_since: dict[str, float] = {}
         self._nudged = 0.0
@@ -78,6 +79,7 @@ class Factory:
         try:
             self.roll_call.call()
             queue = demand.read(self.tools)
+            self.held = queue.held
             self.roll_call.free_orphans(queue)
             self.problems.pop("HTCondor", None)
         except GlidepoolError as error:

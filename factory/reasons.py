@@ -37,7 +37,8 @@ def _mismatch(shape: Shape, offers: list[Offer]) -> Reason:
     for (name, words), need in zip(_AMOUNTS.items(), shape.need, strict=True):
         most = max(getattr(offer.size, name) for offer in offers)
         if need > most:
-            return Reason(Cause.TOO_LARGE, f"needs {words(need)}, and no pilot has more than {words(most)}")
+            has = f"more than {words(most)}" if most else "any"
+            return Reason(Cause.TOO_LARGE, f"needs {words(need)}, and no pilot has {has}")
     roomy = [offer for offer in offers if offer.size.holds(shape.need)]
     if not roomy:
         needs = ", ".join(words(need) for words, need in zip(_AMOUNTS.values(), shape.need, strict=True) if need)
@@ -47,4 +48,7 @@ def _mismatch(shape: Shape, offers: list[Offer]) -> Reason:
         need_text, most_text = units.duration(shape.runtime), units.duration(longest)
         text = f"needs {need_text}, and no pilot can give a job more than {most_text} (+MaxRuntime = {longest:.0f})"
         return Reason(Cause.TOO_LONG, text)
-    return Reason(Cause.REQUIREMENTS, f"no site meets the requirements {matching.requirements(shape)}")
+    unmet = matching.unmet(shape, [host for offer in roomy for host in offer.hosts])
+    if "TARGET.FileSystemDomain == MY.FileSystemDomain" in unmet:
+        return Reason(Cause.REQUIREMENTS, "has should_transfer_files = NO, and no site shares this file system")
+    return Reason(Cause.REQUIREMENTS, f"no site meets the requirement {unmet}")

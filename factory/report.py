@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from datetime import UTC, datetime
 from typing import Any
 
 from glidepool.factory import lifecycle
@@ -49,13 +50,15 @@ def status(factory: Factory) -> dict[str, Any]:
 
     return {
         "pid": os.getpid(),
-        "observed": observed,
+        "observed": _iso(observed),
+        "held": factory.held,
         "closing": factory.closing,
         "problems": [f"{part}: {problem}" for part, problem in dict(factory.problems).items()],
         "sites": [site(name) for name in dict.fromkeys([*factory.settings.sites, *(p.site for p in live)])],
         "pilots": [
             {
-                **{name: getattr(pilot, name) for name in ("tag", "site", "vo", "state", "node", "site_id", "created")},
+                **{name: getattr(pilot, name) for name in ("tag", "site", "vo", "state", "node", "site_id")},
+                "created": _iso(pilot.created),
                 "cores": (pilot.granted or pilot.asked).cores,
                 "jobs": views[pilot.tag].jobs if pilot.tag in views else 0,
             }
@@ -75,7 +78,10 @@ def reasons(factory: Factory, which: str) -> list[dict[str, Any]]:
     for shape, jobs in demand.read(factory.tools, which).waiting.items():
         if shape in planned:
             found[planned[shape]] += jobs
-    return [{"cause": reason.cause, "reason": reason.text, "jobs": jobs} for reason, jobs in found.most_common()]
+    return [
+        {"cause": reason.cause, "reason": reason.text, "jobs": jobs, "hopeless": reason.cause.is_hopeless}
+        for reason, jobs in found.most_common()
+    ]
 
 
 def _failures(pilots: list[Pilot]) -> list[dict[str, Any]]:
@@ -97,8 +103,12 @@ def _failures(pilots: list[Pilot]) -> list[dict[str, Any]]:
             "check": last.step if last.ending is Ending.CHECK else None,
             "output": last.detail,
             "message": lifecycle.describe(last),
-            "time": last.since,
+            "time": _iso(last.since),
             "pilots": len(earlier) + 1,
         }
         for *earlier, last in sorted(groups.values(), key=lambda group: -group[-1].since)
     ]
+
+
+def _iso(seconds: float | None) -> str | None:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z" if seconds else None

@@ -73,15 +73,19 @@ class Service:
             log.info("stopped")
 
     def status(self) -> dict[str, Any]:
+        self._catch_up()
+        return report.status(self.factory)
+
+    def _catch_up(self) -> None:
         """A small queue is looked at again first, if it has changed; a large one is not waited for."""
         if self._cycle_took < tuning.QUICK_CYCLE and _stamp(self._queue_log) != self._queue_stamp:
             asked = time.time()
             self.factory.wake.set()
             with self._cycled:
                 self._cycled.wait_for(lambda: self._cycle_began > asked, timeout=1)
-        return report.status(self.factory)
 
     def reasons(self, which: str) -> list[dict[str, Any]]:
+        self._catch_up()
         return report.reasons(self.factory, which)
 
     def close(self, how: str) -> None:

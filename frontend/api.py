@@ -68,13 +68,20 @@ class Pool:
         found = [job.id for job in self.queue(*targets)]
         if not found:
             raise GlidepoolError(f"nothing of {' '.join(map(str, targets))} is in the queue. See: glidepool q")
-        self._tools.run("condor_rm", "-reason", "removed with glidepool rm", "-constraint", which)
+        self._tools.run("condor_rm", "-reason", "by glidepool rm", "-constraint", which)
         return found
 
     def status(self) -> dict[str, Any]:
         """Sites, pilots and waiting work as the factory last saw them; what `status --json` prints."""
         report: dict[str, Any] = control.ask(self.home, "status")
         return report
+
+    def reasons(self, *targets: Target) -> list[dict[str, Any]]:
+        """Why jobs wait, each reason with its number of jobs. Nothing is known while the factory is down."""
+        try:
+            return list(control.ask(self.home, "reasons", which=jobs.constraint(targets)))
+        except control.FactoryDown:
+            return []
 
     def _running(self) -> Tools:
         daemons.require_running(self.home)

@@ -33,6 +33,9 @@ def submit(tools: Tools, file: Path, assignments: Sequence[str], queue: str | No
     if done.returncode:
         errors = [line for line in said if "Failed to commit" not in line and not line.startswith("WARNING")]
         words = "; ".join(dict.fromkeys(re.sub(r"^ERROR:? *", "", line) for line in errors or said))
+        words = re.sub(r"on Line (\d+) of <stdin>:(;?)", r"line \1:\2", words).replace(":;", ": not submit language;")
+        words = re.sub(r"; Failed to parse command file.*", "", words)
+        words = re.sub(r"Extra data was provided to STDIN.*", "a file has one queue statement, at its end", words)
         raise GlidepoolError(f"{file}: {words or done.stdout.strip()}")
     tasks = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)", done.stdout, re.MULTILINE)
     if not tasks:

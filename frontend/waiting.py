@@ -12,6 +12,7 @@ from glidepool.pool.programs import ProgramError
 from glidepool.pool.tools import Tools
 
 NOTE_EVERY = 2  # seconds
+_GIVE_UP = ". It waits until the sites change; to give it up: glidepool rm"
 _ON_THEIR_WAY = ("matching", "coming", "cap")
 # Spooling ends by itself, and so may the hold of a job with a periodic_release.
 _HELD_FOR_NOW = 'JobStatus == 5 && (HoldReasonCode =?= 16 || !member(unparse(PeriodicRelease), {"", "false"}))'
@@ -96,5 +97,7 @@ def _notes(tools: Tools, which: str) -> tuple[str, ...]:
         f"({which}) && JobStatus == 5",
         attributes=["HoldReason"],
     )
-    waits = (reason["reason"] for reason in reasons if reason["cause"] not in _ON_THEIR_WAY)
+    waits = (
+        reason["reason"] + _GIVE_UP * reason["hopeless"] for reason in reasons if reason["cause"] not in _ON_THEIR_WAY
+    )
     return (*(f"waiting: {text}" for text in waits), *(f"held: {ad.get('HoldReason')}" for ad in held))

@@ -19,7 +19,7 @@ _GROUP_BY = (
     "MachineAttrGlidepoolPilot0",
 )
 _BOOKKEEPING = ("Id", "JobCount", "JobIds", "JobStatus", "MachineAttrGlidepoolPilot0")
-_WAITING = 1
+_WAITING, _HELD = 1, 5
 # A request may be an expression over the slot. It is read against a modest one.
 _MODEST_SLOT = classad2.ClassAd({"Cpus": 1, "Memory": 2048, "Disk": 1 << 20, "TotalSlotCpus": 1, "GPUs": 1})
 
@@ -42,6 +42,7 @@ class Demand:
     waiting: Counter[Shape] = field(default_factory=Counter)
     running: dict[str, Counter[Shape]] = field(default_factory=dict)
     """By the tag of the pilot."""
+    held: int = 0
 
 
 def read(tools: Tools, which: str = "") -> Demand:
@@ -57,14 +58,18 @@ def read(tools: Tools, which: str = "") -> Demand:
             "-attributes",
             ",".join((*_GROUP_BY, "JobUniverse")),
         ),
-        *("-constraint", f"JobUniverse == 5 && member(JobStatus, {{1, 2, 6, 7}}){chosen}"),
+        *("-constraint", f"JobUniverse == 5 && member(JobStatus, {{1, 2, 5, 6, 7}}){chosen}"),
     )
     waiting: Counter[Shape] = Counter()
     running: dict[str, Counter[Shape]] = defaultdict(Counter)
+    held = 0
     for ad in classad2.parseAds(listed.stdout, classad2.Parser.Old):
         count, status, pilot = ad["JobCount"], ad["JobStatus"], ad.get("MachineAttrGlidepoolPilot0")
-        (waiting if status == _WAITING else running[str(pilot)])[_shape(ad)] += count
-    return Demand(waiting, dict(running))
+        if status == _HELD:
+            held += count
+        else:
+            (waiting if status == _WAITING else running[str(pilot)])[_shape(ad)] += count
+    return Demand(waiting, dict(running), held)
 
 
 def _shape(ad: classad2.ClassAd) -> Shape:

@@ -49,7 +49,8 @@ class Job:
     exit_code: int | None = None
     reason: str = ""
     """Why it is held, failed, was removed, or is waiting again."""
-    attempts: tuple[Attempt, ...] = ()
+    attempts: tuple[Attempt, ...] | None = None
+    """Only `history` looks them up."""
 
 
 _WHERE = ("MachineAttrGlidepoolSite0", "MachineAttrGlidepoolNode0")
@@ -109,9 +110,8 @@ def ended(tools: Tools, which: str, attempts: bool = True, schedd_runs: bool = T
     history = tools.ads("condor_history", "-constraint", which, attributes=_JOB)
     found = {job.id: job for job in (*lingering, *map(_job, history))}
     if attempts and found:
-        for job_id, runs in _attempts(tools, which).items():
-            if job_id in found:
-                found[job_id] = replace(found[job_id], attempts=runs)
+        runs = _attempts(tools, which)
+        found = {job_id: replace(job, attempts=runs.get(job_id, ())) for job_id, job in found.items()}
     return sorted(found.values(), key=_order)
 
 

@@ -2,6 +2,8 @@
 
 import json
 import platform
+import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -41,9 +43,28 @@ def asks_about_node(shape: Shape) -> bool:
     return any(name not in known for name in references(shape.ad))
 
 
-def requirements(shape: Shape) -> str:
-    """The user's own part: HTCondor appends its clauses, and they begin with the architecture's."""
-    return repr(_job(shape.ad).lookup("Requirements")).partition(" && (TARGET.Arch ==")[0]
+def unmet(shape: Shape, hosts: Sequence[Host]) -> str:
+    """The clauses of the requirements that no host meets; if it is only their sum, those that some host fails."""
+    job = _job(shape.ad)
+    met = {
+        clause: [classad2.ExprTree(clause).eval(job, _slot(host)[0]) is True for host in hosts]
+        for clause in _clauses(repr(job.lookup("Requirements")))
+    }
+    never = [clause for clause, verdicts in met.items() if not any(verdicts)]
+    return " && ".join(never or [clause for clause, verdicts in met.items() if not all(verdicts)])
+
+
+def _clauses(expression: str) -> list[str]:
+    """Split at each && that is outside brackets and strings. With a weaker operator out there, it is one clause."""
+    depth, cuts = 0, [0]
+    for token in re.finditer(r'"(?:\\.|[^"\\])*"|&&|\|\||(?<!=)\?|[][(){}]', expression):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if not depth and token[0] in ("||", "?"):
+            return [expression]
+        if not depth and token[0] == "&&":
+            cuts += token.span()
+    cuts.append(len(expression))
+    return [expression[start:end].strip() for start, end in zip(cuts[::2], cuts[1::2], strict=True)]
 
 
 @lru_cache(_CACHED)

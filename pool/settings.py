@@ -35,6 +35,12 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser()) if path.startswith("~/") else path
 
 
+def _long_enough(walltime: float) -> float:
+    if walltime < 20:
+        raise ValueError("a pilot needs at least 20 s")
+    return walltime
+
+
 Size = Annotated[int, BeforeValidator(units.megabytes), Field(gt=0)]
 Duration = Annotated[float, BeforeValidator(units.seconds), Field(gt=0)]
 Count = Annotated[int, Field(strict=True, gt=0)]
@@ -95,7 +101,7 @@ class Site(Section):
     """Scratch space that a pilot offers at most, per core."""
     gpus: Annotated[int, Field(strict=True, ge=0)] = 0
     """GPUs per pilot."""
-    walltime: Annotated[Duration, Field(ge=10)] = written("12 h")
+    walltime: Annotated[Duration, AfterValidator(_long_enough)] = written("12 h")
     """How long a pilot may run."""
     max_cores: Annotated[int, Field(strict=True, ge=0)] = 100
     """Cores of all this site's pilots together, queued ones included."""
@@ -123,7 +129,7 @@ class VO(Section):
     share: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)] = 1
     """Weight against the other VOs."""
     users: Several[User] = ()
-    """Members. Their jobs belong to this VO unless they name another."""
+    """Members. Their jobs belong to this VO unless they name another; a private pool's owner may name any."""
 
 
 class Check(Section):

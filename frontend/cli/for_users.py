@@ -27,7 +27,11 @@ def submit(file: str, assignments: tuple[str, ...], queue: str | None, wait: boo
         click.echo(f"Task {task.task}: {units.count(task.jobs, 'job')} submitted.")
     if wait:
         _wait([str(task.task)], None, as_json, submitted, task.jobs)
-    elif as_json:
+        return
+    for reason in pool().reasons(task.task):
+        if reason["hopeless"]:
+            say(f"Warning: {units.count(reason['jobs'], 'job')} can never run: {reason['reason']}")
+    if as_json:
         print_json(submitted)
 
 
@@ -39,7 +43,7 @@ def q(targets: tuple[str, ...], as_json: bool) -> None:
     from glidepool.frontend.cli import render
 
     jobs = pool().queue(*targets)
-    print_json(jobs) if as_json else render.queue(jobs, each_job=bool(targets))
+    print_json(jobs) if as_json else render.queue(jobs, pool().reasons(*targets), each_job=bool(targets))
 
 
 @click.command()

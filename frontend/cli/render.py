@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 import click
@@ -19,14 +20,20 @@ OUTCOMES = (*ENDED, JobState.HELD)
 CAUSES_SHOWN = 8
 
 
-def queue(jobs: Sequence[Job], each_job: bool) -> None:
+def queue(jobs: Sequence[Job], reasons: Sequence[dict[str, Any]], each_job: bool) -> None:
     if not jobs:
-        say("No such job is in the queue." if each_job else "The queue is empty.")
+        say(
+            "No such job is in the queue. For those that have ended: glidepool history"
+            if each_job
+            else "The queue is empty."
+        )
     elif each_job:
         rows = [(job.id, job.state, job.vo, job.user, _where(job), job.command) for job in jobs]
         print_table(("job", "state", "vo", "user", "where", "command"), rows)
     else:
         _tasks(jobs, IN_QUEUE)
+    for line in _few([f"{units.count(reason['jobs'], 'job')} waiting: {reason['reason']}" for reason in reasons]):
+        click.echo(line)
     _causes(jobs)
 
 
@@ -34,7 +41,7 @@ def history(jobs: Sequence[Job], each_job: bool) -> None:
     if not jobs:
         say("No such job has ended." if each_job else "No job has ended yet.")
     elif each_job:
-        rows = [(j.id, j.state, j.exit_code, len(j.attempts), _ran_for(j), _where(j), j.command) for j in jobs]
+        rows = [(j.id, j.state, j.exit_code, len(j.attempts or ()), _ran_for(j), _where(j), j.command) for j in jobs]
         print_table(("job", "state", "exit", "attempts", "ran", "where", "command"), rows)
     else:
         _tasks(jobs, ENDED)
@@ -68,11 +75,10 @@ def status(report: dict[str, Any]) -> None:
     ]
     _section("Waiting", waiting or ["nothing"])
     attention = ["the pool is going down; to carry on: glidepool up"] * bool(report["closing"]) + report["problems"]
+    if report["held"]:
+        attention.append(f"{units.count(report['held'], 'job')} held; see: glidepool q")
     for site in report["sites"]:
-        lines = [
-            f"{failure['message']} ({units.duration(time.time() - failure['time'])} ago)"
-            for failure in site["failures"]
-        ]
+        lines = [f"{failure['message']} ({units.duration(_age(failure['time']))} ago)" for failure in site["failures"]]
         told = any(site["closed"].startswith(failure["message"]) for failure in site["failures"])
         lines += filter(None, ("" if told else site["closed"], site["warning"]))
         attention += [f"{site['name']}: {line}" for line in _few(lines)]
@@ -121,3 +127,7 @@ def _where(job: Job) -> str:
 def _ran_for(job: Job) -> str:
     last = job.attempts[-1] if job.attempts else None
     return units.duration((last.end - last.start).total_seconds()) if last and last.start and last.end else ""
+
+
+def _age(moment: str) -> float:
+    return time.time() - datetime.fromisoformat(moment).timestamp()

@@ -59,7 +59,9 @@ def _watch(pool: Pool, tasks: list[int]) -> None:
 
 
 def _news(status: dict[str, Any]) -> list[str]:
-    failures = [f"{site['name']}: {f['message']}" for site in status["sites"] for f in site["failures"]]
+    failures = [
+        f"{site['name']}: {f['message'].partition(' (')[0]}" for site in status["sites"] for f in site["failures"]
+    ]
     return failures + [
         f"{pilot['site']}: {pilot['node']} passed its checks, and now runs jobs of {pilot['vo']}"
         for pilot in status["pilots"]

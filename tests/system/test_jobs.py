@@ -92,6 +92,8 @@ def test_a_bad_submission_is_refused_by_its_cause_and_queues_nothing(lab):
         'accounting_group = cdf\n+MaxRuntime = "2 h"': "number of seconds",
         "accounting_group = cdf\nrequirements = (": "Parse error",
         "accounting_group = cdf\nexecutable = missing.sh": "missing.sh",
+        "accounting_group = cdf\ntransfer_input_files = absent.dat": "absent.dat",
+        "accounting_group = cdf\nqueue 2": "line 7: a file has one queue statement",
     }.items():
         with pytest.raises(GlidepoolError, match=cause):
             lab.submit(more=more)

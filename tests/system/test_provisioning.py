@@ -14,8 +14,9 @@ def test_jobs_that_can_never_run_get_a_reason_and_no_pilot(lab):
         lab.submit(more="request_cpus = 64"): "needs 64 cores, and no pilot has more than 2 cores",
         lab.submit(more="request_memory = 2 TB"): "needs 2 TB of memory, and no pilot has more than 1 GB",
         lab.submit(more="request_disk = 1 TB"): "needs 1 TB of disk",
-        lab.submit(more="request_gpus = 1"): "needs 1 GPU, and no pilot has more than 0 GPUs",
-        lab.submit(more="requirements = false"): "no site meets the requirements",
+        lab.submit(more="request_gpus = 1"): "needs 1 GPU, and no pilot has any",
+        lab.submit(more="requirements = false"): "no site meets the requirement (false)",
+        lab.submit(more="should_transfer_files = NO"): "no site shares this file system",
         lab.submit(more='requirements = GlidepoolSite == "mars"'): '"mars"',
     }
     held = lab.submit(more="hold = true")
@@ -23,6 +24,9 @@ def test_jobs_that_can_never_run_get_a_reason_and_no_pilot(lab):
     for task, words in expected.items():
         assert words in lab.reasons(task)[0]["reason"]
     assert "submitted on hold" in lab.pool.queue(held)[0].reason
+    assert "needs 64 cores" in lab.cli("q", 2).stdout
+    assert "can never run: needs 9 cores" in lab.cli("submit", lab.submit_file(more="request_cpus = 9")).stderr
+    assert "1 job held" in lab.cli("status").stdout
     assert lab.rows() == []
 
 

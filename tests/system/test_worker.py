@@ -55,7 +55,7 @@ def test_the_earliest_deadline_wins_and_no_job_starts_that_cannot_fit(lab):
     # Nor are such pilots sent for ever.
     until(lambda: [reason["cause"] for reason in lab.reasons(long)] == ["too-long"], 120)
     assert lab.states() == ["waiting"]
-    assert not list(lab.work.glob(f"out.{long}.*"))
+    assert lab.tools.run("condor_q", "-af", "NumJobStarts").stdout.strip() == "0"
 
 
 def test_a_job_that_overruns_is_requeued_and_in_the_end_held(lab):
