@@ -108,7 +108,8 @@ def test_everything_listens_on_loopback_and_wants_a_token(lab, tmp_path):
     lab.up(site())
     lab.submit(lab.gated_script())
     lab.started()
-    sockets = [c for process in lab.processes() for c in process.net_connections() if c.status != "ESTABLISHED"]
+    ours = {process.pid for process in lab.processes()}
+    sockets = [c for c in psutil.net_connections() if c.pid in ours and c.status in ("LISTEN", "NONE")]
     assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
     assert "AES" in lab.tools.run("condor_ping", "-table", "-type", "schedd", "WRITE").stdout
 
