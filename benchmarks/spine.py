@@ -62,8 +62,9 @@ def bare_pool() -> Iterator[Tools]:
         text = BARE.format(home=home, runtime=home.runtime, port=port, slots=SLOTS, account=owner.account())
         home.condor_config.write_text(text)
         try:
-            daemons.launch(home, "127.0.0.1", port)
+            owner.hand_over(home.condor, shared=False, choose=True)
             tools = Tools(home)
+            daemons.launch(tools)
             while "slot1" not in tools.run("condor_status", check=False).stdout:
                 time.sleep(0.5)
             yield tools

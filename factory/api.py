@@ -6,13 +6,14 @@ import socket
 import socketserver
 import struct
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from glidepool.pool import control
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 
+Verb = Callable[..., Any]
 MAX_QUESTION = 1 << 20  # bytes
 
 
@@ -20,11 +21,12 @@ class Api(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, home: Home, verbs: Mapping[str, Callable[..., Any]]) -> None:
-        self.verbs = verbs
-        home.factory_socket.unlink(missing_ok=True)
+    def __init__(self, home: Home, for_users: Sequence[Verb], for_operator: Sequence[Verb]) -> None:
+        self.verbs = {verb.__name__: verb for verb in (*for_users, *for_operator)}
+        self.open_to_all = {verb.__name__ for verb in for_users}
         with control.address(home) as path:
             super().__init__(path, _Question)
+        home.factory_socket.chmod(0o666)  # a private pool's folder keeps others from it
         threading.Thread(target=self.serve_forever, args=(3600,), name="api", daemon=True).start()
 
 
@@ -36,7 +38,7 @@ class _Question(socketserver.StreamRequestHandler):
         _, uid, _ = struct.unpack("iII", self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         try:
             question = json.loads(self.rfile.readline(MAX_QUESTION))
-            if uid not in (0, os.getuid()):
+            if uid not in (0, os.getuid()) and question["verb"] not in self.server.open_to_all:
                 raise GlidepoolError("only the pool's operator may do that")
             reply = {"result": self.server.verbs[question["verb"]](**question["arguments"])}
         except GlidepoolError as error:

@@ -6,19 +6,22 @@ import threading
 import time
 from collections.abc import Iterable
 
-from glidepool.factory import launcher, lifecycle, observer, planner, sites, tuning
+from glidepool.factory import launcher, lifecycle, observer, planner, tuning
+from glidepool.factory.crew import Crew
 from glidepool.factory.gateway import Gateway
+from glidepool.factory.probes import Probes
 from glidepool.factory.reception import Reception
 from glidepool.factory.roll_call import RollCall
-from glidepool.factory.sites.adapter import Adapter, Removed
+from glidepool.factory.sites.adapter import Request
 from glidepool.factory.snapshot import Plan, Snapshot
-from glidepool.factory.worker import Worker
+from glidepool.factory.worker import Office
 from glidepool.pilot.endings import Ending
 from glidepool.pool import demand, slots
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import Ledger
-from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Pilot, State
-from glidepool.pool.settings import Settings, Site
+from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Origin, Pilot, State
+from glidepool.pool.resources import Resources
+from glidepool.pool.settings import Settings
 from glidepool.pool.setup import Setup
 from glidepool.pool.tools import Tools
 
@@ -29,14 +32,16 @@ class Factory:
     def __init__(self, setup: Setup, settings: Settings) -> None:
         self.setup, self.settings = setup, settings
         self.tools = Tools(setup.home)
-        self.ledger = Ledger(setup.home.ledger)
+        self.ledger = Ledger(setup.ledger)
         self.reception = Reception(setup, settings, self.ledger)
         self.gateway = Gateway(self.reception, self._hung_up)
-        self.roll_call = RollCall(self.tools, self.ledger, self.gateway.heard)
-        self.workers: dict[str, Worker] = {}
+        self.roll_call = RollCall(setup, self.ledger, self.gateway.heard)
+        self.crew = Crew(setup, Office(self.ledger, self.request, self.gateway.connected))
+        self.probes = Probes(setup, self.ledger)
+        self.queue = demand.Schedds(self.tools) if setup.identity.collector else demand.OwnSchedd(self.tools)
         self.wake = threading.Event()
         self.closing = ""
-        """"drain" or "now" while the pool goes down."""
+        """How the pool is going down, if it is: "drain" or "now"."""
         self.problems: dict[str, str] = {}
         self.held = 0
         self.last: tuple[float, Snapshot, Plan] | None = None
@@ -45,81 +50,103 @@ class Factory:
         self.ledger.listeners.append(self._pilot_changed)
 
     def start(self) -> None:
+        self.crew.configure(self.settings)
         self.gateway.start()
-        self.configure(self.settings)
 
     def stop(self) -> None:
         """Pilots and jobs carry on."""
-        for worker in self.workers.values():
-            worker.stop()
         self.gateway.stop()
+        self.crew.stop()
 
     def configure(self, settings: Settings) -> None:
-        """A site that has left the settings keeps its worker until its pilots have gone."""
-        home = self.setup.home
-        adapters: dict[str, Adapter] = {
-            pilot.site: Removed(pilot.site, Site(kind="removed"), home)
-            for pilot in self.ledger.live()
-            if pilot.site not in self.workers
-        }
-        adapters |= {name: sites.adapter(site.kind)(name, site, home) for name, site in settings.sites.items()}
-        for name, adapter in adapters.items():
-            if worker := self.workers.get(name):
-                worker.adapter = adapter
-                worker.standing.recover()  # the change may be the cure
-                worker.stir()
-            else:
-                worker = Worker(adapter, self.ledger, self._launcher, self.gateway.connected)
-                self.workers = self.workers | {name: worker}
-                worker.start()
+        self.crew.configure(settings)
         self.settings = self.reception.settings = settings
 
     def cycle(self) -> None:
-        queue = None
-        try:
-            self.roll_call.call()
-            queue = demand.read(self.tools)
-            self.held = queue.held
-            self.roll_call.free_orphans(queue)
-            self.problems.pop("HTCondor", None)
-        except GlidepoolError as error:
-            if "HTCondor" not in self.problems:
-                log.warning("%s", error)
-            self.problems["HTCondor"] = str(error)
+        queue = self._observe_htcondor()
         now = time.time()
-        standings = {name: worker.standing for name, worker in self.workers.items()}
-        snapshot = observer.observe(self.settings, self.ledger, standings, queue, self._unwanted_since, now)
+        seeing = observer.Observer(self.settings, self.ledger, self.crew.standing, now)
+        snapshot = seeing.snapshot(queue, self._unwanted_since)
         plan = planner.plan(snapshot)
         self.last = now, snapshot, plan
         self.reception.wanted = plan.wanted
         unwanted = (pilot.tag for pilot in snapshot.pilots if pilot.tag not in plan.wanted)
         self._unwanted_since = {tag: self._unwanted_since.get(tag, now) for tag in unwanted}
         if self.closing:
-            self._dismiss(self.ledger.live(), "the pool is going down", at_once=self.closing == "now")
+            handed_out = [p for p in self.ledger.live() if p.origin is not Origin.HAND or p.state not in IN_QUEUE]
+            self.dismiss(handed_out, "the pool is going down", at_once=self.closing == "now")
         else:
-            self._dismiss((p for p in self.ledger.live() if p.site not in self.settings.sites), "its site was removed")
+            self._dismiss_the_unwelcome(now)
             self._act(plan, now)
 
     def rest(self) -> float:
         """How long the factory may sleep if nothing happens."""
         if self.roll_call.is_expecting():
             return tuning.MIN_GAP
-        if self.problems.keys() - {"settings"} or not self.last:
+        if self.problems.keys() - {"settings"} or not self.last or self.setup.identity.collector:
             return tuning.BUSY_GAP
         _, snapshot, plan = self.last
         # Back-offs, graces and pilots' time left all run out without an event.
         pending = any(not reason.cause.is_hopeless for reason in plan.reasons.values())
         return tuning.BUSY_GAP if pending or any(p.state in IN_QUEUE for p in snapshot.pilots) else tuning.REST
 
+    def new_pilot(self, site: str, vo: str, asked: Resources, origin: Origin = Origin.PLANNER) -> Pilot:
+        now, tag = time.time(), f"{self.setup.identity.name}-{secrets.token_hex(5)}"
+        walltime = observer.walltime(self.settings.sites[site], now)
+        state = State.QUEUED if origin is Origin.HAND else State.PLANNED
+        return Pilot(tag, site, vo, asked, walltime, created=now, state=state, since=now, origin=origin)
+
+    def request(self, pilot: Pilot) -> Request:
+        site = self.settings.sites.get(pilot.site) or self.crew.of(pilot).adapter.settings
+        others = self.ledger.recent(pilot.site) + self.ledger.live(pilot.site)
+        failed = (other for other in others if other.ending is Ending.CHECK)
+        avoid = frozenset(p.node for p in failed if p.node and time.time() - p.since < tuning.AVOID_NODE)
+        return Request(pilot, launcher.script(pilot, site, self.setup.identity, self.setup.keys), avoid)
+
+    def dismiss(self, pilots: Iterable[Pilot], why: str, at_once: bool = False) -> None:
+        """Cancel those that have not enrolled. The others finish their jobs, unless they must go `at_once`."""
+        unused = {"state": State.LEAVING, "ending": Ending.SURPLUS, "detail": why}
+        used = {"state": State.LEAVING if at_once else State.RETIRING, "ending": Ending.RETIRED, "detail": why}
+        self.ledger.update_all(
+            update
+            for pilot in pilots
+            for update in (
+                (pilot.tag, IN_QUEUE | {State.STARTING}, unused),
+                (pilot.tag, ENROLLED if at_once else {State.RUNNING}, used),
+            )
+        )
+
+    def _observe_htcondor(self) -> demand.Demand | None:
+        try:
+            self.roll_call.call()
+            queue = self.queue.read()
+            self.roll_call.free_orphans(queue)
+            self.probes.advance()
+        except GlidepoolError as error:
+            if "HTCondor" not in self.problems:
+                log.warning("%s", error)
+            self.problems["HTCondor"] = str(error)
+            return None
+        self.held = queue.held
+        self.problems.pop("HTCondor", None)
+        if queue.problem:
+            self.problems["HTCondor"] = queue.problem
+        return queue
+
+    def _dismiss_the_unwelcome(self, now: float) -> None:
+        live, sites = self.ledger.live(), self.settings.sites
+        served = {(name, vo) for name, site in sites.items() for vo in site.vos or self.settings.vos}
+        self.dismiss((p for p in live if (p.site, p.vo) not in served), "its site no longer serves its VO")
+        for name, site in sites.items():
+            if why := observer.shut(site, self.ledger.pauses.get(name), now):
+                self.dismiss((p for p in live if (p.site, p.origin) == (name, Origin.PLANNER) and p.state in IN_QUEUE), why)
+
     def _act(self, plan: Plan, now: float) -> None:
         """Only the ledger changes here. Each site's worker sees to the rest."""
-        pilots = []
-        for send in plan.send:
-            tag = f"{self.setup.identity.name}-{secrets.token_hex(5)}"
-            walltime = self.settings.sites[send.site].walltime
-            pilots.append(Pilot(tag, send.site, send.vo, send.asked, walltime, created=now, since=now))
-            log.info("pilot %s: to %s, %d cores of %s, %s", tag, send.site, send.asked.cores, send.vo, send.reason)
+        pilots = [self.new_pilot(send.site, send.vo, send.asked) for send in plan.send]
         self.ledger.add(pilots)
+        for pilot, send in zip(pilots, plan.send, strict=True):
+            log.info("pilot %s: to %s, %d cores of %s, %s", pilot.tag, send.site, send.asked.cores, send.vo, send.reason)
         cancelled = {"state": State.LEAVING, "ending": Ending.SURPLUS}
         retired = {"state": State.RETIRING, "ending": Ending.RETIRED}
         self.ledger.update_all(
@@ -132,41 +159,14 @@ class Factory:
             self._nudged = now
             slots.negotiate(self.tools)
 
-    def _dismiss(self, pilots: Iterable[Pilot], why: str, at_once: bool = False) -> None:
-        unused = {"state": State.LEAVING, "ending": Ending.SURPLUS, "detail": why}
-        used = {
-            "state": State.LEAVING if at_once else State.RETIRING,
-            "ending": Ending.RETIRED,
-            "detail": why,
-        }
-        self.ledger.update_all(
-            update
-            for pilot in pilots
-            for update in (
-                (pilot.tag, IN_QUEUE | {State.STARTING}, unused),
-                (pilot.tag, ENROLLED if at_once else {State.RUNNING}, used),
-            )
-        )
-
-    def _launcher(self, pilot: Pilot) -> str:
-        site = self.workers[pilot.site].adapter.settings
-        return launcher.script(pilot, site, self.setup.identity, self.setup.keys)
-
     def _pilot_changed(self, pilot: Pilot) -> None:
-        worker = self.workers.get(pilot.site)
-        if worker and pilot.state in (State.PLANNED, State.LEAVING):
-            worker.stir()
-        if worker and pilot.joined and not pilot.ending:
-            worker.standing.recover()
-        if worker and pilot.ending and pilot.ending.is_failure:
-            worker.standing.fail(lifecycle.describe(pilot), pilot.created, time.time())
-        if pilot.state is State.ENDED:
-            failed = pilot.ending is Ending.LOST or (pilot.ending and pilot.ending.is_failure)
-            words = lifecycle.describe(pilot) if failed else f"{pilot.ending and pilot.ending.value} {pilot.detail}"
+        if pilot.state is State.ENDED and pilot.ending:
+            failed = pilot.ending is Ending.LOST or pilot.ending.is_failure
+            words = lifecycle.describe(pilot) if failed else f"{pilot.ending.value} {pilot.detail}"
             log.log(logging.WARNING if failed else logging.INFO, "pilot %s ended: %s", pilot.tag, words.strip())
-        if pilot.state not in (State.PLANNED, State.SUBMITTING, State.QUEUED):
+        if pilot.state not in IN_QUEUE:
             self.wake.set()
 
     def _hung_up(self, tag: str) -> None:
         if pilot := self.ledger.get(tag):
-            self.workers[pilot.site].stir()
+            self.crew.of(pilot).stir()

@@ -12,7 +12,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from glidepool.factory import messages, tuning
-from glidepool.factory.reception import Reception, Refused, Reply
+from glidepool.factory.reception import PIECE, Reception, Refused, Reply
 from glidepool.pool import config, daemons
 from glidepool.pool.ledger.records import Pilot
 
@@ -27,6 +27,8 @@ class Gateway:
         self.connected: dict[str, asyncio.Event] = {}
         """The pilots that are waiting for orders at this moment."""
         self.heard: dict[str, float] = {}
+        self.served = 0
+        """Bytes of the payload."""
         self._hung_up = hung_up
         self._loop = asyncio.new_event_loop()
         self._runners: list[web.AppRunner] = []
@@ -53,7 +55,7 @@ class Gateway:
         ):
             pilots.router.add_post(f"/pilot/{verb}", _handler(kind, answer))
         payloads = web.Application(client_max_size=MAX_REQUEST)
-        payloads.router.add_get(f"/payload/{reception.payload_digest}.tar.gz", self._payload)
+        payloads.router.add_get(f"/payload/{reception.payload_digest}/{{piece:[0-9]{{1,4}}}}", self._payload)
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(setup.keys.certificate, setup.keys.certificate_key)
         ip = config.resolve(setup.identity.address)
@@ -64,10 +66,13 @@ class Gateway:
             await web.TCPSite(runner, ip, getattr(setup.identity, key), ssl_context=context, backlog=2048).start()
             self._runners.append(runner)
 
-    async def _payload(self, request: web.Request) -> web.FileResponse:
+    async def _payload(self, request: web.Request) -> web.Response:
+        with self.reception.payload.open("rb") as file:
+            file.seek(int(request.match_info["piece"]) * PIECE)
+            piece = file.read(PIECE)
+        self.served += len(piece)
         # Its name is its content's digest, so a cache may keep it for ever.
-        forever = {"Cache-Control": "public, max-age=31536000, immutable", "Content-Type": "application/gzip"}
-        return web.FileResponse(self.reception.payload, headers=forever)
+        return web.Response(body=piece, headers={"Cache-Control": "public, max-age=31536000, immutable"})
 
     async def _orders(self, message: messages.Orders) -> Reply:
         if self.reception.order(message) == message.order:

@@ -10,13 +10,15 @@ from glidepool.pool import units
 from glidepool.pool.ledger.records import ENROLLED, Pilot, State
 
 Changes = dict[str, Any]
+_ORDINARY = {Condition.TIMED_OUT: Ending.WALLTIME, Condition.PREEMPTED: Ending.STOPPED}
 
 
 def advance(pilot: Pilot, seen: Seen | None, connected: bool, enrol_timeout: float, now: float) -> Changes:
     """`seen` is None if the site does not list the pilot; `connected` if the gateway is talking to it."""
     waited = now - pilot.since
     adopted: Changes = {"site_id": seen.site_id} if seen and not pilot.site_id else {}
-    match pilot.state, seen and seen.condition:
+    ordinary = _ORDINARY.get(seen.condition) if seen else None
+    match pilot.state, Condition.ENDED if ordinary else seen and seen.condition:
         case State.PLANNED, _:
             changes: Changes = {}
         case State.LEAVING, None | Condition.ENDED:
@@ -28,7 +30,7 @@ def advance(pilot: Pilot, seen: Seen | None, connected: bool, enrol_timeout: flo
         case State.SUBMITTING, None:
             changes = {"state": State.ENDED, "ending": Ending.REFUSED}
         case state, None | Condition.ENDED:
-            ending = Ending.LOST if state in ENROLLED else Ending.SILENT
+            ending = ordinary or (Ending.LOST if state in ENROLLED else Ending.SILENT)
             changes = {"state": State.ENDED, "ending": ending, "detail": seen.words if seen else ""}
         case state, Condition.ERROR if seen and state not in ENROLLED:
             changes = {"state": State.LEAVING, "ending": Ending.REFUSED, "detail": seen.words}
@@ -62,8 +64,8 @@ def needs_output(ending: Ending | None) -> bool:
     return ending in (Ending.SILENT, Ending.LOST)
 
 
-def describe(pilot: Pilot) -> str:
-    """One line on how a pilot failed."""
+def describe(pilot: Pilot, brief: bool = True) -> str:
+    """How a pilot failed; if `brief`, in one line."""
     where = f" on {pilot.node}" if pilot.node else ""
     what = {
         Ending.CHECK: f"check {pilot.step!r} failed{where}",
@@ -71,5 +73,5 @@ def describe(pilot: Pilot) -> str:
         Ending.SILENT: f"a pilot{where} never joined",
         Ending.LOST: f"a pilot{where} vanished",
     }.get(pilot.ending or Ending.REFUSED, "the site refused a pilot")
-    words = " ".join(pilot.detail.split())
-    return f"{what}: {words if len(words) <= 300 else '...' + words[-300:]}" if words else what
+    words = " ".join(pilot.detail.split()) if brief else pilot.detail
+    return f"{what}: {'...' + words[-300:] if brief and len(words) > 300 else words}" if words else what

@@ -1,71 +1,26 @@
 """Turning settings, ledger and queue into the planner's snapshot."""
 
 import statistics
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC
 
 from glidepool.factory import tuning
-from glidepool.factory.snapshot import Offer, PilotView, SiteView, Snapshot
+from glidepool.factory.snapshot import Access, Offer, PilotView, SiteView, Snapshot
 from glidepool.factory.standing import Standing
 from glidepool.pool import matching
 from glidepool.pool.demand import Demand
 from glidepool.pool.ledger import Ledger
-from glidepool.pool.ledger.records import IN_QUEUE, Node, Pilot, State
+from glidepool.pool.ledger.records import IN_QUEUE, Node, Origin, Pilot, State
 from glidepool.pool.matching import Host
 from glidepool.pool.resources import Resources
 from glidepool.pool.settings import Settings, Site
 
 
-def observe(
-    settings: Settings,
-    ledger: Ledger,
-    standings: Mapping[str, Standing],
-    demand: Demand | None,
-    unwanted_since: Mapping[str, float],
-    now: float,
-) -> Snapshot:
-    live, nodes = ledger.live(), ledger.nodes()
-    by_site: dict[str, list[Pilot]] = {name: [] for name in settings.sites}
-    for pilot in live:
-        by_site.setdefault(pilot.site, []).append(pilot)
-    known: dict[str, list[Node]] = {name: [] for name in by_site}
-    for node in sorted(nodes.values(), key=lambda node: -node.seen):
-        known.setdefault(node.site, []).append(node)
-
-    sites = {}
-    for name, site in settings.sites.items():
-        history = ledger.recent(name) + by_site[name]
-        coming = sum(pilot.state in IN_QUEUE | {State.STARTING} for pilot in by_site[name])
-        sites[name] = SiteView(
-            name=name,
-            offers=tuple(_offer(name, site, cores, history, known[name], now) for cores in sorted(site.cores)),
-            max_cores=site.max_cores,
-            vos=frozenset(settings.vos),
-            linger=linger(site, history),
-            closed=standings[name].closed(now, coming),
-            max_new=standings[name].max_new(),
-            unexplored=not known[name] or now - known[name][0].seen > tuning.MEMORY,
-        )
-    pilots = [
-        _pilot(
-            pilot,
-            sites.get(pilot.site),
-            nodes,
-            demand,
-            settings,
-            now - unwanted_since.get(pilot.tag, now),
-            now,
-        )
-        for pilot in live
-    ]
-    shares = {name: vo.share for name, vo in settings.vos.items()}
-    waiting = demand.waiting if demand else None
-    return Snapshot(waiting, list(sites.values()), pilots, shares, matching.accepts, matching.asks_about_node)
-
-
 def linger(site: Site, history: Sequence[Pilot]) -> float:
     """An idle pilot stays about as long as the site would take to replace it."""
-    delays = [pilot.joined - pilot.created for pilot in history if pilot.joined][-20:]
+    delays = [p.joined - p.created for p in history if p.joined and p.origin is not Origin.HAND][-20:]
     return site.linger or min(max(statistics.median(delays or [0]), tuning.MIN_LINGER), tuning.MAX_LINGER)
 
 
@@ -73,46 +28,131 @@ def default_runtime(settings: Settings, life: float) -> float:
     return min(settings.pool.default_runtime, life / 2)
 
 
-def _offer(name: str, site: Site, cores: int, history: Sequence[Pilot], nodes: list[Node], now: float) -> Offer:
-    asked = size = Resources(cores, cores * site.memory_per_core, cores * site.disk_per_core, site.gpus)
-    life = site.walltime - tuning.margin(site.walltime)
-    grants = [
-        (pilot.granted, pilot.deadline - pilot.started)
-        for pilot in sorted(history, key=lambda pilot: pilot.created)
-        if pilot.granted and pilot.deadline and pilot.started and now - pilot.started < tuning.MEMORY
-        if (pilot.asked, pilot.walltime) == (asked, site.walltime)
-    ][-tuning.SHORTFALLS :]
-    if len(grants) == tuning.SHORTFALLS:
-        size = Resources(*map(max, *(granted for granted, _ in grants)))
-        life = min(life, max(lasted for _, lasted in grants))
-    hosts = tuple(Host(name, size, node.name, node.facts) for node in nodes[: tuning.NODES_KNOWN])
-    return Offer(asked, size, life - tuning.start_up(life), hosts or (Host(name, size),))
+def asked(site: Site, cores: int) -> Resources:
+    return Resources(cores, cores * site.memory_per_core, cores * site.disk_per_core, site.gpus)
 
 
-def _pilot(
-    pilot: Pilot,
-    site: SiteView | None,
-    nodes: Mapping[tuple[str, str], Node],
-    demand: Demand | None,
-    settings: Settings,
-    unwanted_for: float,
-    now: float,
-) -> PilotView:
-    offer = next((offer for offer in site.offers if offer.asked == pilot.asked), None) if site else None
-    life = pilot.walltime - tuning.margin(pilot.walltime)
-    free, time_left = pilot.asked, life - tuning.start_up(life)
-    hosts: tuple[Host, ...] = (Host(pilot.site, free),)
-    if offer:
-        free, time_left, hosts = offer.size, min(time_left, offer.lifetime), offer.hosts
+def walltime(site: Site, now: float) -> float:
+    """What a pilot that is sent now asks for: no more than is left until the next downtime."""
+    downtime = site.next_downtime(now)
+    return min(site.walltime, downtime.start.timestamp() - now) if downtime else site.walltime
+
+
+def shut(site: Site, pause: str | None, now: float) -> str:
+    """Why the operator wants no pilot at the site now."""
+    if pause is not None:
+        return f"paused: {pause}" if pause else "paused"
+    downtime = site.next_downtime(now)
+    if downtime and walltime(site, now) < min(site.walltime, tuning.SHORTEST_PILOT):
+        return f"in a downtime until {downtime.end.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return ""
+
+
+@dataclass(frozen=True)
+class Observer:
+    settings: Settings
+    ledger: Ledger
+    standing: Callable[[str, str], Standing]
+    now: float
+
+    def snapshot(self, demand: Demand | None, unwanted_since: Mapping[str, float]) -> Snapshot:
+        live, nodes = self.ledger.live(), self.ledger.nodes()
+        pilots_at: dict[str, list[Pilot]] = defaultdict(list)
+        for pilot in live:
+            pilots_at[pilot.site].append(pilot)
+        nodes_at: dict[str, list[Node]] = defaultdict(list)
+        for node in sorted(nodes.values(), key=lambda node: -node.seen):
+            nodes_at[node.site].append(node)
+        sites = {name: self._site(name, pilots_at[name], nodes_at[name]) for name in self.settings.sites}
+        pilots = [
+            self._pilot(pilot, sites.get(pilot.site), nodes, demand, self.now - unwanted_since.get(pilot.tag, self.now))
+            for pilot in live
+            # A launcher that was handed out may never be run.
+            if not (pilot.origin is Origin.HAND and pilot.state in IN_QUEUE)
+        ]
+        shares = {name: vo.share for name, vo in self.settings.vos.items()}
+        waiting = demand.waiting if demand else None
+        return Snapshot(waiting, list(sites.values()), pilots, shares, matching.accepts, matching.asks_about_node)
+
+    def _site(self, name: str, pilots: list[Pilot], nodes: list[Node]) -> SiteView:
+        site, now = self.settings.sites[name], self.now
+        sent = [pilot for pilot in pilots if pilot.origin is not Origin.HAND]
+        history = [pilot for pilot in self.ledger.recent(name) if pilot.origin is not Origin.HAND] + sent
+        coming = Counter(id(self.standing(name, p.vo)) for p in sent if p.state in IN_QUEUE | {State.STARTING})
+        by_operator = shut(site, self.ledger.pauses.get(name), now)
+
+        def access(standing: Standing) -> Access:
+            return Access(by_operator or standing.closed(now, coming[id(standing)]), on_trial=standing.failures > 0)
+
+        return SiteView(
+            name=name,
+            offers=tuple(self._offer(name, cores, history, nodes) for cores in sorted(site.cores)),
+            max_cores=site.max_cores,
+            vos={vo: access(self.standing(name, vo)) for vo in site.vos or self.settings.vos},
+            linger=linger(site, history),
+            max_new=min(
+                site.max_pilots - len(sent),
+                site.max_queued - sum(pilot.state in IN_QUEUE for pilot in sent),
+                site.pilots_per_minute - sum(now - pilot.created < 60 for pilot in history),
+            ),
+            unexplored=not nodes or now - nodes[0].seen > tuning.MEMORY,
+        )
+
+    def _offer(self, name: str, cores: int, history: Sequence[Pilot], nodes: list[Node]) -> Offer:
+        site = self.settings.sites[name]
+        wanted = size = asked(site, cores)
+        life = site.walltime - tuning.margin(site.walltime)
+        grants = [
+            (pilot.granted, pilot.deadline - pilot.started)
+            for pilot in sorted(history, key=lambda pilot: pilot.created)
+            if pilot.granted and pilot.deadline and pilot.started and self.now - pilot.started < tuning.MEMORY
+            if (pilot.asked, pilot.walltime) == (wanted, site.walltime)
+        ][-tuning.SHORTFALLS :]
+        if len(grants) == tuning.SHORTFALLS:
+            size = Resources(*map(max, *(granted for granted, _ in grants)))
+            life = min(life, max(lasted for _, lasted in grants))
+        hosts = tuple(Host(name, size, node.name, node.facts) for node in nodes[: tuning.NODES_KNOWN])
+        until_downtime = _usable(walltime(site, self.now)) if walltime(site, self.now) < site.walltime else life
+        return Offer(wanted, size, life - tuning.start_up(life), hosts or (Host(name, size),), until_downtime)
+
+    def _pilot(
+        self,
+        pilot: Pilot,
+        site: SiteView | None,
+        nodes: Mapping[tuple[str, str], Node],
+        demand: Demand | None,
+        unwanted_for: float,
+    ) -> PilotView:
+        offer = next((offer for offer in site.offers if offer.asked == pilot.asked), None) if site else None
+        free, time_left = pilot.asked, _usable(pilot.walltime)
+        hosts: tuple[Host, ...] = (Host(pilot.site, free),)
+        if offer:
+            free, time_left, hosts = offer.size, min(time_left, offer.lifetime), offer.hosts
         life = time_left
-    if pilot.granted and pilot.deadline and pilot.started and pilot.node:
-        free, time_left, life = pilot.granted, pilot.deadline - now, pilot.deadline - pilot.started
-        if node := nodes.get((pilot.site, pilot.node)):
-            hosts = (Host(pilot.site, free, node.name, node.facts),)
-    jobs = demand.running.get(pilot.tag, Counter()) if demand else Counter()
-    for shape, count in jobs.items():
-        free = free.less(shape.need, count)
-    return PilotView(
-        *(pilot.tag, pilot.site, pilot.vo, pilot.state, pilot.asked.cores, free, time_left),
-        *(default_runtime(settings, life), hosts, jobs.total(), now - pilot.created, unwanted_for),
-    )
+        if pilot.granted and pilot.deadline and pilot.started and pilot.node:
+            free, time_left, life = pilot.granted, pilot.deadline - self.now, pilot.deadline - pilot.started
+            if node := nodes.get((pilot.site, pilot.node)):
+                hosts = (Host(pilot.site, free, node.name, node.facts),)
+        jobs = demand.running.get(pilot.tag, Counter()) if demand else Counter()
+        for shape, count in jobs.items():
+            free = free.less(shape.need, count)
+        return PilotView(
+            tag=pilot.tag,
+            site=pilot.site,
+            vo=pilot.vo,
+            state=pilot.state,
+            cores=0 if pilot.origin is Origin.HAND else pilot.asked.cores,
+            free=Resources(0, 0, 0) if pilot.origin is Origin.PROBE else free,
+            time_left=time_left,
+            default_runtime=default_runtime(self.settings, life),
+            hosts=hosts,
+            jobs=jobs.total(),
+            age=self.now - pilot.created,
+            unwanted_for=unwanted_for,
+            kept=pilot.origin is not Origin.PLANNER,
+        )
+
+
+def _usable(walltime: float) -> float:
+    life = walltime - tuning.margin(walltime)
+    return life - tuning.start_up(life)

@@ -4,7 +4,7 @@ Each waiting job is counted once: against a running pilot with room, else a pilo
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from glidepool.factory import reasons
 from glidepool.factory.snapshot import Cause, Offer, PilotView, Plan, Reason, Send, SiteView, Snapshot
@@ -34,9 +34,12 @@ class _Room:
     site: SiteView
     cores: int
     pilots: int
+    tried: set[str] = field(default_factory=set)
 
-    def allows(self, offer: Offer) -> bool:
-        return not self.site.closed and self.pilots > 0 and offer.asked.cores <= self.cores
+    def allows(self, offer: Offer, vo: str) -> bool:
+        access = self.site.vos[vo]
+        is_open = not access.closed and not (access.on_trial and vo in self.tried)
+        return is_open and self.pilots > 0 and offer.asked.cores <= self.cores
 
 
 class _Draft:
@@ -83,16 +86,21 @@ class _Draft:
         for shape in [shape for shapes in self.left.values() for shape in shapes]:
             sites = [site for site in self.snapshot.sites if shape.vo in site.vos]
             fitting = [site for site in sites if any(self._fits(shape, offer) for offer in site.offers)]
-            self.short_of_room |= {site.name for site in fitting if not site.closed}
+            self.short_of_room |= {
+                site.name
+                for site in fitting
+                if not site.vos[shape.vo].closed
+                and all(offer.asked.cores > self.rooms[site.name].cores for offer in site.offers if self._fits(shape, offer))
+            }
             scouted = [site.name for site in sites if site not in fitting and self._scout(shape, site)]
             if shape not in self.plan.reasons:
                 self.plan.reasons[shape] = reasons.unplaced(shape, sites, fitting, scouted)
 
     def drop_surplus(self) -> None:
         for pilot in self.snapshot.pilots:
-            if pilot.tag in self.plan.wanted:
+            if pilot.tag in self.plan.wanted or pilot.kept:
                 continue
-            in_the_way = pilot.site in self.short_of_room and self.rooms[pilot.site].pilots > 0
+            in_the_way = pilot.site in self.short_of_room
             # A place in a slow queue is worth keeping through a short lull.
             linger = self.rooms[pilot.site].site.linger if pilot.site in self.rooms else 0
             if pilot.state in IN_QUEUE and (in_the_way or pilot.unwanted_for >= min(linger, pilot.age / 10)):
@@ -105,7 +113,7 @@ class _Draft:
             (room, offers)
             for room in self.rooms.values()
             if shape.vo in room.site.vos
-            and (offers := [o for o in room.site.offers if room.allows(o) and self._fits(shape, o)])
+            and (offers := [o for o in room.site.offers if room.allows(o, shape.vo) and self._fits(shape, o)])
         ]
         if not choices:
             return False
@@ -132,7 +140,7 @@ class _Draft:
             self.plan.wanted.add(scout.tag)
         elif all(send.site != site.name for send in self.plan.send):
             room, offer = self.rooms[site.name], min(offers, key=lambda offer: offer.asked)
-            if room.allows(offer):
+            if room.allows(offer, shape.vo):
                 self._send(room, shape.vo, offer, "to find out what the site's nodes offer")
         return True
 
@@ -140,10 +148,12 @@ class _Draft:
         self.plan.send.append(Send(room.site.name, vo, offer.asked, reason))
         room.cores -= offer.asked.cores
         room.pilots -= 1
+        room.tried.add(vo)
         self.held[vo] += offer.asked.cores
 
     def _fits(self, shape: Shape, offer: Offer) -> bool:
-        return reasons.large_enough(shape, offer) and any(self.snapshot.accepts(shape, h) for h in offer.hosts)
+        in_time = reasons.large_enough(shape, offer) and (shape.runtime or 0) <= offer.lifetime_now
+        return in_time and any(self.snapshot.accepts(shape, host) for host in offer.hosts)
 
     def _suits(self, shape: Shape, pilot: PilotView) -> bool:
         return (

@@ -20,13 +20,17 @@ def large_enough(shape: Shape, offer: Offer) -> bool:
 
 def unplaced(shape: Shape, sites: Sequence[SiteView], fitting: Sequence[SiteView], scouted: list[str]) -> Reason:
     """`sites` serve the jobs' VO; `fitting` could run them; at `scouted` a pilot is to find out."""
-    if full := [f"{site.name} ({site.max_cores})" for site in fitting if not site.closed]:
-        return Reason(Cause.CAP, f"every site that fits is at its max_cores: {', '.join(full)}")
-    if closed := fitting or [site for site in sites if site.name in scouted and site.closed]:
-        return Reason(Cause.SITE_CLOSED, "; ".join(f"{site.name}: {site.closed}" for site in closed))
+    closed = {site.name: site.vos[shape.vo].closed for site in sites}
+    if full := [site.name for site in fitting if not closed[site.name]]:
+        return Reason(Cause.CAP, f"every site that fits has as many pilots as its settings allow: {', '.join(full)}")
+    if shut := [site.name for site in fitting] or [name for name in scouted if closed[name]]:
+        return Reason(Cause.SITE_CLOSED, "; ".join(f"{name}: {closed[name]}" for name in shut))
     if scouted:
         text = f"a pilot is to find out whether nodes at {', '.join(scouted)} meet the requirements"
         return Reason(Cause.SCOUTING, text)
+    for site in sites:
+        if any(large_enough(shape, o) and (shape.runtime or 0) > o.lifetime_now for o in site.offers):
+            return Reason(Cause.SITE_CLOSED, f"{site.name}: {closed[site.name] or 'a downtime starts before it would end'}")
     offers = [offer for site in sites for offer in site.offers]
     if not offers:
         return Reason(Cause.NO_SITE, f"no site serves the VO {shape.vo}")

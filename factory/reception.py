@@ -14,7 +14,7 @@ from glidepool.pilot import processes
 from glidepool.pilot.endings import Ending
 from glidepool.pool import config
 from glidepool.pool.ledger import Ledger
-from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, IN_USE, Pilot, State
+from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, IN_USE, Origin, Pilot, State
 from glidepool.pool.resources import Resources
 from glidepool.pool.settings import Settings, Site
 from glidepool.pool.setup import Setup
@@ -22,6 +22,7 @@ from glidepool.pool.slots import Slot
 
 Reply = dict[str, Any]
 NOT_NEEDED: Reply = {"leave": "the pool no longer needs this pilot"}
+PIECE = 480 * 1024  # bytes of the payload in one request: Squid as it comes keeps nothing above 512 KB
 JOB_PATH = "/usr/local/bin:/usr/bin:/bin"  # HTCondor would give a job none
 
 
@@ -63,11 +64,12 @@ class Reception:
             "walltime": pilot.walltime,
             "scratch": site.scratch,
             "min_scratch": site.min_scratch,
-            "cache": None,
+            "cache": site.http_cache,
             "environment": _environment(pilot, site),
             "checks": [c.model_dump() for c in self.settings.checks if pilot.site in (c.sites or [pilot.site])],
             "payload": {
-                "url": f"http://{identity.address}:{identity.payload_port}/payload/{self.payload_digest}.tar.gz",
+                "url": f"http://{identity.address}:{identity.payload_port}/payload/{self.payload_digest}",
+                "piece": PIECE,
                 "sha256": self.payload_digest,
                 "size": self.payload.stat().st_size,
                 "architecture": platform.machine(),
@@ -81,6 +83,8 @@ class Reception:
             return NOT_NEEDED
         now = time.time()
         left = min(message.end - message.now, pilot.walltime)
+        if pilot.origin is Origin.PLANNER and (downtime := site.next_downtime(now)):
+            left = min(left, downtime.start.timestamp() - now)
         margin = tuning.margin(min(now - pilot.started + left, pilot.walltime))
         offered = (message.cores, message.memory, message.disk, message.gpus)
         granted, deadline = Resources(*map(min, offered, pilot.asked)), now + left - margin
@@ -90,12 +94,13 @@ class Reception:
         self.warnings[pilot.site] = message.warning
         end = message.now + left  # by the node's clock, as is all that the pilot is told
         runtime = observer.default_runtime(self.settings, deadline - pilot.started)
-        slot = Slot(pilot.tag, pilot.site, pilot.node, pilot.vo, granted, end - margin, runtime)
+        slot = Slot(pilot.tag, pilot.site, pilot.node, pilot.vo, granted, end - margin, runtime, pilot.origin is Origin.PROBE)
         environment = {"PATH": JOB_PATH} | _environment(pilot, site)
         subject = f"{pilot.tag}@pilot.{self.setup.identity.name}"
         return {
             "token": self.setup.keys.token(subject, ["ADVERTISE_STARTD"], lifetime=deadline - now + tuning.TOKEN_SLACK),
             "config": config.startd(slot, self.setup.identity, environment, vacate_time=int(margin / 4)),
+            "collector": self.setup.identity.collector_address.partition(":")[0],
             "deadline": slot.deadline,
             "hard_end": end - margin / 2,
             "linger": observer.linger(site, self.ledger.recent(pilot.site) + self.ledger.live(pilot.site)),
@@ -113,6 +118,8 @@ class Reception:
         if pilot and pilot.state is State.RUNNING:
             if pilot.joined and pilot.tag in self.wanted and message.idle < tuning.MATCH_PATIENCE:
                 return {"wait": 2}
+            if pilot.joined and pilot.origin is not Origin.PLANNER:
+                return {"wait": tuning.REST}
             if not pilot.joined and message.idle < tuning.JOIN_PATIENCE:
                 return {"wait": 2}
             self.ledger.update(pilot.tag, {State.RUNNING}, state=State.RETIRING, ending=Ending.IDLE)
@@ -126,7 +133,7 @@ class Reception:
                 message.detail or pilot.detail,
             )
             if ending is Ending.IDLE and not pilot.joined and time.time() - (pilot.started or 0) > tuning.JOIN_PATIENCE:
-                where = f"{self.setup.identity.address}:{self.setup.identity.port}"
+                where = self.setup.identity.collector_address
                 ending, step, detail = Ending.BROKEN, "joining", f"{message.log}\nCan it reach {where}?"
             elif step == "startd":
                 detail = f"{message.log}\n({detail})"

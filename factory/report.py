@@ -11,7 +11,7 @@ from glidepool.factory.daemon import Factory
 from glidepool.factory.snapshot import Reason
 from glidepool.pilot.endings import Ending
 from glidepool.pool import demand
-from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Pilot, State
+from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Origin, Pilot, State
 
 FAILURES_SHOWN_FOR = 86400  # seconds
 
@@ -19,8 +19,8 @@ FAILURES_SHOWN_FOR = 86400  # seconds
 def status(factory: Factory) -> dict[str, Any]:
     observed, snapshot, plan = factory.last or (None, None, None)
     views = {view.tag: view for view in snapshot.pilots} if snapshot else {}
-    closed = {site.name: site.closed for site in snapshot.sites} if snapshot else {}
-    live = factory.ledger.live()
+    access = {site.name: site.vos for site in snapshot.sites} if snapshot else {}
+    live = [p for p in factory.ledger.live() if not (p.origin is Origin.HAND and p.state in IN_QUEUE)]
     waiting: Counter[tuple[str, ...]] = Counter()
     if snapshot and plan:
         for shape, reason in plan.reasons.items():
@@ -33,18 +33,24 @@ def status(factory: Factory) -> dict[str, Any]:
     def site(name: str) -> dict[str, Any]:
         pilots = [pilot for pilot in live if pilot.site == name]
         running = [pilot for pilot in pilots if pilot.state in ENROLLED]
+        settings = factory.crew.worker(name).adapter.settings
+        vos = access.get(name, {})
+        standings = [factory.crew.standing(name, vo) for vo in vos or [""]]
+        warnings = [factory.reception.warnings.get(name), *(standing.warning for standing in standings)]
         return {
             "name": name,
-            "kind": factory.workers[name].adapter.settings.kind,
+            "kind": settings.kind,
+            "vos": list(vos),
+            "paused": name in factory.ledger.pauses,
             "queued": sum(pilot.state in IN_QUEUE for pilot in pilots),
             "starting": sum(pilot.state is State.STARTING for pilot in pilots),
             "running": len(running),
             "cores": sum(pilot.granted.cores for pilot in running if pilot.granted),
             "busy_cores": sum(map(busy, running)),
-            "max_cores": factory.workers[name].adapter.settings.max_cores,
-            "closed": closed.get(name, ""),
-            "unreachable": bool(factory.workers[name].standing.unlisted),
-            "warning": factory.reception.warnings.get(name, ""),
+            "max_cores": settings.max_cores,
+            "closed": {vo: way.closed for vo, way in vos.items() if way.closed},
+            "unreachable": any(standing.unlisted for standing in standings),
+            "warnings": list(dict.fromkeys(filter(None, warnings))),
             "failures": _failures(factory.ledger.recent(name) + pilots),
         }
 
@@ -52,6 +58,7 @@ def status(factory: Factory) -> dict[str, Any]:
         "pid": os.getpid(),
         "observed": _iso(observed),
         "held": factory.held,
+        "payloads_served": factory.gateway.served / factory.reception.payload.stat().st_size,
         "closing": factory.closing,
         "problems": [f"{part}: {problem}" for part, problem in dict(factory.problems).items()],
         "sites": [site(name) for name in dict.fromkeys([*factory.settings.sites, *(p.site for p in live)])],

@@ -10,14 +10,16 @@ from glidepool.pool import barring, orphans, slots, units
 from glidepool.pool.demand import Demand
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, Node, State
+from glidepool.pool.setup import Setup
 from glidepool.pool.tools import Tools
 
 log = logging.getLogger(__name__)
 
 
 class RollCall:
-    def __init__(self, tools: Tools, ledger: Ledger, heard: Mapping[str, float]) -> None:
-        self._tools, self._ledger, self._heard = tools, ledger, heard
+    def __init__(self, setup: Setup, ledger: Ledger, heard: Mapping[str, float]) -> None:
+        self._tools, self._ledger, self._heard = Tools(setup.home), ledger, heard
+        self._identity = setup.identity
         self._began, self._called, self._barred = time.time(), 0.0, time.time()
         self._present: set[str] = set()
         self._orphaned: dict[str, float] = {}
@@ -31,7 +33,8 @@ class RollCall:
         enrolled = {pilot.tag: pilot for pilot in self._ledger.live() if pilot.state in ENROLLED}
         if self._present == enrolled.keys() and (not enrolled or now - self._called < tuning.REST):
             return
-        self._present, self._called = slots.joined(self._tools), now
+        self._present = {tag for tag in slots.joined(self._tools) if tag.startswith(f"{self._identity.name}-")}
+        self._called = now
         newcomers = [tag for tag in self._present if tag in enrolled and not enrolled[tag].joined][:500]
         if newcomers:
             facts = slots.facts(self._tools, newcomers)
@@ -49,6 +52,8 @@ class RollCall:
 
     def free_orphans(self, demand: Demand) -> None:
         """A job whose pilot is known to be dead need not wait for its lease to end."""
+        if self._identity.collector:
+            return  # those schedds are not ours to order about
         now = time.time()
         before, self._orphaned = (
             self._orphaned,

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from glidepool.factory import report, sites, tuning
-from glidepool.factory.api import Api
+from glidepool.factory.api import Api, Verb
 from glidepool.factory.daemon import Factory
+from glidepool.factory.orders import Orders
 from glidepool.pool import daemons, files, setup
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -25,8 +26,9 @@ log = logging.getLogger(__name__)
 
 def serve(home: Home, progress: Progress = lambda *_: None, echo: bool = False, closing: str = "") -> None:
     """Run the factory until SIGTERM or SIGINT. With `echo`, its log goes to standard error too."""
-    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home.make()
     with _sole_factory(home):
+        home.factory_socket.unlink(missing_ok=True)
         _start_log(home, echo)
         service = Service(home, progress, closing)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -55,12 +57,13 @@ class Service:
     def run(self) -> None:
         factory = self.factory
         factory.start()
-        daemons.wait_until_ready(self.home)
+        if not factory.setup.identity.collector:
+            daemons.wait_until_ready(factory.tools)
         self._cycle()
-        api = Api(
-            self.home,
-            {"status": self.status, "reasons": self.reasons, "close": self.close, "open": self.open},
-        )
+        orders = Orders(factory)
+        for_operator: list[Verb] = [self.close, self.open, orders.pause, orders.resume, orders.launcher]
+        for_operator += [orders.start_probe, orders.probe, orders.stop_probe]
+        api = Api(self.home, for_users=[self.status, self.reasons], for_operator=for_operator)
         log.info("ready")
         try:
             while not self.stopped:
@@ -78,7 +81,8 @@ class Service:
 
     def _catch_up(self) -> None:
         """A small queue is looked at again first, if it has changed; a large one is not waited for."""
-        if self._cycle_took < tuning.QUICK_CYCLE and _stamp(self._queue_log) != self._queue_stamp:
+        changed = self.factory.wake.is_set() or _stamp(self._queue_log) != self._queue_stamp
+        if changed and self._cycle_took < tuning.QUICK_CYCLE:
             asked = time.time()
             self.factory.wake.set()
             with self._cycled:
@@ -103,6 +107,8 @@ class Service:
         stamp = _stamp(self._queue_log)
         try:
             self._reload()
+            if "HTCondor" in self.factory.problems and not self.factory.closing:
+                setup.prepare(self.home, self.factory.settings)  # starts the daemons again if they have died
             self.factory.cycle()
             self.factory.problems.pop("factory", None)
         except Exception as error:
@@ -178,6 +184,7 @@ def _start_log(home: Home, echo: bool) -> None:
     handlers: list[logging.Handler] = [
         logging.handlers.RotatingFileHandler(home.factory_log, maxBytes=10_000_000, backupCount=3)
     ]
+    home.factory_log.chmod(0o600)
     handlers += [logging.StreamHandler(sys.stderr)] * echo
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
     logging.getLogger("glidepool").setLevel(logging.INFO)

@@ -1,5 +1,6 @@
 """All that the planner may know, and all that it may say."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -21,6 +22,18 @@ class Offer:
     """The longest job that it can run."""
     hosts: tuple[Host, ...]
     """What it may turn out to be."""
+    lifetime_now: float = math.inf
+    """The longest job that it can run before the site's next downtime."""
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """How a site stands for one VO."""
+
+    closed: str = ""
+    """Why it takes no pilot now."""
+    on_trial: bool = False
+    """After a failure it is sent one pilot, and no more until that joins."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +41,8 @@ class SiteView:
     name: str
     offers: tuple[Offer, ...]
     max_cores: int
-    vos: frozenset[str]
+    vos: Mapping[str, Access]
     linger: float
-    closed: str = ""
-    """Why it takes no pilot now."""
     max_new: int = 1000
     """Pilots that it may be asked for in this cycle."""
     unexplored: bool = False
@@ -54,6 +65,8 @@ class PilotView:
     jobs: int = 0
     age: float = 0
     unwanted_for: float = 0
+    kept: bool = False
+    """It is not the planner's to cancel or retire."""
 
 
 @dataclass(frozen=True, slots=True)

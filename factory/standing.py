@@ -38,6 +38,3 @@ class Standing:
         if now < self.retry_at:
             return f"{self.error}; next try in {units.duration(self.retry_at - now + 0.5)}"
         return f"{self.error}; trying again" if self.failures and coming else ""
-
-    def max_new(self) -> int:
-        return 1 if self.failures else 1000

@@ -14,9 +14,13 @@ BACK_OFF = 2  # after a site's first failure; it doubles with each further one
 MAX_BACK_OFF = 600  # a site that works again is used again this soon
 SUBMIT_GRACE = 5  # a submission that failed may still show up in the site's queue for this long
 LEAVE_GRACE = 20  # a pilot that is leaving is cancelled if the site still holds it after this
+TEND = 10  # between two looks at a site's credentials
+STOP_PATIENCE = 15  # a factory that stops waits this long for calls to sites that are under way
+PROBE_PATIENCE = 300  # from a probe's pilot joining to its job's end
 AVOID_NODE = 600  # how long a node that failed a check gets no further pilot, where a site can arrange that
 
 # ---- Pilots
+SHORTEST_PILOT = 600  # none is sent when less than this is left before a downtime
 MIN_LINGER = 30  # sites dislike churn, however quickly they start pilots
 MAX_LINGER = 1200  # and they dislike idle cores, however slowly
 MATCH_PATIENCE = 300  # an idle pilot stays this long for a job that should fit it but does not come

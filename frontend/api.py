@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from glidepool.frontend import submission, waiting
+from glidepool.frontend import site_test, submission, waiting
+from glidepool.frontend.site_test import SiteTest
 from glidepool.frontend.submission import Task
 from glidepool.frontend.waiting import Outcome, Tally
 from glidepool.pool import control, daemons, jobs
@@ -14,7 +15,7 @@ from glidepool.pool.home import Home
 from glidepool.pool.jobs import Attempt, Job, JobState
 from glidepool.pool.tools import Tools
 
-__all__ = ["Attempt", "GlidepoolError", "Job", "JobState", "Outcome", "Pool", "Tally", "Task"]
+__all__ = ["Attempt", "GlidepoolError", "Job", "JobState", "Outcome", "Pool", "SiteTest", "Tally", "Task"]
 
 Target = str | int
 """A task, such as 12, or one of its jobs, such as "12.3"."""
@@ -82,6 +83,27 @@ class Pool:
             return list(control.ask(self.home, "reasons", which=jobs.constraint(targets)))
         except control.FactoryDown:
             return []
+
+    def test_site(
+        self,
+        site: str,
+        vo: str | None = None,
+        timeout: float | None = None,
+        tick: Callable[[str, str], None] = lambda stage, remark: None,
+    ) -> SiteTest:
+        """Send one pilot and one job to a site. `tick` is told of each stage that they pass."""
+        return site_test.run(self.home, site, vo, timeout, tick)
+
+    def pause_site(self, site: str, reason: str = "", drain: bool = False) -> None:
+        """Send it no more pilots, and cancel its queued ones. With `drain`, running ones take no more jobs."""
+        control.ask(self.home, "pause", site=site, reason=reason, drain=drain)
+
+    def resume_site(self, site: str) -> None:
+        control.ask(self.home, "resume", site=site)
+
+    def pilot_script(self, site: str, vo: str | None = None, cores: int | None = None) -> str:
+        """A launcher to run by hand, once, with that site's settings."""
+        return str(control.ask(self.home, "launcher", site=site, vo=vo, cores=cores))
 
     def _running(self) -> Tools:
         daemons.require_running(self.home)

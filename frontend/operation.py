@@ -1,5 +1,6 @@
-"""Starting and stopping a pool, and writing its first settings."""
+"""Starting and stopping a pool."""
 
+import os
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ import psutil
 
 from glidepool.factory import sites
 from glidepool.factory.sites.local import this_machine
-from glidepool.pool import control, daemons, files, jobs, setup, units
+from glidepool.pool import config, control, daemons, files, jobs, setup, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.jobs import JobState
@@ -22,15 +23,8 @@ UNREACHABLE_AFTER = 15  # seconds for which `down` waits on a site that does not
 STUCK_AFTER = 120  # and on one that answers, but does not let pilots go
 
 
-def init(home: Home, force: bool = False) -> None:
-    if home.settings.exists() and not force:
-        raise GlidepoolError(f"{home.settings} exists already. Edit it, or replace it with --force.")
-    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    text = resources.files("glidepool.frontend").joinpath("first-settings.conf").read_text()
-    files.write(home.settings, text.replace("@SITES@\n", this_machine()))
-
-
 def up(home: Home, progress: Progress) -> None:
+    _require_operator(home)
     settings = sites.load_settings(home.settings)
     was_running = daemons.master(home)
     setup.prepare(home, settings, progress)
@@ -44,9 +38,18 @@ def up(home: Home, progress: Progress) -> None:
         raise
 
 
+def existing_pools_config(home: Home) -> str:
+    settings = sites.load_settings(home.settings)
+    if not settings.pool.existing:
+        raise GlidepoolError(f"this is for feeding an existing pool: name it under [pool.existing] in {home.settings}")
+    ready = setup.prepare(home, settings)
+    return config.for_existing_pool(home, settings, ready.identity, ready.keys)
+
+
 def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> bool:
     if drain and now:
         raise GlidepoolError("choose one of --drain and --now")
+    _require_operator(home)
     schedd_runs = bool(daemons.master(home))
     if not schedd_runs and not _factory(home):
         daemons.stop(home)
@@ -56,7 +59,10 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
             f"{units.count(running, 'job')} still running. Use --drain to let running jobs finish, "
             "or --now to stop them: they run again after the next up."
         )
-    how = "now" if now or not schedd_runs else "drain"
+    feeds = (home.condor / daemons.FEEDS).exists()
+    if feeds and not (drain or now) and any(pilot["jobs"] for pilot in control.ask(home, "status")["pilots"]):
+        raise GlidepoolError("jobs still run on pilots. Use --drain to let them finish, or --now to stop them.")
+    how = "now" if now or not (schedd_runs or feeds) else "drain"
     try:
         factory = _reach_factory(home, how)
     except GlidepoolError as error:
@@ -70,6 +76,11 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
             time.sleep(0.05)
     daemons.stop(home)
     return True
+
+
+def _require_operator(home: Home) -> None:
+    if home.path.exists() and os.getuid() not in (0, home.path.stat().st_uid):
+        raise GlidepoolError(f"only the operator of {home.path} may do that. For a pool of your own, set $GLIDEPOOL_HOME.")
 
 
 def _factory(home: Home) -> psutil.Process | None:

@@ -44,7 +44,7 @@ class Outcome:
 def wait(
     tools: Tools, targets: Sequence[str | int], timeout: float | None, progress: Callable[[Tally], None]
 ) -> Outcome:
-    targets = targets or sorted({job.task for job in jobs.queued(tools, "true")})
+    targets = targets or sorted({job.task for job in jobs.queued(tools, jobs.constraint([]))})
     if not targets:
         return Outcome([])
     which, began = jobs.constraint(targets), time.monotonic()

@@ -8,6 +8,7 @@ from enum import Enum
 class Ending(str, Enum):
     IDLE = "idle"  # no job came
     RETIRED = "retired"  # told to leave
+    PROBED = "probed"  # it was sent to test its site, and all went well
     WALLTIME = "walltime"
     STOPPED = "stopped"  # the site signalled it, as for pre-emption
     SURPLUS = "surplus"  # cancelled before it started

@@ -95,7 +95,7 @@ class Pilot:
         self.terms = self.gateway.call("enrol", offer, self.gateway.patience)
         if "leave" in self.terms:
             raise Ended(Ending.RETIRED, self.terms["leave"])
-        self.startd = Startd(folder, self.terms["config"], self.terms["token"], self.gateway.address, plain)
+        self.startd = Startd(folder, self.terms["config"], self.terms["token"], self.terms["collector"], plain)
 
     def serve(self) -> Ended:
         """Watch the startd until there is a reason to end."""

@@ -22,6 +22,7 @@ def install(payload: dict[str, Any], cache: str | None, folder: Path, patience: 
         detail = f"the node is {platform.machine()}, and the pool's HTCondor is for {payload['architecture']}"
         raise Ended(Ending.CHECK, detail, "architecture")
     archive = folder / "payload.tar.gz"
+    cache = None if cache == "DISABLED" else cache  # how OSG sites say that they have none
     cache_problem = _download(payload, cache, archive) if cache else ""
     if cache_problem or not cache:
         began = time.monotonic()
@@ -38,16 +39,20 @@ def install(payload: dict[str, Any], cache: str | None, folder: Path, patience: 
 
 def _download(payload: dict[str, Any], proxy: str | None, archive: Path) -> str:
     """Returns the problem, or nothing once `archive` is the payload."""
-    request = urllib.request.Request(payload["url"])
-    if proxy:
-        request.set_proxy(proxy.rpartition("//")[2].rpartition("@")[2].rstrip("/"), "http")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     digest, size = hashlib.sha256(), 0
     try:
-        with opener.open(request, timeout=STALL) as reply, archive.open("wb") as file:
-            while size <= payload["size"] and (chunk := reply.read(1 << 18)):
-                digest.update(chunk)
-                size += file.write(chunk)
+        with archive.open("wb") as file:
+            for number, start in enumerate(range(0, payload["size"], payload["piece"])):
+                request = urllib.request.Request(f"{payload['url']}/{number}")
+                if proxy:
+                    request.set_proxy(proxy.rpartition("//")[2].rpartition("@")[2].rstrip("/"), "http")
+                with opener.open(request, timeout=STALL) as reply:
+                    piece = reply.read(payload["piece"] + 1)
+                digest.update(piece)
+                size += file.write(piece)
+                if size < start + payload["piece"]:
+                    break
     except (OSError, ValueError, http.client.HTTPException) as error:
         return str(getattr(error, "reason", error))
     if size < payload["size"]:

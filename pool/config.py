@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import classad2
 import jinja2
 
-from glidepool.pool import files, owner
+from glidepool.pool import daemons, files, owner
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
@@ -30,17 +30,42 @@ _templates.filters["quote"] = lambda text: classad2.quote(text).replace("$", "$(
 def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> bool:
     """Bring HTCondor's folder up to date, and say whether its configuration changed."""
     for name in ("log", "spool", "lock", "execute", "config.d"):
-        (home.condor / name).mkdir(mode=0o755, exist_ok=True)
-    (home.condor / "barred").touch()
-    token = home.condor / "tokens.d" / owner.account()
-    if not token.exists():
-        token.parent.mkdir(mode=0o700, exist_ok=True)
-        files.write(token, keys.token(f"{owner.account()}@{identity.name}") + "\n", 0o600)
+        (home.condor / name).mkdir(exist_ok=True)
+        (home.condor / name).chmod(0o755)
+    if not (home.condor / "barred").exists():
+        files.write(home.condor / "barred", "")
+    (home.condor / "tokens.d").mkdir(mode=0o700, exist_ok=True)
+    if identity.collector:
+        token = keys.token(_factory(identity), ["READ", "ADVERTISE_STARTD", "ADVERTISE_SCHEDD"])
+        files.write(home.condor / daemons.FEEDS, "")
+    else:
+        token = keys.token(f"{'condor' if identity.shared else owner.account()}@{identity.name}")
+    files.write(home.condor / "tokens.d/pool", token + "\n", 0o600)
+    if identity.shared or identity.collector:
+        files.write(home.condor / owner.AS_CALLER, "")
+    template = "client.j2" if identity.collector else "condor_config.j2"
+    return files.write(home.condor_config, _render(template, home, settings, identity))
+
+
+def for_existing_pool(home: Home, settings: Settings, identity: Identity, keys: Keys) -> str:
+    """What the administrator of an existing pool must add to it."""
+    return _render("existing.j2", home, settings, identity, key=keys.signing_key, factory=_factory(identity))
+
+
+def gridmanager(home: Home, account: str) -> str:
+    return _templates.get_template("gridmanager.j2").render(home=home, account=account)
+
+
+def _factory(identity: Identity) -> str:
+    return f"factory@{identity.name}"
+
+
+def _render(template: str, home: Home, settings: Settings, identity: Identity, **more: object) -> str:
     members = defaultdict(list)
     for name, vo in settings.vos.items():
         for user in vo.users:
             members[user].append(name)
-    text = _templates.get_template("condor_config.j2").render(
+    return _templates.get_template(template).render(
         home=home,
         settings=settings,
         identity=identity,
@@ -48,10 +73,12 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
         key_name=KEY_NAME,
         account=owner.account(),
         person=owner.person(),
+        service=owner.service_account() if identity.shared else None,
+        stand_in=owner.STAND_IN,
         members=members,
         cuts=WALLTIME_CUTS,
+        **more,
     )
-    return files.write(home.condor_config, text)
 
 
 def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacate_time: int) -> str:

@@ -5,16 +5,18 @@ import os
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
 
 import psutil
 
-from glidepool.pool import files, owner
+from glidepool.pool import files
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.tools import Tools
 
+FEEDS = "feeds-existing-pool"  # a file in HTCondor's folder, when there are no daemons to run
 START_TIMEOUT = 300  # a schedd reads its whole queue before it answers
 STOP_TIMEOUT = 120  # and writes it before it stops
 
@@ -22,24 +24,21 @@ STOP_TIMEOUT = 120  # and writes it before it stops
 def master(home: Home) -> psutil.Process | None:
     """The pool's condor_master, if it runs. A process that only has its old id is not it."""
     with suppress(FileNotFoundError, ValueError, psutil.Error):
-        process = psutil.Process(int((home.condor / "master.pid").read_text()))
-        if str(home.condor / "master.pid") in process.cmdline():
+        process = psutil.Process(int((home.master_pid).read_text()))
+        if str(home.master_pid) in process.cmdline():
             return process
     return None
 
 
-def launch(home: Home, ip: str, port: int) -> None:
+def launch(tools: Tools) -> None:
     """Start the daemons in the background, and return at once."""
-    stop(home)  # children of a master that was killed may still hold the queue and the port
-    require_free(ip, port, "port")
-    owner.hand_over(home.condor, choose=True)
-    tools, pid_file = Tools(home), home.condor / "master.pid"
-    pid_file.unlink(missing_ok=True)
-    command = tools.command([home.runtime / "bin/condor_master", "-pidfile", pid_file])
-    with (home.condor / "log/master.out").open("w") as output:
-        subprocess.run(
+    home = tools.home
+    command = tools.command([home.runtime / "bin/condor_master", "-pidfile", home.master_pid])
+    kept = {k: v for k, v in os.environ.items() if k in ("PATH", "SLURM_CONF") or k.startswith(("SGE_", "PBS_", "LSF_"))}
+    with tempfile.TemporaryFile("w+") as output:
+        started = subprocess.run(
             command,
-            env={"CONDOR_CONFIG": str(home.condor_config), "PATH": os.environ.get("PATH", os.defpath)},
+            env={**kept, "CONDOR_CONFIG": str(home.condor_config)},
             cwd=home.condor,
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -47,15 +46,18 @@ def launch(home: Home, ip: str, port: int) -> None:
             start_new_session=True,
             timeout=START_TIMEOUT,
         )
+        if started.returncode:
+            output.seek(0)
+            raise GlidepoolError(f"HTCondor did not start: {output.read().strip()[-400:]}")
 
 
-def wait_until_ready(home: Home) -> None:
-    tools, began = Tools(home), time.monotonic()
+def wait_until_ready(tools: Tools) -> None:
+    home, began = tools.home, time.monotonic()
     while tools.run("condor_q", "-totals", "-constraint", "false", check=False).returncode:
         waited = time.monotonic() - began
         if waited > START_TIMEOUT or (waited > 3 and not master(home)):
             logs = home.condor / "log"
-            words = files.tail(logs / "master.out", 400) or files.tail(logs / "MasterLog", 400)
+            words = files.tail(logs / "MasterLog", 400)
             raise GlidepoolError(f"HTCondor did not start; its logs are in {logs}\n{words}")
         time.sleep(0.05 + waited / 20)
 
@@ -111,5 +113,7 @@ def require_free(ip: str, port: int, key: str) -> None:
 
 
 def require_running(home: Home) -> None:
+    if (home.condor / FEEDS).exists():
+        raise GlidepoolError("this factory feeds an existing pool: use HTCondor's own commands on its schedds")
     if not master(home):
         raise GlidepoolError(f"the pool in {home.path} is not running. Start it with: glidepool up")

@@ -4,14 +4,18 @@ The schedd does the grouping, so the answer grows with the number of shapes and 
 """
 
 import math
+import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import classad2
 
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.resources import Resources
 from glidepool.pool.tools import Tools
 
+REMEMBERED = 600  # seconds
 _REQUESTS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
 _GROUP_BY = (
     *_REQUESTS,
@@ -43,23 +47,55 @@ class Demand:
     running: dict[str, Counter[Shape]] = field(default_factory=dict)
     """By the tag of the pilot."""
     held: int = 0
+    problem: str = ""
+    """Why some of it is not fresh."""
 
 
-def read(tools: Tools, which: str = "") -> Demand:
+class OwnSchedd:
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+
+    def read(self) -> Demand:
+        return read(self._tools)
+
+
+class Schedds:
+    """All the schedds of an existing pool. One that does not answer is taken to hold what it last did, for a while."""
+
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+        self._last: dict[str, tuple[float, Demand]] = {}
+
+    def read(self) -> Demand:
+        listed = self._tools.ads("condor_status", "-schedd", attributes=["Name"])
+        names = sorted({ad["Name"] for ad in listed} | self._last.keys())
+        with ThreadPoolExecutor(8) as threads:
+            problems = list(filter(None, threads.map(self._refresh, names)))
+        self._last = {name: last for name, last in self._last.items() if time.monotonic() - last[0] < REMEMBERED}
+        parts = [part for _, part in self._last.values()]
+        running: dict[str, Counter[Shape]] = defaultdict(Counter)
+        for part in parts:
+            for tag, jobs in part.running.items():
+                running[tag] += jobs
+        waiting = sum((part.waiting for part in parts), Counter[Shape]())
+        return Demand(waiting, dict(running), sum(part.held for part in parts), "; ".join(problems))
+
+    def _refresh(self, name: str) -> str:
+        try:
+            self._last[name] = time.monotonic(), read(self._tools, schedd=name)
+        except GlidepoolError as error:
+            return f"schedd {name}: {error}"
+        return ""
+
+
+def read(tools: Tools, which: str = "", schedd: str = "") -> Demand:
     """One query gives both parts, so a job that starts meanwhile is counted exactly once."""
     # The schedd holds a constraint against the groups too, which lack the attributes that it may name.
     chosen = f" && (JobCount =!= undefined || ({which}))" if which else ""
-    listed = tools.run(
-        *(
-            "condor_q",
-            "-allusers",
-            "-group-by",
-            "-long",
-            "-attributes",
-            ",".join((*_GROUP_BY, "JobUniverse")),
-        ),
-        *("-constraint", f"JobUniverse == 5 && member(JobStatus, {{1, 2, 5, 6, 7}}){chosen}"),
-    )
+    chosen += ' && GlidepoolProbe is undefined && (GlidepoolVO ?: "") != ""'
+    grouping = ["-group-by", "-long", "-attributes", ",".join((*_GROUP_BY, "JobUniverse"))]
+    wanted = f"JobUniverse == 5 && member(JobStatus, {{1, 2, 5, 6, 7}}){chosen}"
+    listed = tools.run("condor_q", *["-name", schedd] * bool(schedd), "-allusers", *grouping, "-constraint", wanted)
     waiting: Counter[Shape] = Counter()
     running: dict[str, Counter[Shape]] = defaultdict(Counter)
     held = 0

@@ -6,11 +6,16 @@ from pathlib import Path
 import platformdirs
 
 
+SHARED = Path("/var/lib/glidepool")
+
+
 class Home:
-    """A pool's folder: the one given, else $GLIDEPOOL_HOME, else the user's state folder."""
+    """A pool's folder: the one given, else $GLIDEPOOL_HOME, else the user's own, unless only the machine has one."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        chosen = path or os.environ.get("GLIDEPOOL_HOME") or platformdirs.user_state_path("glidepool")
+        own = platformdirs.user_state_path("glidepool")
+        usual = SHARED if os.access(SHARED / "glidepool.toml", os.F_OK) and not own.exists() else own
+        chosen = path or os.environ.get("GLIDEPOOL_HOME") or usual
         self.path = Path(chosen).expanduser().resolve()
         self.settings = self.path / "glidepool.toml"
         self.identity = self.path / "identity.json"
@@ -26,4 +31,11 @@ class Home:
         self.factory_socket = self.path / "factory.sock"
         self.condor = self.path / "condor"
         self.condor_config = self.condor / "condor_config"
+        self.master_pid = self.condor / "log/master.pid"
         self.spool = self.condor / "spool"
+
+    def make(self, shared: bool = False) -> None:
+        """A shared pool's users must reach its tools and socket; its secrets have permissions of their own."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if shared and os.getuid() == 0:
+            self.path.chmod(0o755)

@@ -1,4 +1,4 @@
-"""What a pool chooses once and remembers: its name and its ports."""
+"""What a pool chooses once and remembers: its name, its ports and its sort."""
 
 import json
 import secrets
@@ -18,6 +18,15 @@ class Identity:
     port: int
     gateway_port: int
     payload_port: int
+    shared: bool = False
+    collector: str = ""
+    """That of the existing pool which this one feeds, if it does."""
+    trust_domain: str = ""
+    ledger: str = ""
+
+    @property
+    def collector_address(self) -> str:
+        return self.collector or f"{self.address}:{self.port}"
 
 
 def recall(home: Home) -> Identity | None:
@@ -26,13 +35,18 @@ def recall(home: Home) -> Identity | None:
 
 def choose(home: Home, pool: PoolSettings) -> Identity:
     """What the settings say, else what was chosen before, else something free."""
-    known = recall(home) or Identity(f"gp{secrets.token_hex(3)}", pool.address, *_free_ports(3))
+    port, gateway_port, payload_port = _free_ports(3)
+    known = recall(home) or Identity(f"gp{secrets.token_hex(3)}", pool.address, port, gateway_port, payload_port)
     return Identity(
         known.name,
         pool.address,
         pool.port or known.port,
         pool.gateway_port or known.gateway_port,
         pool.payload_port or known.payload_port,
+        pool.shared,
+        pool.existing.collector if pool.existing else "",
+        pool.existing.trust_domain if pool.existing else "",
+        pool.ledger or "",
     )
 
 

@@ -97,7 +97,7 @@ def constraint(targets: Sequence[str | int]) -> str:
         # The jobs that DAGMan submits belong to its task.
         whole = f"ClusterId == {task} || DAGManJobId =?= {task}"
         terms.append(f"({whole if index is None else f'ClusterId == {task} && ProcId == {index}'})")
-    return " || ".join(terms) or "true"
+    return f"GlidepoolProbe is undefined && ({' || '.join(terms) or 'true'})"
 
 
 def queued(tools: Tools, which: str) -> list[Job]:

@@ -1,19 +1,27 @@
-"""The account that a private pool's daemons and jobs belong to.
+"""The accounts that a pool's daemons and jobs belong to.
 
-That is whoever started the pool, except that HTCondor refuses jobs from root. So root's daemons and tools
-appear as the account `daemon`, and can still read and write root's files: in a user namespace, where results
+A private pool belongs to whoever started it, except that HTCondor refuses jobs from root. So root's daemons and
+tools appear as the account `daemon`, and can still read and write root's files: in a user namespace, where results
 belong to root; else, in a container that forbids those, as the real account with the right to pass file
 permissions, where results belong to `daemon`. Pilots use neither: they run as `nobody`.
+
+A shared pool's daemons run as root, rest as the account `glidepool`, and act for each user as that user.
 """
 
+import ctypes
 import os
 import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from glidepool.pool import programs
 from glidepool.pool.errors import GlidepoolError
 
 STAND_IN = "daemon"
+SERVICE = "glidepool"
+AS_CALLER = "as-caller"  # a file in HTCondor's folder: commands run as whoever calls them
 
 
 def person() -> str:
@@ -27,33 +35,79 @@ def account() -> str:
     return person() if os.getuid() else STAND_IN
 
 
-def prefix(folder: Path) -> list[str]:
-    """What to put before an HTCondor command. Who owns HTCondor's `folder` tells which way was chosen."""
+def service_account() -> pwd.struct_passwd:
     if os.getuid():
+        raise GlidepoolError("only root can run a shared pool")
+    try:
+        return pwd.getpwnam(SERVICE)
+    except KeyError:
+        raise GlidepoolError(f"a shared pool needs an account of its own: useradd --system {SERVICE}") from None
+
+
+def make_service_account() -> None:
+    if os.getuid() == 0 and SERVICE not in {entry.pw_name for entry in pwd.getpwall()}:
+        programs.run(["useradd", "--system", "--shell", "/usr/sbin/nologin", SERVICE], timeout=60)
+    service_account()
+
+
+def prefix(folder: Path) -> list[str]:
+    """What to put before an HTCondor command. HTCondor's `folder` tells which way was chosen."""
+    if os.getuid() or (folder / AS_CALLER).exists():
         return []
     return _with_capability() if folder.stat().st_uid else _in_namespace()
 
 
-def hand_over(folder: Path, choose: bool) -> None:
-    """Give HTCondor's files to the account that it runs as: it reads nobody else's keys."""
+def submitter(folder: Path) -> list[str]:
+    """As `prefix`, for a job of our own, which a shared pool does not take from root."""
+    return prefix(folder) or ([] if os.getuid() else become(pwd.getpwnam(STAND_IN)))
+
+
+@cache
+def disguise() -> list[str]:
+    """What makes root another account that keeps its access to root's files."""
     if os.getuid():
-        return
-    uid, gid = _choice() if choose else (folder.stat().st_uid, folder.stat().st_gid)
-    whole = folder.stat().st_uid != uid
-    for path in (*folder.glob("**/*" if whole else "*"), *folder.glob("*.d/*"), folder):
-        os.chown(path, uid, gid, follow_symlinks=False)
-
-
-def _choice() -> tuple[int, int]:
-    if programs.run([*_in_namespace(), "true"], timeout=30, check=False).returncode == 0:
-        return 0, 0
-    if programs.run([*_with_capability(), "true"], timeout=30, check=False).returncode == 0:
-        stand_in = pwd.getpwnam(STAND_IN)
-        return stand_in.pw_uid, stand_in.pw_gid
+        return []
+    for way in (_in_namespace(), _with_capability()):
+        if programs.run([*way, "true"], timeout=30, check=False).returncode == 0:
+            return way
     raise GlidepoolError(
         "HTCondor refuses jobs from root, and root may not act as another account here. "
         "Run glidepool as an ordinary user."
     )
+
+
+def become(other: pwd.struct_passwd) -> list[str]:
+    return ["setpriv", f"--reuid={other.pw_uid}", f"--regid={other.pw_gid}", "--init-groups"]
+
+
+@contextmanager
+def files_as(other: pwd.struct_passwd) -> Iterator[None]:
+    """This thread touches files as another account, so that no link in that account's folders can misdirect root."""
+    libc = ctypes.CDLL(None)
+    group, user = libc.setfsgid(other.pw_gid), libc.setfsuid(other.pw_uid)
+    try:
+        yield
+    finally:
+        libc.setfsuid(user)
+        libc.setfsgid(group)
+
+
+def hand_over(folder: Path, shared: bool, choose: bool) -> None:
+    """Give HTCondor's files to the account that it runs as: it reads nobody else's keys."""
+    if os.getuid():
+        return
+    if shared:
+        service = service_account()
+        for name in ("log", "spool", "lock", "execute"):
+            os.chown(folder / name, service.pw_uid, service.pw_gid, follow_symlinks=False)
+        return
+    uid, gid = folder.stat().st_uid, folder.stat().st_gid
+    if choose:
+        stand_in = pwd.getpwnam(STAND_IN)
+        uid, gid = (0, 0) if disguise() == _in_namespace() else (stand_in.pw_uid, stand_in.pw_gid)
+    whole = folder.stat().st_uid != uid
+    for path in (*folder.glob("**/*" if whole else "*"), *folder.glob("*.d/*"), folder):
+        os.chown(path, uid, gid, follow_symlinks=False)
 
 
 def _in_namespace() -> list[str]:
@@ -62,8 +116,5 @@ def _in_namespace() -> list[str]:
 
 
 def _with_capability() -> list[str]:
-    stand_in = pwd.getpwnam(STAND_IN)
-    return [
-        *("setpriv", f"--reuid={stand_in.pw_uid}", f"--regid={stand_in.pw_gid}", "--clear-groups"),
-        *("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
-    ]
+    rights = ("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override", "--ambient-caps=+dac_override")
+    return [*become(pwd.getpwnam(STAND_IN)), *rights]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic import model_validator as validator
 
 from glidepool.pool import units
@@ -16,7 +16,7 @@ from glidepool.pool.errors import GlidepoolError
 EVERYBODY = "everybody"  # the one VO of a pool whose settings name none
 
 
-def _matching(pattern: str, rule: str) -> AfterValidator:
+def matching(pattern: str, rule: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"{text!r} is not {rule}")
@@ -45,11 +45,11 @@ Size = Annotated[int, BeforeValidator(units.megabytes), Field(gt=0)]
 Duration = Annotated[float, BeforeValidator(units.seconds), Field(gt=0)]
 Count = Annotated[int, Field(strict=True, gt=0)]
 Port = Annotated[int, Field(strict=True, gt=0, lt=65536)]
-Line = Annotated[str, _matching(r"[^\x00-\x1f]+", "one line of text")]
+Line = Annotated[str, matching(r"[^\x00-\x1f]+", "one line of text")]
 FullPath = Annotated[Line, AfterValidator(_absolute)]
-Name = Annotated[str, _matching(r"\w[\w-]{0,39}", "a name of up to 40 letters, digits, '-' and '_'")]
-Host = Annotated[str, _matching(r"\w[\w.-]{0,252}", "a host name or an IPv4 address")]
-User = Annotated[str, _matching(r"\w[\w.@-]{0,99}", "a user name")]
+Name = Annotated[str, matching(r"\w[\w-]{0,39}", "a name of up to 40 letters, digits, '-' and '_'")]
+Host = Annotated[str, matching(r"\w[\w.-]{0,252}", "a host name or an IPv4 address")]
+User = Annotated[str, matching(r"\w[\w.@-]{0,99}", "a user name")]
 T = TypeVar("T")
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 
@@ -73,6 +73,24 @@ class Section(BaseModel):
         return given
 
 
+class ExistingPool(Section):
+    collector: Annotated[str, matching(r"\w[\w.-]*(:\d+)?", "a host such as cm.example.org:9618")]
+    """Its central manager, as `host` or `host:port`."""
+    trust_domain: Annotated[str, matching(r"\w[\w.:-]*", "a trust domain")]
+    """What `condor_config_val TRUST_DOMAIN` prints there."""
+
+
+class Downtime(Section):
+    start: AwareDatetime
+    end: AwareDatetime
+
+    @validator(mode="after")
+    def _ends_after_it_starts(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("a downtime must end after it starts")
+        return self
+
+
 class PoolSettings(Section):
     address: Host = "127.0.0.1"
     """The name or IPv4 address at which workers reach this machine. Everything listens there alone."""
@@ -84,6 +102,12 @@ class PoolSettings(Section):
     """Where pilots fetch their payload, over HTTP so that a site's cache can keep it."""
     htcondor: FullPath | None = None
     """An HTCondor prefix, tarball or tarball's URL. Unset, HTCondor is found or fetched."""
+    ledger: FullPath | None = None
+    """The ledger's file, which must not be on a network file system. Unset, it is in the pool's folder."""
+    shared: Annotated[bool, Field(strict=True)] = False
+    """For root: the machine's Unix accounts are the pool's users. Otherwise the pool is its owner's alone."""
+    existing: ExistingPool | None = None
+    """A table that names an HTCondor pool to feed, instead of starting one."""
     default_runtime: Duration = written("1 h")
     """The time that a pilot must have left to start a job that declares none; at most half its life."""
 
@@ -105,6 +129,22 @@ class Site(Section):
     """How long a pilot may run."""
     max_cores: Annotated[int, Field(strict=True, ge=0)] = 100
     """Cores of all this site's pilots together, queued ones included."""
+    max_pilots: Count = 10_000
+    """Pilots at the site, queued ones included."""
+    max_queued: Count = 100
+    """Pilots that wait in the site's queue."""
+    pilots_per_minute: Annotated[Count, Field(le=500)] = 120
+    """The most that are submitted in any minute, whatever the factory believes of the site."""
+    vos: Several[Name] = ()
+    """The VOs that may use the site; all of them if unset."""
+    per_vo: dict[Name, Any] = {}
+    """A table for each VO that has an identity of its own at the site, with the keys that its kind marks with *."""
+    downtimes: tuple[Downtime, ...] = ()
+    """Such as `[{ start = 2027-03-01T08:00:00Z, end = 2027-03-01T18:00:00Z }]`. Pilots end before one starts."""
+    timeout: Duration = written("2 min")
+    """How long one call to the site may take."""
+    http_cache: Annotated[str, matching(r"(http://)?\w[\w.-]*:\d+/?", "an address such as squid:3128")] | None = None
+    """The site's HTTP cache, as nodes reach it. Unset, the node's `$OSG_SQUID_LOCATION` or `$http_proxy`."""
     linger: Duration | None = None
     """How long a pilot with no job stays. Unset, it follows how long the site takes to start another."""
     scratch: Line | None = None
@@ -113,10 +153,24 @@ class Site(Section):
     """A node with less free scratch space fails its check."""
     python: Line | None = None
     """Python 3.9 or later on the nodes. Unset, it is looked for."""
-    environment: dict[Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name")], Line] = {}
+    environment: dict[Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")], Line] = {}
     """Variables for the pilot, its checks and its jobs."""
     enrol_timeout: Duration = written("15 min")
     """A pilot that runs this long without joining the pool is removed."""
+
+    def for_vo(self, vo: str) -> Self:
+        """The site with that VO's own identity in place."""
+        own = self.per_vo.get(vo)
+        return self.model_copy(update={key: getattr(own, key) for key in own.model_fields_set}) if own else self
+
+    def identities(self) -> list[Self]:
+        """The site as each identity sees it. With no list of VOs, those under `per_vo` stand for all."""
+        return [self.for_vo(vo) for vo in self.vos or self.per_vo] or [self]
+
+    def next_downtime(self, now: float) -> Downtime | None:
+        """The one that is on, else the next."""
+        coming = (downtime for downtime in self.downtimes if downtime.end.timestamp() > now)
+        return min(coming, key=lambda downtime: downtime.start, default=None)
 
     @validator(mode="after")
     def _a_pilot_fits(self) -> Self:
@@ -154,6 +208,12 @@ class Settings(Section):
         for table, names in (("sites", self.sites), ("vos", self.vos)):
             if len({name.lower() for name in names}) < len(names):
                 raise ValueError(f"{table}: two names differ only in letter case, which HTCondor ignores")
+        for name, site_settings in self.sites.items():
+            for vo in (*site_settings.vos, *site_settings.per_vo):
+                if vo not in self.vos:
+                    raise ValueError(f"sites.{name}: no VO {vo!r}; {nearest(vo, self.vos)}")
+        if self.pool.shared and self.pool.existing:
+            raise ValueError("pool: an existing pool has its own users, so it cannot also be shared")
         for check in self.checks:
             for site in check.sites:
                 if site not in self.sites:
@@ -191,6 +251,8 @@ def _validated(section: type[S], table: object, origin: str, where: tuple[str, .
         problem = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
         if first["type"] == "tuple_type":
             problem = f"should be a list of tables, as in [[{key}]]"
+        elif first["type"] == "timezone_aware":
+            problem = "needs a time zone, as in 2027-03-01T08:00:00Z"
         elif first["type"] == "missing":
             problem = "missing"
         raise GlidepoolError(": ".join(filter(None, (origin, key, problem)))) from error

@@ -1,6 +1,8 @@
 """Making a pool's folder ready, and starting whichever of its HTCondor daemons do not run."""
 
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from glidepool.pool import config, daemons, files, identity, owner, runtime
 from glidepool.pool.errors import GlidepoolError
@@ -18,28 +20,56 @@ class Setup:
     identity: Identity
     keys: Keys
 
+    @property
+    def ledger(self) -> Path:
+        return Path(self.identity.ledger or self.home.ledger)
+
 
 def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None) -> Setup:
     """Safe to repeat, and to call while the pool runs: it then applies what can change without a stop."""
-    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home.make(settings.pool.shared)
     with files.locked(home.start_lock):
-        chosen = identity.choose(home, settings.pool)
+        known, chosen = identity.recall(home), identity.choose(home, settings.pool)
         running = daemons.master(home)
-        if running and (
-            chosen != identity.recall(home) or not runtime.is_current(home.runtime, settings.pool.htcondor)
-        ):
-            raise GlidepoolError(
-                "the address, ports and htcondor under [pool] change only while the pool is down. "
-                "Run: glidepool down, then glidepool up"
-            )
+        if known:
+            _check_change(home, known, chosen, settings, bool(running))
+            _move_ledger(Path(known.ledger or home.ledger), Path(chosen.ledger or home.ledger))
+        if chosen.shared:
+            owner.service_account()
         runtime.install(home.runtime, settings.pool.htcondor, progress)
         identity.remember(home, chosen)
-        home.condor.mkdir(mode=0o700, exist_ok=True)
-        keys = Keys(home, chosen.name)
+        home.condor.mkdir(exist_ok=True)
+        home.condor.chmod(0o755 if chosen.shared else 0o700)
+        keys = Keys(home, chosen.trust_domain or chosen.name)
         changed = config.write(home, settings, chosen, keys)
-        if not running:
-            daemons.launch(home, config.resolve(chosen.address), chosen.port)
-        elif changed:
-            owner.hand_over(home.condor, choose=False)
+        if not chosen.collector and not running:
+            daemons.stop(home)  # children of a master that was killed may still hold the queue and the port
+            daemons.require_free(config.resolve(chosen.address), chosen.port, "port")
+            owner.hand_over(home.condor, chosen.shared, choose=True)
+            daemons.launch(Tools(home))
+        elif running and changed:
+            owner.hand_over(home.condor, chosen.shared, choose=False)
             Tools(home).run("condor_reconfig")
     return Setup(home, chosen, keys)
+
+
+def _check_change(home: Home, known: Identity, chosen: Identity, settings: Settings, daemons_run: bool) -> None:
+    if (known.shared, bool(known.collector)) != (chosen.shared, bool(chosen.collector)):
+        raise GlidepoolError(
+            "a pool stays private, shared or a feeder of an existing one, as it was at its first up. "
+            "For another sort, use another $GLIDEPOOL_HOME."
+        )
+    is_up = daemons_run or (home.factory_socket.exists() and files.is_locked(home.factory_lock))
+    if is_up and (chosen != known or not runtime.is_current(home.runtime, settings.pool.htcondor)):
+        raise GlidepoolError(
+            "the addresses, ports, ledger and htcondor under [pool] change only while the pool is down. "
+            "Run: glidepool down, then glidepool up"
+        )
+
+
+def _move_ledger(old: Path, new: Path) -> None:
+    if old != new and old.exists() and not new.exists():
+        new.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for suffix in ("-wal", ""):  # the main file last: until it has moved, this is tried again
+            if Path(f"{old}{suffix}").exists():
+                shutil.move(f"{old}{suffix}", f"{new}{suffix}")

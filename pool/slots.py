@@ -10,6 +10,7 @@ from glidepool.pool.tools import Tools
 
 START = (
     "TARGET.GlidepoolVO =?= MY.GlidepoolVO"
+    ' && (TARGET.GlidepoolProbe ?: "") =?= MY.GlidepoolProbe'
     " && time() + (TARGET.MaxRuntime ?: MY.GlidepoolDefaultRuntime) <= MY.GlidepoolDeadline"
 )
 
@@ -24,6 +25,7 @@ class Slot:
     deadline: float
     """When jobs must have ended, by the node's clock."""
     default_runtime: float
+    is_probe: bool = False
 
     def attributes(self) -> dict[str, str]:
         """ClassAd text for each attribute that glidepool adds to the startd's own."""
@@ -32,6 +34,7 @@ class Slot:
             "GlidepoolSite": classad2.quote(self.site),
             "GlidepoolNode": classad2.quote(self.node),
             "GlidepoolVO": classad2.quote(self.vo),
+            "GlidepoolProbe": classad2.quote(self.tag if self.is_probe else ""),
             "GlidepoolDeadline": str(int(self.deadline)),
             "GlidepoolDefaultRuntime": str(int(self.default_runtime)),
             "GLIDEIN_Site": classad2.quote(self.site),  # the name that submit files from other pools use

@@ -6,6 +6,7 @@ Python's lock while a daemon is slow to answer.
 
 import json
 import os
+import pwd
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,8 +20,9 @@ TIMEOUT = 120  # a schedd that is busy with a large submission answers late
 
 
 class Tools:
-    def __init__(self, home: Home) -> None:
-        self.home = home
+    def __init__(self, home: Home, account: pwd.struct_passwd | None = None) -> None:
+        """`account` is for daemons that root keeps for another account, with no more rights than that has."""
+        self.home, self._account = home, account
 
     def environment(self) -> dict[str, str]:
         """Ours, less any other pool's configuration."""
@@ -30,7 +32,8 @@ class Tools:
     def command(self, words: Sequence[str | Path]) -> list[str]:
         if not self.home.condor_config.exists():
             raise GlidepoolError(f"there is no pool in {self.home.path} yet. Start one with: glidepool up")
-        return [*owner.prefix(self.home.condor), *map(str, words)]
+        other = self._account if os.getuid() == 0 else None
+        return [*(owner.become(other) if other else owner.prefix(self.home.condor)), *map(str, words)]
 
     def run(
         self,

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import ClassVar
 
 from glidepool.pool.home import Home
@@ -18,7 +19,13 @@ class Condition(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     ENDED = "ended"
+    TIMED_OUT = "timed out"  # ended by the site, as it may, through nobody's fault
+    PREEMPTED = "pre-empted"
     ERROR = "error"  # the site holds it and will not run it
+
+    @property
+    def is_over(self) -> bool:
+        return self in (Condition.ENDED, Condition.TIMED_OUT, Condition.PREEMPTED)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,18 @@ class Request:
     """Nodes that the pilot should not be given, where the site lets us say so."""
 
 
+@dataclass(frozen=True)
+class Place:
+    """A site, as one identity uses it."""
+
+    settings: Site
+    home: Home
+    folder: Path
+    """The adapter's own, inside the pool's. It need not exist."""
+    prefix: str
+    """How the tags of this pool's pilots begin."""
+
+
 class Adapter(ABC):
     """Every verb works in bulk, has a time-out, and raises GlidepoolError when the outcome is unknown."""
 
@@ -45,11 +64,15 @@ class Adapter(ABC):
     poll: ClassVar[tuple[float, float]] = (2, 60)
     """The shortest and the longest time between two listings, in seconds."""
 
-    def __init__(self, name: str, settings: Site, home: Home) -> None:
-        self.name = name
-        self.settings = settings
-        self.home = home
-        self.folder = home.sites / name
+    def __init__(self, place: Place) -> None:
+        self.settings, self.home, self.folder, self.prefix = place.settings, place.home, place.folder, place.prefix
+
+    def tend(self) -> str:
+        """Called every few seconds, to renew credentials. Returns a warning for the operator, if any."""
+        return ""
+
+    def close(self) -> None:  # noqa: B027 - most adapters have nothing to close
+        """End any process that the adapter keeps. Its pilots stay."""
 
     @abstractmethod
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
@@ -68,17 +91,3 @@ class Adapter(ABC):
         """Remove what ended pilots left at the site, and return the output of those whose tag is in `outputs`."""
 
 
-class Removed(Adapter):
-    """Stands for a site that has left the settings while some of its pilots were still in the ledger."""
-
-    def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
-        return iter(())
-
-    def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
-        return {}
-
-    def cancel(self, pilots: Sequence[Pilot]) -> None:
-        """Out of reach; the gateway sends them away when they call."""
-
-    def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
-        return {}

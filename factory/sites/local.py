@@ -19,12 +19,13 @@ from glidepool.pilot import allocation
 from glidepool.pool import files
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
-from glidepool.pool.settings import Host, Several, Site
+from glidepool.pool.settings import Host, Name, Section, Several, Site
 
 INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ")
 
 
 class LocalSite(Site):
+    per_vo: dict[Name, Section] = {}
     nodes: Several[Host] = ()
     """Pretend nodes, filled evenly, for trying things out."""
 

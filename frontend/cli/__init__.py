@@ -7,17 +7,17 @@ from typing import Any
 
 import click
 
-from glidepool.frontend.cli import for_operators, for_users
+from glidepool.frontend.cli import for_operators, for_sites, for_users
 from glidepool.pool.errors import GlidepoolError
 
-SECTIONS = {"Jobs": for_users.COMMANDS, "The pool": for_operators.COMMANDS}
+SECTIONS: dict[str, list[click.Command]] = {"Jobs": for_users.COMMANDS, "The pool": for_operators.COMMANDS, "Sites": for_sites.COMMANDS}
 
 
 class Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{c.name:8}", c.get_short_help_str(66)) for c in commands])
+                formatter.write_dl([(f"{c.name:12}", c.get_short_help_str(62)) for c in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -22,12 +22,23 @@ def demo() -> None:
 
 @click.command()
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
-def init(force: bool) -> None:
-    """Write a first settings file."""
-    from glidepool.frontend import operation
+@click.option("--yes", is_flag=True, help="Accept the address that is proposed.")
+@click.option("--shared", is_flag=True, help="For root: a pool for all of this machine's users.")
+def init(force: bool, yes: bool, shared: bool) -> None:
+    """Write a first settings file.
 
-    home = pool().home
-    operation.init(home, force)
+    On a Slurm login node its site is the default partition; elsewhere, this machine.
+    """
+    from glidepool.frontend import first_settings
+    from glidepool.pool.home import SHARED, Home
+
+    def approve(address: str) -> bool:
+        question = f"Workers can reach this machine at {address}. May the pool listen there, on three ports?"
+        return yes or (sys.stdin.isatty() and click.confirm(question, err=True))
+
+    home = Home(os.environ.get("GLIDEPOOL_HOME") or (SHARED if shared else None))
+    for note in first_settings.write(home, approve, force, shared):
+        say(note)
     click.echo(f"Wrote {home.settings}. Next: glidepool up")
 
 
@@ -44,6 +55,8 @@ def check(file: Path | None) -> None:
     click.echo(f"{file} is valid: {summary}." if file.exists() else f"No {file}; the defaults hold: {summary}.")
     if not settings.sites:
         say("Warning: with no [sites.NAME], no job will run.")
+    if settings.pool.address == "127.0.0.1" and (far := [n for n, s in settings.sites.items() if s.kind != "local"]):
+        say(f"Warning: pilots at {', '.join(far)} cannot call home until you set address under [pool].")
 
 
 @click.command()
@@ -98,4 +111,12 @@ def exec_(command: tuple[str, ...]) -> None:
     os.execvpe(words[0], words, environment)
 
 
-COMMANDS = [demo, init, check, up, down, factory, exec_]
+@click.command("pool-config")
+def pool_config() -> None:
+    """Print what an existing HTCondor pool needs to be fed."""
+    from glidepool.frontend import operation
+
+    click.echo(operation.existing_pools_config(pool().home), nl=False)
+
+
+COMMANDS = [demo, init, check, up, down, factory, exec_, pool_config]

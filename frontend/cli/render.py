@@ -79,11 +79,27 @@ def status(report: dict[str, Any]) -> None:
         attention.append(f"{units.count(report['held'], 'job')} held; see: glidepool q")
     for site in report["sites"]:
         lines = [f"{failure['message']} ({units.duration(_age(failure['time']))} ago)" for failure in site["failures"]]
-        told = any(site["closed"].startswith(failure["message"]) for failure in site["failures"])
-        lines += filter(None, ("" if told else site["closed"], site["warning"]))
+        told = tuple(failure["message"] for failure in site["failures"])
+        lines += [line for line in _closures(site) if not line.startswith(told)] + site["warnings"]
         attention += [f"{site['name']}: {line}" for line in _few(lines)]
     if attention:
         _section("Needs attention", attention, most=len(attention))
+
+
+def sites(listed: Sequence[dict[str, Any]]) -> None:
+    rows = [
+        (s["name"], s["kind"], ",".join(s["vos"]), s["queued"], s["running"], "; ".join(_closures(s) + s["warnings"]) or "open")
+        for s in listed
+    ]
+    print_table(("site", "kind", "vos", "queued", "running", "state"), rows)
+
+
+def _closures(site: dict[str, Any]) -> list[str]:
+    """Each reason once, with the VOs that it holds for unless it holds for all."""
+    vos = defaultdict(list)
+    for vo, why in site["closed"].items():
+        vos[why].append(vo)
+    return [why if names == site["vos"] else f"{why} (for {', '.join(names)})" for why, names in vos.items()]
 
 
 def _tasks(jobs: Sequence[Job], states: Sequence[JobState]) -> None:

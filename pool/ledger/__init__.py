@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from sqlalchemy import select
 from glidepool.pool.ledger import database, schema
 from glidepool.pool.ledger.records import Node, Pilot, State
 
-RECENT = 200  # ended pilots kept at hand for each site
+RECENT = 500  # ended pilots kept at hand for each site; no fewer than a site may be sent in a minute
 
 
 class Ledger:
@@ -33,6 +33,7 @@ class Ledger:
                 newest = connection.execute(ended.order_by(column.since.desc()).limit(RECENT))
                 self._recent[site].extendleft(Pilot(*row) for row in newest)
             self._nodes = {(row.site, row.name): Node(*row) for row in connection.execute(select(schema.nodes))}
+            self.pauses: Mapping[str, str] = {site: why for site, why in connection.execute(select(schema.pauses))}
 
     def live(self, site: str | None = None) -> list[Pilot]:
         """The pilots that have not ended, oldest first."""
@@ -103,6 +104,15 @@ class Ledger:
                     connection.execute(table.delete().where(table.c.site == node.site, table.c.name == node.name))
                     connection.execute(table.insert(), asdict(node))
             self._nodes |= fresh
+
+    def set_pause(self, site: str, reason: str | None) -> None:
+        """None lifts it."""
+        with self._lock:
+            with self.engine.begin() as connection:
+                connection.execute(schema.pauses.delete().where(schema.pauses.c.site == site))
+                if reason is not None:
+                    connection.execute(schema.pauses.insert(), {"site": site, "reason": reason})
+            self.pauses = {name: why for name, why in {**self.pauses, site: reason}.items() if why is not None}
 
     def _tell(self, pilots: Iterable[Pilot]) -> None:
         for pilot in pilots:

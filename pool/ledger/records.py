@@ -18,6 +18,12 @@ class State(StrEnum):
     ENDED = "ended"
 
 
+class Origin(StrEnum):
+    PLANNER = "planner"
+    PROBE = "probe"  # it runs one job of our own, to test its site
+    HAND = "hand"  # somebody runs its launcher
+
+
 IN_QUEUE = frozenset({State.PLANNED, State.SUBMITTING, State.QUEUED})
 ENROLLED = frozenset({State.RUNNING, State.RETIRING})
 IN_USE = IN_QUEUE | {State.STARTING} | ENROLLED
@@ -47,6 +53,7 @@ class Pilot:
     step: str = ""
     """The check or stage at which it failed."""
     detail: str = ""
+    origin: Origin = Origin.PLANNER
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import JSON, Column, Double, Enum, Index, MetaData, Table, Text, TypeDecorator
 
 from glidepool.pilot.endings import Ending
-from glidepool.pool.ledger.records import State
+from glidepool.pool.ledger.records import Origin, State
 from glidepool.pool.resources import Resources
 
 
@@ -47,6 +47,7 @@ pilots = Table(
     Column("ending", _word(Ending)),
     Column("step", Text, nullable=False),
     Column("detail", Text, nullable=False),
+    Column("origin", _word(Origin), nullable=False),
     Index("pilots_by_state", "state", "since"),
     Index("pilots_by_deadline", "deadline"),
     Index("pilots_by_site", "site", "since"),
@@ -60,3 +61,5 @@ nodes = Table(
     Column("facts", Text, nullable=False),
     Column("seen", Double, nullable=False),
 )
+
+pauses = Table("pauses", metadata, Column("site", Text, primary_key=True), Column("reason", Text, nullable=False))

@@ -15,7 +15,7 @@ from glidepool.pool import programs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.runtime import sources
 
-LAYOUT = 1  # raise it when a runtime's content changes, so that cached ones are built again
+LAYOUT = 2  # raise it when a runtime's content changes, so that cached ones are built again
 PILOT_PROGRAMS = (
     "condor_startd",
     "condor_starter",
@@ -54,6 +54,7 @@ def build(root: Path, runtime: Path) -> str:
     for name, file in found.items():
         shutil.copy(file, runtime / "real" / name)
         (runtime / "bin" / name).write_text(_WRAPPER.format(loader=loader.name, name=name))
+    _copy_blahp(root, prefix, runtime)
     for path in (runtime, *runtime.rglob("*")):
         path.chmod(0o755)
     _pack(runtime, loader.name)
@@ -69,6 +70,19 @@ def _programs(prefix: Path) -> Iterator[Path]:
                     with file.open("rb") as opened:
                         if opened.read(4) == b"\x7fELF":
                             yield file
+
+
+def _copy_blahp(root: Path, prefix: Path, runtime: Path) -> None:
+    """The scripts through which the gridmanager reaches batch systems."""
+    for etc in (root / "etc", prefix.parent / "etc"):
+        if (etc / "blah.config").exists():
+            (runtime / "libexec/blahp").mkdir(parents=True)
+            (runtime / "etc").mkdir()
+            shutil.copy(etc / "blah.config", runtime / "etc")
+            for script in (*prefix.glob("libexec/blahp/*"), *etc.glob("blahp/*")):
+                if script.is_file():
+                    shutil.copy(script, runtime / "libexec/blahp")
+            return
 
 
 def _library_folders(prefix: Path) -> list[Path]:

@@ -47,7 +47,7 @@ def test_back_off_doubles_to_a_cap_and_a_burst_counts_once():
         waits.append(standing.retry_at - standing.failed_at)
         now += waits[-1]
     assert (waits[:3], waits[-1]) == ([2, 4, 8], tuning.MAX_BACK_OFF)
-    assert (standing.closed(now, coming=0), standing.max_new()) == ("", 1)
+    assert not standing.closed(now, coming=0)
     assert standing.closed(now, coming=1)
     standing.recover()
     assert not standing.closed(now, coming=1)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glidepool.factory.planner import plan
-from glidepool.factory.snapshot import Cause, Offer, PilotView, SiteView, Snapshot
+from glidepool.factory.snapshot import Access, Cause, Offer, PilotView, SiteView, Snapshot
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE, State
 from glidepool.pool.matching import Host
@@ -24,9 +24,9 @@ def jobs(cores=1, memory=1024, gpus=0, runtime=None, vo="a", barred=""):
     return Shape(vo, "user", Resources(cores, memory, 100, gpus), runtime, f'[Requirements = "{barred}"]')
 
 
-def site(name="s", cores=(8,), max_cores=800, gpus=0, **more):
+def site(name="s", cores=(8,), max_cores=800, gpus=0, closed="", **more):
     offers = tuple(Offer(size(n, gpus), size(n, gpus), 12 * HOUR, (Host(name, size(n, gpus)),)) for n in cores)
-    return SiteView(name, offers, max_cores, frozenset("ab"), linger=60, **more)
+    return SiteView(name, offers, max_cores, dict.fromkeys("ab", Access(closed)), linger=60, **more)
 
 
 def pilot(tag, state=State.RUNNING, at="s", cores=8, vo="a", time_left=12 * HOUR, **more):
@@ -125,7 +125,7 @@ def test_no_cap_is_passed_and_no_pilot_goes_without_a_job_that_fits(seen):
         sent = [send for send in made.send if send.site == view.name]
         held = sum(other.cores for other in seen.pilots if other.site == view.name)
         assert sum(send.asked.cores for send in sent) <= max(0, view.max_cores - held)
-        assert len(sent) <= (0 if view.closed else view.max_new)
+        assert len(sent) <= (0 if view.vos["a"].closed else view.max_new)
         for send in sent:
             ours = (s for s in seen.waiting if s.vo == send.vo and f'"{view.name}"' not in s.ad)
             assert any(send.asked.holds(s.need) and (s.runtime or 0) <= 12 * HOUR for s in ours)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from glidepool.factory import sites
-from glidepool.frontend import operation
+from glidepool.frontend import first_settings
 from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -63,14 +63,15 @@ def test_sizes_and_times_may_be_spelt_in_many_ways():
     assert {units.seconds(text) for text in ("90 min", "1.5h", "1 h 30 min", "1:30:00", "5400 s")} == {5400}
 
 
-def test_init_writes_what_holds_without_a_file_and_overwrites_nothing(tmp_path):
+def test_init_writes_what_holds_without_a_file_and_overwrites_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))  # no Slurm
     home = Home(tmp_path / "new")
     defaults = sites.load_settings(home.settings)
-    operation.init(home)
+    first_settings.write(home, bool)
     assert sites.load_settings(home.settings) == defaults
     assert (list(defaults.sites), list(defaults.vos)) == (["here"], ["everybody"])
     with pytest.raises(GlidepoolError, match="exists already"):
-        operation.init(home)
+        first_settings.write(home, bool)
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)

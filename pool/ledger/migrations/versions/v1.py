@@ -28,6 +28,7 @@ def upgrade() -> None:
         Column("ending", String(20)),
         Column("step", Text, nullable=False),
         Column("detail", Text, nullable=False),
+        Column("origin", String(20), nullable=False),
     )
     op.create_index("pilots_by_state", "pilots", ["state", "since"])
     op.create_index("pilots_by_deadline", "pilots", ["deadline"])
@@ -39,3 +40,4 @@ def upgrade() -> None:
         Column("facts", Text, nullable=False),
         Column("seen", Double, nullable=False),
     )
+    op.create_table("pauses", Column("site", Text, primary_key=True), Column("reason", Text, nullable=False))

@@ -1,0 +1,69 @@
+"""What the operator can tell a running factory to do about a site."""
+
+from dataclasses import replace
+from typing import Any
+
+from glidepool.factory import observer
+from glidepool.factory.daemon import Factory
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.ledger.records import Origin, Pilot
+from glidepool.pool.settings import Site, nearest
+
+
+class Orders:
+    def __init__(self, factory: Factory) -> None:
+        self._factory = factory
+
+    def pause(self, site: str, reason: str, drain: bool) -> None:
+        factory = self._factory
+        self._site(site)
+        factory.ledger.set_pause(site, reason)
+        if drain:
+            factory.dismiss(factory.ledger.live(site), "its site was paused")
+        factory.wake.set()
+
+    def resume(self, site: str) -> None:
+        self._site(site)
+        self._factory.ledger.set_pause(site, None)
+        self._factory.crew.recover(site)
+        self._factory.wake.set()
+
+    def start_probe(self, site: str, vo: str | None) -> str:
+        pilot = self._pilot(site, vo, None, Origin.PROBE)
+        self._factory.ledger.add([pilot])
+        return pilot.tag
+
+    def probe(self, site: str, tag: str) -> dict[str, Any]:
+        ledger = self._factory.ledger
+        pilot = ledger.get(tag) or next((pilot for pilot in ledger.recent(site) if pilot.tag == tag), None)
+        if not pilot:
+            raise GlidepoolError(f"there is no pilot {tag} at {site}")
+        progress = self._factory.probes.progress(pilot)
+        # A refusal is known at once, though the pilot is kept in view for a moment in case the site took it.
+        return progress | {"note": pilot.detail or self._factory.crew.of(pilot).standing.unlisted}
+
+    def stop_probe(self, tag: str) -> None:
+        if pilot := self._factory.ledger.get(tag):
+            self._factory.dismiss([pilot], "its test was stopped")
+
+    def launcher(self, site: str, vo: str | None, cores: int | None) -> str:
+        pilot = replace(self._pilot(site, vo, cores, Origin.HAND), site_id="by hand")
+        self._factory.ledger.add([pilot])
+        return self._factory.request(pilot).launcher
+
+    def _pilot(self, name: str, vo: str | None, cores: int | None, origin: Origin) -> Pilot:
+        site = self._site(name)
+        served = list(site.vos or self._factory.settings.vos)
+        if vo is None and origin is Origin.HAND and len(served) > 1:
+            raise GlidepoolError(f"a pilot serves one VO. Name it with --vo: {', '.join(served)}")
+        if vo not in (None, *served):
+            raise GlidepoolError(f"{name} does not serve the VO {vo!r}; {nearest(str(vo), served)}")
+        size = cores or (max if origin is Origin.HAND else min)(site.cores)
+        pilot = self._factory.new_pilot(name, vo or served[0], observer.asked(site, size), origin)
+        return replace(pilot, walltime=site.walltime)
+
+    def _site(self, name: str) -> Site:
+        sites = self._factory.settings.sites
+        if name not in sites:
+            raise GlidepoolError(f"there is no site {name!r}; {nearest(name, sites)}")
+        return sites[name]

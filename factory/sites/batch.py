@@ -1,0 +1,121 @@
+"""What batch systems with a command line share. A subclass only builds commands and reads their output."""
+
+import os
+import pwd
+import re
+import shlex
+from abc import abstractmethod
+from collections.abc import Container, Iterator, Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from glidepool.factory.sites.adapter import Adapter, Place, Request
+from glidepool.factory.sites.shell import Shell
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.ledger.records import Pilot
+from glidepool.pool.settings import Line, Name, Section, Several, Site, matching
+
+PER_CALL = 20  # pilots submitted in one call, which has one time-out
+_MARK = "glidepool-pilot"
+
+
+def _may_become(user: str) -> str:
+    try:
+        uid = pwd.getpwnam(user).pw_uid
+    except KeyError:
+        raise ValueError(f"there is no account {user!r} on this machine") from None
+    if uid == 0 or os.getuid() not in (0, uid):
+        raise ValueError("only root can submit as another account, and never as root")
+    return user
+
+
+def _splits(words: str) -> str:
+    shlex.split(words)
+    return words
+
+
+LocalUser = Annotated[Line, AfterValidator(_may_become)]
+Words = Several[Annotated[Line, AfterValidator(_splits)]]
+
+
+class Login(Section):
+    ssh: Annotated[str, matching(r"\w[\w.@:/\[\]-]*", "a destination such as me@login.example.org")] | None = None
+    """The submit host, as for your own `ssh`. Unset, it is this machine."""
+    ssh_options: Words = ()
+    """More options for `ssh`, such as `"-i ~/.ssh/pilots"`."""
+    user: LocalUser | None = None
+    """For root, without `ssh`: the account that submits. Unset, `nobody`."""
+    account: Line | None = None
+    """The batch system's account that is charged."""
+    partition: Line | None = None
+    """The partition or queue. Unset, the site's default."""
+    directives: Words = ()
+    """More options for the submit command, such as `"--qos=long"`. They override ours."""
+    folder: Line | None = None
+    """Where pilots' output goes; nodes and submit host must both see it. Unset, `~/.glidepool-pilots`."""
+
+
+class BatchSite(Login, Site):
+    per_vo: dict[Name, Login] = {}
+
+
+class Batch(Adapter):
+    Settings = BatchSite
+    settings: BatchSite
+    submit_command: str
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        login = self.settings
+        self.shell = Shell(login.ssh, _words(login.ssh_options), login.user, self.folder, login.timeout)
+
+    @abstractmethod
+    def options(self, request: Request) -> list[str]:
+        """The submit command's options. Output goes to TAG.out in the current folder."""
+
+    @abstractmethod
+    def job_id(self, output: str) -> str | None:
+        """The id in what the submit command printed, among banners and warnings."""
+
+    def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
+        for first in range(0, len(requests), PER_CALL):
+            some = requests[first : first + PER_CALL]
+            script = [self._enter_folder()]
+            for request in some:
+                command = shlex.join([self.submit_command, *self.options(request), *_words(self.settings.directives)])
+                script += [f"echo {_MARK} {request.pilot.tag}", f"{command} <<'END_OF_LAUNCHER' || exit"]
+                script += [f"{request.launcher}END_OF_LAUNCHER"]
+            said = _by_tag(self.shell.run(self.submit_command, "\n".join(script)))
+            for request in some:
+                words = said.get(request.pilot.tag, "")
+                if not (site_id := self.job_id(words)):
+                    raise GlidepoolError(f"{self.submit_command} gave no job id: {' '.join(words.split())[-300:]}")
+                yield request.pilot.tag, site_id
+
+    def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
+        script = [self._enter_folder()]
+        for pilot in pilots:
+            if pilot.tag in outputs:
+                script.append(f"echo {_MARK} {pilot.tag}; tail -c 4000 {pilot.tag}.out 2>/dev/null; echo")
+            script.append(f"rm -f {pilot.tag}.out")
+        return _by_tag(self.shell.run("fetching pilots' output", "\n".join(script)))
+
+    def close(self) -> None:
+        self.shell.close()
+
+    def _enter_folder(self) -> str:
+        if folder := self.settings.folder:
+            quoted = shlex.quote(folder.removeprefix("~/"))
+            return f'umask 077; cd "$HOME" 2>/dev/null; mkdir -p {quoted} && cd {quoted} || exit'
+        # An account with no home uses a folder that every node has, though each may have its own.
+        return 'umask 077; { mkdir -p "$HOME/.glidepool-pilots" && cd "$HOME/.glidepool-pilots"; } 2>/dev/null || cd /var/tmp'
+
+
+def _words(lines: Sequence[str]) -> list[str]:
+    return [word for line in lines for word in shlex.split(line)]
+
+
+def _by_tag(output: str) -> dict[str, str]:
+    _, *parts = re.split(rf"^{_MARK} (\S+)\n", output, flags=re.MULTILINE)
+    return {tag: text.strip() for tag, text in zip(parts[::2], parts[1::2], strict=True)}

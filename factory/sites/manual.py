@@ -1,0 +1,32 @@
+"""Pilots that no batch system holds: those started by hand, and those of a site that has left the settings."""
+
+import time
+from collections.abc import Container, Iterator, Sequence
+
+from glidepool.factory.sites.adapter import Adapter, Condition, Request, Seen
+from glidepool.pool.ledger.records import IN_QUEUE, Origin, Pilot, State
+
+UNUSED_FOR = 30 * 86400  # seconds after which a launcher that nobody has run is void
+
+
+class Manual(Adapter):
+    """All that is known of them is what they tell the gateway, which also sends them away."""
+
+    poll = (0.2, 60)
+
+    def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
+        return iter(())
+
+    def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
+        return {
+            pilot.tag: Seen("by hand", Condition.QUEUED if pilot.state in IN_QUEUE else Condition.RUNNING)
+            for pilot in pilots
+            if pilot.state is not State.LEAVING
+            and (pilot.state not in IN_QUEUE or (pilot.origin is Origin.HAND and time.time() - pilot.created < UNUSED_FOR))
+        }
+
+    def cancel(self, pilots: Sequence[Pilot]) -> None:
+        pass
+
+    def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
+        return {}

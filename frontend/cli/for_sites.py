@@ -1,0 +1,74 @@
+"""The commands about sites."""
+
+import sys
+
+import click
+
+from glidepool.frontend.cli.common import json_option, pool, print_json, say
+
+vo_option = click.option("--vo", metavar="NAME", help="The VO whose pilot it is.")
+
+
+@click.group()
+def site() -> None:
+    """List, test, pause and resume sites."""
+
+
+@site.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """Show each site, and whether it takes pilots."""
+    from glidepool.frontend.cli import render
+
+    sites = pool().status()["sites"]
+    print_json(sites) if as_json else render.sites(sites)
+
+
+@site.command()
+@click.argument("name")
+@vo_option
+@click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up after this long.")
+@json_option
+def test(name: str, vo: str | None, timeout: float | None, as_json: bool) -> None:
+    """Send one pilot and one job to a site, and tick off each stage."""
+
+    def tick(stage: str, remark: str) -> None:
+        click.echo(f"{click.style('ok', fg='green')}      {stage:10} {remark}", err=as_json)
+
+    result = pool().test_site(name, vo, timeout, tick)
+    if as_json:
+        print_json(result)
+    elif result.failed:
+        click.echo(f"{click.style('FAILED', fg='red')}  {result.failed:10} {result.problem}")
+    sys.exit(1 if result.failed else 0)
+
+
+@site.command()
+@click.argument("name")
+@click.option("--reason", default="", help="What users are told.")
+@click.option("--drain", is_flag=True, help="Running pilots take no more jobs either.")
+def pause(name: str, reason: str, drain: bool) -> None:
+    """Send a site no more pilots, and cancel its queued ones."""
+    pool().pause_site(name, reason, drain)
+    click.echo(f"{name} is paused. Running jobs carry on.")
+
+
+@site.command()
+@click.argument("name")
+def resume(name: str) -> None:
+    """Lift a site's pause, and any back-off."""
+    pool().resume_site(name)
+    click.echo(f"{name} takes pilots again.")
+
+
+@click.command("pilot-script")
+@click.argument("name", metavar="SITE")
+@vo_option
+@click.option("--cores", type=click.IntRange(1, 10_000), help="Cores to offer; by default the site's.")
+def pilot_script(name: str, vo: str | None, cores: int | None) -> None:
+    """Print a pilot to run by hand on a spare machine."""
+    click.echo(pool().pilot_script(name, vo, cores), nl=False)
+    say("Run this with sh on the machine. It holds a secret, and works once.")
+
+
+COMMANDS = [site, pilot_script]
