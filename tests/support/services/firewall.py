@@ -1,0 +1,55 @@
+"""A worker node behind a firewall: nothing connects to it, and it connects only to a few ports."""
+
+import os
+import subprocess
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from support import until
+from support.services import daemon
+
+RULES = """
+table inet firewall {{
+    chain input {{
+        type filter hook input priority filter; policy drop;
+        iif lo accept
+        ct state established,related accept
+    }}
+    chain output {{
+        type filter hook output priority filter; policy drop;
+        oif lo accept
+        {allowed}
+    }}
+}}
+"""
+
+
+@dataclass
+class Node:
+    enter: list[str]  # put before a command to run it on the node
+    pool_address: str = "198.51.100.1"
+    address: str = "198.51.100.2"
+
+
+def run(*command, **options):
+    subprocess.run(command, check=True, text=True, **options)
+
+
+@contextmanager
+def firewalled_node(outbound_ports):
+    """A second network, one at a time. Packets are dropped, so a forbidden connection hangs until it times out."""
+    with ExitStack() as stack:
+        holder = stack.enter_context(daemon(["unshare", "--net", "sleep", "infinity"], Path(os.devnull)))
+        network = Path(f"/proc/{holder.pid}/ns/net")
+        until(lambda: not network.samefile("/proc/self/ns/net"))  # or the rules would land on our side
+        node = Node(["nsenter", f"--net={network}"])
+        allowed = "\n".join(f"tcp dport {port} accept" for port in outbound_ports)
+        run(*node.enter, "nft", "--file", "-", input=RULES.format(allowed=allowed))
+        run("ip", "link", "add", "to-node", "type", "veth", "peer", "name", "to-pool", "netns", str(holder.pid))
+        stack.callback(run, "ip", "link", "delete", "to-node")  # the kernel would, but only some time later
+        for prefix, link, address in (([], "to-node", node.pool_address), (node.enter, "to-pool", node.address)):
+            run(*prefix, "ip", "address", "add", f"{address}/24", "dev", link)
+            run(*prefix, "ip", "link", "set", link, "up")
+        run(*node.enter, "ip", "link", "set", "lo", "up")
+        yield node
