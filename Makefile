@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCE := $(shell find frontend factory pool pilot -type f -not -name '*.pyc' | sort)
 
-.PHONY: install demo test test-pilot docs lint bench clean FORCE
+.PHONY: install demo test test-sites test-pilot docs lint bench clean FORCE
 
 install: $(VENV)/linked
 
@@ -13,6 +13,12 @@ demo: install
 
 test: install $(VENV)/dev
 	$(BIN)/pytest -n 3 $(ARGS)
+
+# As root, on Debian.
+test-sites: install $(VENV)/dev
+	tests/sites/install
+	$(BIN)/python -c 'from glidepool.pool import runtime; runtime.find(None, lambda *_: None)'
+	tests/sites/isolated $(BIN)/pytest tests/sites $(ARGS)
 
 # The pilot's own tests under Python 3.9, and then real pilots that it runs.
 test-pilot: install $(VENV)/dev

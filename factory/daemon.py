@@ -139,14 +139,18 @@ class Factory:
         self.dismiss((p for p in live if (p.site, p.vo) not in served), "its site no longer serves its VO")
         for name, site in sites.items():
             if why := observer.shut(site, self.ledger.pauses.get(name), now):
-                self.dismiss((p for p in live if (p.site, p.origin) == (name, Origin.PLANNER) and p.state in IN_QUEUE), why)
+                self.dismiss(
+                    (p for p in live if (p.site, p.origin) == (name, Origin.PLANNER) and p.state in IN_QUEUE), why
+                )
 
     def _act(self, plan: Plan, now: float) -> None:
         """Only the ledger changes here. Each site's worker sees to the rest."""
         pilots = [self.new_pilot(send.site, send.vo, send.asked) for send in plan.send]
         self.ledger.add(pilots)
         for pilot, send in zip(pilots, plan.send, strict=True):
-            log.info("pilot %s: to %s, %d cores of %s, %s", pilot.tag, send.site, send.asked.cores, send.vo, send.reason)
+            log.info(
+                "pilot %s: to %s, %d cores of %s, %s", pilot.tag, send.site, send.asked.cores, send.vo, send.reason
+            )
         cancelled = {"state": State.LEAVING, "ending": Ending.SURPLUS}
         retired = {"state": State.RETIRING, "ending": Ending.RETIRED}
         self.ledger.update_all(
@@ -154,7 +158,7 @@ class Factory:
             + [(tag, {State.RUNNING}, retired | {"detail": why}) for tag, why in plan.retire.items()]
         )
         # A pilot's arrival starts no negotiation by itself.
-        joined = [pilot.joined for tag in plan.wanted if (pilot := self.ledger.get(tag)) and pilot.joined]
+        joined = [p.joined for tag in plan.wanted if (p := self.ledger.get(tag)) and p.joined]
         if joined and (max(joined) > self._nudged or now - self._nudged > tuning.NUDGE_GAP):
             self._nudged = now
             slots.negotiate(self.tools)

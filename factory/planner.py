@@ -90,7 +90,9 @@ class _Draft:
                 site.name
                 for site in fitting
                 if not site.vos[shape.vo].closed
-                and all(offer.asked.cores > self.rooms[site.name].cores for offer in site.offers if self._fits(shape, offer))
+                and all(
+                    offer.asked.cores > self.rooms[site.name].cores for offer in site.offers if self._fits(shape, offer)
+                )
             }
             scouted = [site.name for site in sites if site not in fitting and self._scout(shape, site)]
             if shape not in self.plan.reasons:

@@ -87,7 +87,7 @@ class Probes:
             "+MaxRuntime": 1,
             "periodic_remove": f"time() - QDate > {tuning.PROBE_PATIENCE * 2}",
         }
-        command = [*owner.submitter(home.condor), home.runtime / "bin/condor_submit", "-terse", "-"]
+        command = [*owner.submitter(home.condor), f"{home.runtime}/bin/condor_submit", "-terse", "-"]
         text = "".join(f"{key} = {value}\n" for key, value in lines.items()) + "queue\n"
         env = self._tools.environment()
         programs.run(command, name="condor_submit", stdin=text, cwd=home.condor, env=env, timeout=TIMEOUT)
@@ -96,4 +96,6 @@ class Probes:
 def _problem(pilot: Pilot) -> str:
     assert pilot.ending
     failed = pilot.ending.is_failure or pilot.ending is Ending.LOST
-    return lifecycle.describe(pilot, brief=False) if failed else f"its pilot ended: {pilot.detail or pilot.ending.value}"
+    return (
+        lifecycle.describe(pilot, brief=False) if failed else f"its pilot ended: {pilot.detail or pilot.ending.value}"
+    )

@@ -30,7 +30,9 @@ def unplaced(shape: Shape, sites: Sequence[SiteView], fitting: Sequence[SiteView
         return Reason(Cause.SCOUTING, text)
     for site in sites:
         if any(large_enough(shape, o) and (shape.runtime or 0) > o.lifetime_now for o in site.offers):
-            return Reason(Cause.SITE_CLOSED, f"{site.name}: {closed[site.name] or 'a downtime starts before it would end'}")
+            return Reason(
+                Cause.SITE_CLOSED, f"{site.name}: {closed[site.name] or 'a downtime starts before it would end'}"
+            )
     offers = [offer for site in sites for offer in site.offers]
     if not offers:
         return Reason(Cause.NO_SITE, f"no site serves the VO {shape.vo}")

@@ -94,7 +94,9 @@ class Reception:
         self.warnings[pilot.site] = message.warning
         end = message.now + left  # by the node's clock, as is all that the pilot is told
         runtime = observer.default_runtime(self.settings, deadline - pilot.started)
-        slot = Slot(pilot.tag, pilot.site, pilot.node, pilot.vo, granted, end - margin, runtime, pilot.origin is Origin.PROBE)
+        slot = Slot(
+            pilot.tag, pilot.site, pilot.node, pilot.vo, granted, end - margin, runtime, pilot.origin is Origin.PROBE
+        )
         environment = {"PATH": JOB_PATH} | _environment(pilot, site)
         subject = f"{pilot.tag}@pilot.{self.setup.identity.name}"
         return {
@@ -127,11 +129,7 @@ class Reception:
 
     def goodbye(self, message: Goodbye) -> Reply:
         if pilot := self.identify(message):
-            ending, step, detail = (
-                pilot.ending or message.ending,
-                message.step,
-                message.detail or pilot.detail,
-            )
+            ending, step, detail = (pilot.ending or message.ending, message.step, message.detail or pilot.detail)
             if ending is Ending.IDLE and not pilot.joined and time.time() - (pilot.started or 0) > tuning.JOIN_PATIENCE:
                 where = self.setup.identity.collector_address
                 ending, step, detail = Ending.BROKEN, "joining", f"{message.log}\nCan it reach {where}?"

@@ -53,10 +53,7 @@ class Pool:
         return jobs.ended(self._tools, jobs.constraint(targets), schedd_runs=bool(daemons.master(self.home)))
 
     def wait(
-        self,
-        *targets: Target,
-        timeout: float | None = None,
-        progress: Callable[[Tally], None] = lambda _: None,
+        self, *targets: Target, timeout: float | None = None, progress: Callable[[Tally], None] = lambda _: None
     ) -> Outcome:
         """Wait until each job has ended or is held. With no target, wait for the tasks now in the queue."""
         return waiting.wait(self._running(), targets, timeout, progress)

@@ -39,7 +39,9 @@ def write(home: Home, approve: Callable[[str], bool], force: bool = False, share
     files.write(home.settings, text)
     notes = [f"The pool's folder is on a network file system, so its ledger goes to {ledger}."] * bool(ledger)
     if partitions:
-        notes.append(f"Slurm's partitions: {', '.join(str(p['partition']) for p in partitions)}. The default one is a site.")
+        notes.append(
+            f"Slurm's partitions: {', '.join(str(p['partition']) for p in partitions)}. The default one is a site."
+        )
     if partitions and not approved:
         notes.append("Workers cannot reach the pool until you set address under [pool].")
     return notes
@@ -53,7 +55,9 @@ def _partitions() -> list[dict[str, object]]:
         nodes.setdefault((name, limit), []).append(tuple(map(int, numbers)))
     found: list[dict[str, object]] = []
     for (name, limit), kinds in sorted(nodes.items(), key=lambda item: not item[0][0].endswith("*")):
-        seconds = units.seconds(limit if limit.count(":") == 2 else f"0:{limit}") if limit[0].isdigit() else LONGEST_PILOT
+        seconds = (
+            units.seconds(limit if limit.count(":") == 2 else f"0:{limit}") if limit[0].isdigit() else LONGEST_PILOT
+        )
         found.append(
             {
                 "name": re.sub(r"\W", "-", name.rstrip("*")).strip("-")[:40],

@@ -6,12 +6,10 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import resources
 
 import psutil
 
 from glidepool.factory import sites
-from glidepool.factory.sites.local import this_machine
 from glidepool.pool import config, control, daemons, files, jobs, setup, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -80,7 +78,9 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
 
 def _require_operator(home: Home) -> None:
     if home.path.exists() and os.getuid() not in (0, home.path.stat().st_uid):
-        raise GlidepoolError(f"only the operator of {home.path} may do that. For a pool of your own, set $GLIDEPOOL_HOME.")
+        raise GlidepoolError(
+            f"only the operator of {home.path} may do that. For a pool of your own, set $GLIDEPOOL_HOME."
+        )
 
 
 def _factory(home: Home) -> psutil.Process | None:

@@ -89,13 +89,7 @@ def _notes(tools: Tools, which: str) -> tuple[str, ...]:
     except GlidepoolError as error:
         return (str(error),)
     held = tools.ads(
-        "condor_q",
-        "-allusers",
-        "-limit",
-        "1",
-        "-constraint",
-        f"({which}) && JobStatus == 5",
-        attributes=["HoldReason"],
+        "condor_q", "-allusers", "-limit", "1", "-constraint", f"({which}) && JobStatus == 5", attributes=["HoldReason"]
     )
     waits = (
         reason["reason"] + _GIVE_UP * reason["hopeless"] for reason in reasons if reason["cause"] not in _ON_THEIR_WAY

@@ -128,12 +128,7 @@ class Pilot:
         finally:
             if self.scratch:
                 self.scratch.clear()
-        report = {
-            "ending": ended.ending.value,
-            "step": ended.step,
-            "detail": ended.detail[-2000:],
-            "log": log,
-        }
+        report = {"ending": ended.ending.value, "step": ended.step, "detail": ended.detail[-2000:], "log": log}
         with suppress(ConnectionError):
             self.gateway.call("goodbye", report, patience=10 if ended.ending.is_failure else 0, timeout=10)
         outcome = f"failed on {self.brief['node']}" if ended.ending.is_failure else "ended"

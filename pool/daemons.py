@@ -34,7 +34,9 @@ def launch(tools: Tools) -> None:
     """Start the daemons in the background, and return at once."""
     home = tools.home
     command = tools.command([home.runtime / "bin/condor_master", "-pidfile", home.master_pid])
-    kept = {k: v for k, v in os.environ.items() if k in ("PATH", "SLURM_CONF") or k.startswith(("SGE_", "PBS_", "LSF_"))}
+    kept = {
+        k: v for k, v in os.environ.items() if k in ("PATH", "SLURM_CONF") or k.startswith(("SGE_", "PBS_", "LSF_"))
+    }
     with tempfile.TemporaryFile("w+") as output:
         started = subprocess.run(
             command,

@@ -112,10 +112,7 @@ def _shape(ad: classad2.ClassAd) -> Shape:
     cores, memory, disk, gpus = (_number(ad, name) or 0 for name in _REQUESTS)
     # As a startd rounds them up.
     need = Resources(
-        max(1, math.ceil(cores)),
-        max(1, math.ceil(memory / 128)) * 128,
-        math.ceil(disk / 1024),
-        math.ceil(gpus),
+        max(1, math.ceil(cores)), max(1, math.ceil(memory / 128)) * 128, math.ceil(disk / 1024), math.ceil(gpus)
     )
     runtime = _number(ad, "MaxRuntime")
     for name in _BOOKKEEPING:

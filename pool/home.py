@@ -5,7 +5,6 @@ from pathlib import Path
 
 import platformdirs
 
-
 SHARED = Path("/var/lib/glidepool")
 
 

@@ -56,26 +56,8 @@ class Job:
 _WHERE = ("MachineAttrGlidepoolSite0", "MachineAttrGlidepoolNode0")
 _EXIT = ("ExitCode", "ExitBySignal", "ExitSignal")
 _JOB = (
-    *(
-        "ClusterId",
-        "ProcId",
-        "JobStatus",
-        "GlidepoolVO",
-        "GlidepoolUser",
-        "Cmd",
-        "Args",
-        "Arguments",
-        "QDate",
-    ),
-    *(
-        "JobSuccessExitCode",
-        "HoldReason",
-        "RemoveReason",
-        "VacateReason",
-        "VacateReasonCode",
-        *_WHERE,
-        *_EXIT,
-    ),
+    *("ClusterId", "ProcId", "JobStatus", "GlidepoolVO", "GlidepoolUser", "Cmd", "Args", "Arguments", "QDate"),
+    *("JobSuccessExitCode", "HoldReason", "RemoveReason", "VacateReason", "VacateReasonCode", *_WHERE, *_EXIT),
 )
 _ATTEMPT = (
     *("ClusterId", "ProcId", "NumShadowStarts", "JobCurrentStartDate", "ShadowBday", "EpochAdType"),

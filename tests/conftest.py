@@ -32,6 +32,7 @@ def make_lab(htcondor, monkeypatch):
         monkeypatch.setenv("GLIDEPOOL_HOME", str(lab.home.path))
         monkeypatch.setenv("TMPDIR", str(lab.scratch))
         monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("support")))
+        monkeypatch.setenv("PATH", f"{root}/bin:{os.environ['PATH']}")
         monkeypatch.chdir(lab.work)
         return lab
 

@@ -89,5 +89,3 @@ class Adapter(ABC):
     @abstractmethod
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
         """Remove what ended pilots left at the site, and return the output of those whose tag is in `outputs`."""
-
-

@@ -109,7 +109,8 @@ class Batch(Adapter):
             quoted = shlex.quote(folder.removeprefix("~/"))
             return f'umask 077; cd "$HOME" 2>/dev/null; mkdir -p {quoted} && cd {quoted} || exit'
         # An account with no home uses a folder that every node has, though each may have its own.
-        return 'umask 077; { mkdir -p "$HOME/.glidepool-pilots" && cd "$HOME/.glidepool-pilots"; } 2>/dev/null || cd /var/tmp'
+        ours = '"$HOME/.glidepool-pilots"'
+        return f"umask 077; {{ mkdir -p {ours} && cd {ours}; }} 2>/dev/null || cd /var/tmp"
 
 
 def _words(lines: Sequence[str]) -> list[str]:

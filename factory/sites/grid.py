@@ -22,7 +22,7 @@ from glidepool.pool.tools import Tools
 
 class GridIdentity(Section):
     submit: SubmitLines = {}
-    """More lines for the pilots' submit file, such as `{ batch_queue = "long" }`. `$(launcher)` is the pilot's script."""
+    """More lines for the pilots' submit file, such as `{ batch_queue = "long" }`. `$(launcher)` is the script."""
     user: LocalUser | None = None
     """For root: the account that submits. Unset, `nobody`."""
 
@@ -90,9 +90,9 @@ class Grid(Schedd):
                 raise GlidepoolError(f"{home.path} belongs to another account; name another folder for the site")
             for name in ("pilots", "condor/log", "condor/spool", "condor/config.d"):
                 (home.path / name).mkdir(parents=True, exist_ok=True)
-            for name, content in runtime.items():
-                (home.runtime / name).parent.mkdir(parents=True, exist_ok=True)
-                files.write(home.runtime / name, content, 0o755)
+            for file, content in runtime.items():
+                (home.runtime / file).parent.mkdir(parents=True, exist_ok=True)
+                files.write(home.runtime / file, content, 0o755)
             files.write(home.condor_config, text)
         daemons.launch(self._tools)
         daemons.wait_until_ready(self._tools)

@@ -74,7 +74,7 @@ class Ce(Schedd):
         site = self.settings
         host, _, port = site.host.partition(":")
         where = ["-pool", f"{host}:{port or CE_PORT}", "-remote" if name == "condor_submit" else "-name"]
-        command = [*owner.disguise(), self.home.runtime / "bin" / name, *where, site.schedd or host]
+        command = [*owner.disguise(), f"{self.home.runtime}/bin/{name}", *where, site.schedd or host]
         done = programs.run(
             [*command, *arguments], name=name, stdin=stdin, env=self._environment(), timeout=site.timeout, check=check
         )

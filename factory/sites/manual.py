@@ -22,7 +22,10 @@ class Manual(Adapter):
             pilot.tag: Seen("by hand", Condition.QUEUED if pilot.state in IN_QUEUE else Condition.RUNNING)
             for pilot in pilots
             if pilot.state is not State.LEAVING
-            and (pilot.state not in IN_QUEUE or (pilot.origin is Origin.HAND and time.time() - pilot.created < UNUSED_FOR))
+            and (
+                pilot.state not in IN_QUEUE
+                or (pilot.origin is Origin.HAND and time.time() - pilot.created < UNUSED_FOR)
+            )
         }
 
     def cancel(self, pilots: Sequence[Pilot]) -> None:

@@ -85,7 +85,9 @@ class Schedd(Adapter):
         with self.stage() as folder:
             for pilot in pilots:
                 if pilot.tag in outputs:
-                    texts[pilot.tag] = "\n".join(files.tail(folder / f"{pilot.tag}.{s}") for s in ("out", "err")).strip()
+                    texts[pilot.tag] = "\n".join(
+                        files.tail(folder / f"{pilot.tag}.{s}") for s in ("out", "err")
+                    ).strip()
                 for path in folder.glob(f"{pilot.tag}.*"):
                     path.unlink()
         return texts

@@ -4,9 +4,8 @@ import math
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Iterator
 
 from glidepool.factory.sites.adapter import Condition, Request, Seen
 from glidepool.factory.sites.batch import Batch

@@ -10,7 +10,11 @@ import click
 from glidepool.frontend.cli import for_operators, for_sites, for_users
 from glidepool.pool.errors import GlidepoolError
 
-SECTIONS: dict[str, list[click.Command]] = {"Jobs": for_users.COMMANDS, "The pool": for_operators.COMMANDS, "Sites": for_sites.COMMANDS}
+SECTIONS: dict[str, list[click.Command]] = {
+    "Jobs": for_users.COMMANDS,
+    "The pool": for_operators.COMMANDS,
+    "Sites": for_sites.COMMANDS,
+}
 
 
 class Commands(click.Group):

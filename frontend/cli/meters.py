@@ -67,10 +67,5 @@ def jobs(total: int) -> Iterator[Callable[[Tally], None]]:
 
 def _bar() -> Progress:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-    columns = (
-        SpinnerColumn(),
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TimeElapsedColumn(),
-    )
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
     return Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal)

@@ -56,16 +56,7 @@ def outcome(result: Outcome) -> None:
 
 def status(report: dict[str, Any]) -> None:
     rows = [
-        (
-            s["name"],
-            s["kind"],
-            s["queued"],
-            s["starting"],
-            s["running"],
-            s["busy_cores"],
-            s["cores"],
-            s["max_cores"],
-        )
+        (s["name"], s["kind"], s["queued"], s["starting"], s["running"], s["busy_cores"], s["cores"], s["max_cores"])
         for s in report["sites"]
     ]
     print_table(("site", "kind", "queued", "starting", "running", "busy cores", "cores", "max"), rows)
@@ -88,7 +79,14 @@ def status(report: dict[str, Any]) -> None:
 
 def sites(listed: Sequence[dict[str, Any]]) -> None:
     rows = [
-        (s["name"], s["kind"], ",".join(s["vos"]), s["queued"], s["running"], "; ".join(_closures(s) + s["warnings"]) or "open")
+        (
+            s["name"],
+            s["kind"],
+            ",".join(s["vos"]),
+            s["queued"],
+            s["running"],
+            "; ".join(_closures(s) + s["warnings"]) or "open",
+        )
         for s in listed
     ]
     print_table(("site", "kind", "vos", "queued", "running", "state"), rows)

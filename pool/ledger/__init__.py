@@ -33,7 +33,7 @@ class Ledger:
                 newest = connection.execute(ended.order_by(column.since.desc()).limit(RECENT))
                 self._recent[site].extendleft(Pilot(*row) for row in newest)
             self._nodes = {(row.site, row.name): Node(*row) for row in connection.execute(select(schema.nodes))}
-            self.pauses: Mapping[str, str] = {site: why for site, why in connection.execute(select(schema.pauses))}
+            self.pauses: Mapping[str, str] = {row.site: row.reason for row in connection.execute(select(schema.pauses))}
 
     def live(self, site: str | None = None) -> list[Pilot]:
         """The pilots that have not ended, oldest first."""

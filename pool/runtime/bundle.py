@@ -99,10 +99,7 @@ def _find(pattern: str, search: list[Path]) -> Path | None:
 def _needs(file: Path, loader: Path, search: list[Path], required: bool) -> dict[str, Path]:
     """The libraries that `file` loads, as its loader finds them."""
     listed = programs.run(
-        [loader, "--library-path", ":".join(map(str, search)), "--list", file],
-        timeout=60,
-        check=False,
-        env={},
+        [loader, "--library-path", ":".join(map(str, search)), "--list", file], timeout=60, check=False, env={}
     )
     if listed.returncode and required:
         raise GlidepoolError(f"this HTCondor cannot run here: {listed.stderr.strip().splitlines()[0]}")

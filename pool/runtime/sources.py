@@ -4,7 +4,6 @@ import hashlib
 import platform
 import re
 import shutil
-import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -95,13 +94,7 @@ def _mirror() -> str:
     listed = programs.run(
         ["apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"], timeout=60
     )
-    suites = (
-        platform.freedesktop_os_release().get("VERSION_CODENAME"),
-        "stable",
-        "testing",
-        "unstable",
-        "sid",
-    )
+    suites = (platform.freedesktop_os_release().get("VERSION_CODENAME"), "stable", "testing", "unstable", "sid")
     pairs = (line.split(" ", 1) for line in listed.stdout.splitlines())
     archives = [uri for suite, uri in pairs if suite in suites]
     if not archives:
@@ -143,10 +136,8 @@ def _download(url: str, work: Path, progress: Progress) -> Path:
 def _untar(tarball: Path, work: Path, progress: Progress) -> Path:
     progress("Unpacking HTCondor", 0, 0)
     root = work / "root"
-    try:
-        with tarfile.open(tarball) as archive:
-            archive.extractall(root, filter="tar")
-    except (tarfile.TarError, EOFError) as error:
-        raise GlidepoolError(f"pool.htcondor: {tarball.name} is not a whole tarball") from error
+    root.mkdir()
+    if programs.run(["tar", "--no-same-owner", "-xf", tarball, "-C", root], timeout=600, check=False).returncode:
+        raise GlidepoolError(f"pool.htcondor: {tarball.name} is not a whole tarball")
     tops = list(root.iterdir())
     return tops[0] if len(tops) == 1 else root

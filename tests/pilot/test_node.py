@@ -52,7 +52,10 @@ def served():
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         url = f"http://127.0.0.1:{server.server_port}/payload"
         digest = hashlib.sha256(content[0]).hexdigest()
-        yield {"url": url, "sha256": digest, "piece": 1000, "size": len(content[0]), "architecture": platform.machine()}, content
+        yield (
+            {"url": url, "sha256": digest, "piece": 1000, "size": len(content[0]), "architecture": platform.machine()},
+            content,
+        )
         server.shutdown()
 
 

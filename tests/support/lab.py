@@ -2,7 +2,7 @@
 
 import json
 import os
-import pwd
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -90,7 +90,7 @@ class Lab:
         """Run jobs that must succeed, and return their outputs."""
         return self.outputs(self.submit(script, count, more))
 
-    def outputs(self, task, timeout=150):
+    def outputs(self, task, timeout=90):
         outcome = self.pool.wait(task, timeout=timeout)
         assert outcome.ok, outcome
         return [(self.work / f"out.{job.id}").read_text().strip() for job in outcome.jobs]
@@ -144,19 +144,22 @@ class Lab:
         states = (self.home.sites / name).glob("*.state")
         return sorted(state.with_suffix(".sh") for state in states if state.read_text() == "queued")
 
-    def launch(self, launcher, text=None, env=None):
+    def stand_in(self, name, script):
+        """Put a script in the place of a site's command. The real one, if there is one, is $REAL."""
+        (self.root / "bin").mkdir(exist_ok=True)
+        real = shutil.which(name, path=os.defpath)
+        files.write(self.root / "bin" / name, f"#!/bin/sh\nREAL={real}\n{textwrap.dedent(script)}\n", 0o755)
+
+    def launch(self, launcher, text=None, env=None, prefix=()):
         """Run a launcher as a site would."""
-        nobody = pwd.getpwnam("nobody")
-        account = {} if os.getuid() else {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         with launcher.with_suffix(".out").open("w") as output:
             process = subprocess.Popen(
-                ["/bin/sh"],
+                [*prefix, "/bin/sh"],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 cwd="/",
                 env={"PATH": os.environ["PATH"], "TMPDIR": str(self.scratch)} | (env or {}),
-                **account,
             )
         with process.stdin:
             process.stdin.write((text or launcher.read_text()).encode())

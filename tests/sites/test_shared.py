@@ -1,0 +1,144 @@
+"""Pools for more than one person: installed by root, or there already."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from glidepool.pool import owner
+
+from support import until
+from support.lab import site
+from support.services import account, daemon
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+# Our Python may be where only root can read it, so glidepool is loaded first and the account is taken on after.
+AS_USER = """
+import os, pwd, sys
+import glidepool.frontend.cli.meters, glidepool.frontend.cli.render, glidepool.frontend.operation, encodings.utf_8_sig
+from glidepool.frontend import api, cli
+user = pwd.getpwnam(sys.argv.pop(1))
+os.setgroups([]); os.setgid(user.pw_gid); os.setuid(user.pw_uid)
+cli.main()
+"""
+
+
+@pytest.fixture
+def as_user(lab):
+    def run(name, *words, status=0):
+        command = [sys.executable, "-c", AS_USER, account(name).pw_name, *map(str, words)]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=lab.public, timeout=200)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+def test_roots_shared_pool_serves_each_user_as_that_user(lab, as_user):
+    lab.cli("init", "--shared")
+    members = '[vos.cdf]\nusers = ["gp-batch"]\n[vos.d0]\nusers = ["gp-ssh"]\n'
+    lab.up("[pool]\nshared = true\n", site(), members)
+    (lab.public / "job.sub").write_text("executable = /usr/bin/id\narguments = -un\noutput = out.$(Cluster)\nqueue\n")
+    for task, (user, vo) in enumerate({"gp-batch": "cdf", "gp-ssh": "d0"}.items(), 1):
+        as_user(user, "submit", "job.sub", "--wait")
+        output = lab.public / f"out.{task}"
+        assert (output.read_text(), output.owner()) == ("nobody\n", user)
+        assert [(job["user"], job["vo"]) for job in json.loads(as_user(user, "history", task, "--json"))] == [
+            (user, vo)
+        ]
+    assert "a VO that you are in: cdf" in as_user("gp-batch", "submit", "job.sub", "accounting_group=d0", status=1)
+    assert "is in no VO" in as_user("gp-arc", "submit", "job.sub", status=1)
+
+    task = json.loads(as_user("gp-batch", "submit", "job.sub", "hold=true", "--json"))["task"]
+    as_user("gp-ssh", "rm", task, status=1)
+    assert lab.states() == ["held"]
+    assert "here" in as_user("gp-ssh", "status")
+    for words in (["site", "pause", "here"], ["pilot-script", "here"], ["down"]):
+        assert "operator" in as_user("gp-ssh", *words, status=1)
+    lab.cli("site", "test", "here")
+    lab.cli("rm", task)
+    readable = subprocess.run(
+        [*owner.become(account("gp-ssh")), "find", lab.home.path, "-type", "f", "-readable"], capture_output=True
+    ).stdout.decode()
+    assert "condor_config" in readable
+    assert not [word for word in ("keys/", "passwords.d", "tokens.d", "ledger", "job_queue.log") if word in readable]
+
+
+EXISTING = """
+use SECURITY : recommended
+RELEASE_DIR = {runtime}
+SBIN = $(BIN)
+LIBEXEC = $(BIN)
+LOCAL_DIR = {folder}
+ETC = $(LOCAL_DIR)
+LOCAL_CONFIG_DIR = $(LOCAL_DIR)/config.d
+SEC_PASSWORD_DIRECTORY = $(LOCAL_DIR)/passwords.d
+CONDOR_IDS = 1.1
+CONDOR_HOST = 127.0.0.1
+COLLECTOR_HOST = 127.0.0.1:9718
+SHARED_PORT_PORT = 9718
+NETWORK_INTERFACE = 127.0.0.1
+TRUST_DOMAIN = campus
+ALLOW_DAEMON = $(ALLOW_DAEMON), root@*, daemon@*
+ALLOW_ADMINISTRATOR = $(ALLOW_DAEMON)
+ALLOW_NEGOTIATOR = $(ALLOW_DAEMON)
+ENABLE_KERNEL_TUNING = false
+FILETRANSFER_PLUGINS =
+NEGOTIATOR_INTERVAL = 2
+NEGOTIATOR_CYCLE_DELAY = 1
+DAEMON_LIST = MASTER, COLLECTOR, NEGOTIATOR, SCHEDD, SECOND
+DC_DAEMON_LIST = + SECOND
+SCHEDD_NAME = first@campus
+SECOND = $(SCHEDD)
+SECOND_ARGS = -local-name SECOND
+SECOND.SCHEDD_NAME = second@campus
+SECOND.SPOOL = $(LOCAL_DIR)/second
+SECOND.SCHEDD_LOG = $(LOG)/SecondLog
+"""
+
+
+def test_the_factory_feeds_an_existing_pool_with_two_schedds(lab, htcondor):
+    folder = lab.root / "campus"
+    for name in ("config.d", "passwords.d", "log", "spool", "second"):
+        (folder / name).mkdir(parents=True)
+    for name in ("log", "spool", "second"):
+        os.chown(folder / name, 1, 1)
+    shutil.copytree(htcondor, folder / "runtime")
+    (folder / "config").write_text(EXISTING.format(runtime=folder / "runtime", folder=folder))
+    env = {"CONDOR_CONFIG": str(folder / "config"), "PATH": f"{folder}/runtime/bin:{os.defpath}"}
+
+    lab.configure('[pool.existing]\ncollector = "127.0.0.1:9718"\ntrust_domain = "campus"\n', site())
+    needed = lab.cli("pool-config").stdout
+    (folder / "config.d/90-glidepool.conf").write_text(needed)
+    shutil.copy(needed.partition("1. copy ")[2].split()[0], folder / "passwords.d")
+
+    with daemon(["condor_master", "-f"], folder / "master.out", env=env):
+        schedds = ["condor_status", "-schedd", "-af", "Name"]
+        until(lambda: len(subprocess.run(schedds, env=env, capture_output=True).stdout.split()) == 2)
+        lab.up()
+        for name in ("first", "second"):
+            text = f"executable = /usr/bin/env\noutput = {name}\nshould_transfer_files = YES\nqueue\n"
+            submit = [*owner.become(account("gp-batch")), "condor_submit", "-name", f"{name}@campus", "-terse", "-"]
+            subprocess.run(submit, input=text, text=True, env=env, cwd=lab.public, check=True)
+            until(lambda: "GLIDEPOOL_SITE=here" in "".join(f.read_text() for f in lab.public.glob(name)))  # noqa: B023
+        assert lab.pool.status()["problems"] == []
+        assert "existing pool" in lab.cli("q", status=1).stderr
+        assert lab.json("site", "test", "here")["passed"][-1] == "joined"
+        lab.cli("down", "--drain")
+
+
+def test_systemd_accepts_the_units(tmp_path):
+    """This mount namespace is the test run's own, so the place where the guide installs glidepool can be made here."""
+    subprocess.run(["mount", "-t", "tmpfs", "none", "/opt"], check=True)
+    try:
+        Path("/opt/glidepool").symlink_to(sys.prefix)
+        units = sorted(DEPLOY.glob("*.service"))
+        done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    finally:
+        subprocess.run(["umount", "/opt"], check=True)
+    assert units
+    assert (done.returncode, done.stderr) == (0, "")

@@ -1,0 +1,30 @@
+"""Firewalls and caches between a node and the pool."""
+
+import pytest
+
+from support.lab import site
+from support.services.firewall import firewalled_node
+from support.services.squid import squid
+
+
+def test_a_node_that_takes_no_connection_runs_jobs_through_three_ports(lab):
+    with firewalled_node([9618, 9620, 9621]) as node:
+        ports = "port = 9618\ngateway_port = 9620\npayload_port = 9621\n"
+        lab.up(f'[pool]\naddress = "{node.pool_address}"\n{ports}', site(max_cores=0))
+        launcher = lab.root / "pilot.sh"
+        launcher.write_text(lab.cli("pilot-script", "here").stdout)
+        lab.launch(launcher, prefix=node.enter)
+        (lab.work / "in").write_text("through the wall")
+        outputs = lab.run("cat in; /usr/sbin/ip -brief address", 4, "transfer_input_files = in")
+        assert all(output.startswith("through the wall") and f"{node.address}/" in output for output in outputs)
+        lab.pool.down()
+
+
+def test_ten_pilots_behind_squid_fetch_the_payload_once(lab, cluster, keys_for):
+    with squid(lab.root / "squid") as cache:
+        lab.up(site(**keys_for("slurm"), cores=1, max_cores=10, http_cache=cache.address))
+        lab.submit(lab.gated_script(), 10)
+        lab.started(10)
+        assert len(lab.rows(state="running")) == 10
+        assert lab.pool.status()["payloads_served"] == pytest.approx(1)
+        assert lab.site_status()["warnings"] == []
