@@ -37,8 +37,11 @@ lint: install $(VENV)/dev
 	cd $(VENV) && bin/mypy --config-file ../pyproject.toml -p glidepool
 	$(BIN)/lint-imports
 
-bench: install
+# As root, on Debian, for the part that needs Slurm.
+bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/spine.py
+	tests/sites/install
+	tests/sites/isolated $(BIN)/python benchmarks/slurm_peers.py
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info
@@ -58,6 +61,6 @@ $(VENV)/linked: pyproject.toml $(VENV)/files
 	@$(INSTALL) .
 	@touch $@
 
-$(VENV)/dev: pyproject.toml | $(VENV)/linked
-	$(INSTALL) '.[dev]'
+$(VENV)/dev $(VENV)/bench: pyproject.toml | $(VENV)/linked
+	$(INSTALL) '.[$(@F)]'
 	@touch $@

@@ -2,6 +2,7 @@
 
 import json
 from importlib.metadata import entry_points
+from typing import get_args
 
 from glidepool.pool import settings
 
@@ -12,13 +13,14 @@ list is expected, a single value will do. `make docs` writes this page from the 
 
 
 def table(title: str, section: type[settings.Section], without: type[settings.Section] | None = None) -> str:
-    rows = []
+    rows, per_vo = [], section.model_fields.get("per_vo")
+    own = getattr(get_args(per_vo.annotation)[1], "model_fields", ()) if per_vo else ()
     for key, field in section.model_fields.items():
-        if without and key in without.model_fields and without.model_fields[key].default == field.default:
+        if without and key in without.model_fields:
             continue
         unset = field.default in (None, (), {})
         default = "required" if field.is_required() else "" if unset else f"`{json.dumps(field.default)}`"
-        rows.append(f"| `{key}` | {default} | {' '.join((field.description or '').split())} |")
+        rows.append(f"| `{key}`{'*' * (key in own)} | {default} | {' '.join((field.description or '').split())} |")
     return "\n".join([f"\n## {title}\n", "| Key | Default | Meaning |", "|---|---|---|", *rows])
 
 
@@ -26,10 +28,11 @@ def page() -> str:
     kinds = [kind for kind in entry_points(group="glidepool.sites") if kind.module.startswith("glidepool.")]
     tables = [
         table("`[pool]`", settings.PoolSettings),
+        table("`[pool.existing]`", settings.ExistingPool),
         table("`[vos.NAME]`", settings.VO),
         table("`[[checks]]`", settings.Check),
         table("`[sites.NAME]`, of any kind", settings.Site),
-        *(table(f'`kind = "{kind.name}"`', kind.load().Settings, settings.Site) for kind in kinds),
+        *(table(f'`kind = "{kind.name}"`', kind.load().Settings, settings.Site) for kind in sorted(kinds)),
     ]
     return "\n".join([HEAD, *tables])
 

@@ -63,11 +63,14 @@ class Pool:
         if not targets:
             raise GlidepoolError("name the tasks or jobs to remove")
         which = jobs.constraint(targets)
-        found = [job.id for job in self.queue(*targets)]
+        found = dict.fromkeys(job.id for job in self.queue(*targets))
         if not found:
             raise GlidepoolError(f"nothing of {' '.join(map(str, targets))} is in the queue. See: glidepool q")
-        self._tools.run("condor_rm", "-reason", "by glidepool rm", "-constraint", which)
-        return found
+        self._tools.run("condor_rm", "-reason", "by glidepool rm", "-constraint", which, check=False)
+        # condor_rm passes over other users' jobs in silence.
+        if kept := [job for job in self.queue(*targets) if job.id in found]:
+            raise GlidepoolError(f"{len(kept)} of {len(found)} not removed: {kept[0].id} belongs to {kept[0].user}")
+        return list(found)
 
     def status(self) -> dict[str, Any]:
         """Sites, pilots and waiting work as the factory last saw them; what `status --json` prints."""

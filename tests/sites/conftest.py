@@ -1,4 +1,4 @@
-"""Each service starts once, when a test first needs it."""
+"""The services, which start once for all tests."""
 
 import shutil
 import tempfile
@@ -53,6 +53,11 @@ def remote_schedd(grounds, authority, htcondor):
         yield running
 
 
+@pytest.fixture(scope="session", autouse=True)
+def services(login_node, grid_engine, arc_ce, remote_schedd):
+    """Before any test's pool, whose environment they would otherwise inherit."""
+
+
 @pytest.fixture
 def keys_for(request, lab):
     """The keys of a site that is reached in this way."""
@@ -74,7 +79,6 @@ def keys_for(request, lab):
                 login = service("login_node")
                 return {"kind": "slurm", "ssh": login.destination, "ssh_options": login.options}
             case ["slurm" | "sge"]:
-                service("cluster" if kind == "slurm" else "grid_engine")
                 return {"kind": kind, "user": account("gp-batch").pw_name}
             case ["arc", "with", name]:
                 return {"kind": "arc", **credential(name, service("arc_ce"))}
@@ -82,7 +86,6 @@ def keys_for(request, lab):
                 remote = service("remote_schedd")
                 return {"kind": "htcondor", "schedd": remote.schedd, **credential("token", remote)}
             case ["grid"]:
-                service("cluster")
                 user = account("gp-batch").pw_name
                 return {"kind": "grid", "resource": "batch slurm", "user": user, "folder": lab.public}
 

@@ -1,0 +1,132 @@
+"""64 jobs of `sleep 5` from cold, on a Slurm of 32 cores with 8-core allocations: glidepool, Dask and Parsl.
+
+Run it as root inside tests/sites/isolated. The clock starts when the work is handed over, with each system's own
+daemon or client already up and no allocation held. Core-seconds are Slurm's own record, taken once it is empty again.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import chdir
+from datetime import datetime
+from pathlib import Path
+
+from bench import GLIDEPOOL, pool, report, spread
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.services.slurm import Slurm, slurm
+
+RUNS, JOBS = int(os.environ.get("RUNS", 5)), 64
+SITE = '[sites.slurm]\nkind = "slurm"\ncores = 8\nmax_cores = 32\nmemory_per_core = "1 GB"\nwalltime = "30 min"\n'
+DASK_LINGER = 4  # seconds: its adaptive scaler's three looks a second apart, and the worker's exit
+
+Run = Callable[[Callable[[], None]], float | None]
+"""Returns seconds until all were done, or None if tasks were lost or repeated. It calls back before it closes."""
+
+
+def glidepool(settings: str) -> Run:
+    def run(drained: Callable[[], None]) -> float | None:
+        with pool(settings) as ours:
+            Path("sleep.sub").write_text(f"executable = /bin/sleep\narguments = 5\nqueue {JOBS}\n")
+            time.sleep(2)
+            began = time.time()
+            subprocess.run([GLIDEPOOL, "submit", "sleep.sub", "--wait"], check=True, capture_output=True)
+            took = time.time() - began
+            drained()
+            return took if [len(job.attempts or ()) for job in ours.history()] == [1] * JOBS else None
+
+    return run
+
+
+def task(number: int, folder: str) -> int:
+    import subprocess
+
+    subprocess.run(f"echo >> {folder}/ran.{number}; sleep 5", shell=True, check=True)
+    return number
+
+
+def each_ran_once() -> bool:
+    return [path.read_text() for path in Path().glob("ran.*")] == ["\n"] * JOBS
+
+
+def dask(drained: Callable[[], None]) -> float | None:
+    from dask_jobqueue import SLURMCluster
+    from distributed import Client
+
+    options = {"interface": "lo", "dashboard_address": "127.0.0.1:0"}
+    cluster = SLURMCluster(cores=8, memory="8GB", worker_extra_args=["--interface", "lo"], scheduler_options=options)
+    with cluster, Client(cluster) as client:
+        cluster.adapt(maximum_jobs=4)
+        began = time.time()
+        try:
+            futures = client.map(task, range(JOBS), folder=str(Path.cwd()))
+            for future in futures:
+                future.result(timeout=max(1, began + 90 - time.time()))
+        except Exception:  # noqa: BLE001 - however it lost a task, the run is not a clean one
+            return None
+        took = time.time() - began
+        del futures, future  # results that are held keep workers alive
+        drained()
+    return took if each_ran_once() else None
+
+
+def parsl(drained: Callable[[], None]) -> float | None:
+    import parsl
+    from parsl.providers import SlurmProvider
+
+    provider = SlurmProvider(
+        cores_per_node=8, init_blocks=0, max_blocks=4, exclusive=False, worker_init=f"PATH={sys.prefix}/bin:$PATH"
+    )
+    executor = parsl.HighThroughputExecutor(address="127.0.0.1", max_workers_per_node=8, cores_per_worker=0.1, provider=provider)
+    with parsl.load(parsl.Config(executors=[executor], usage_tracking=0)):
+        began = time.time()
+        for future in [parsl.python_app(task)(number, str(Path.cwd())) for number in range(JOBS)]:
+            future.result()
+        took = time.time() - began
+        drained()
+    return took if each_ran_once() else None
+
+
+def measure(name: str, run: Run, cluster: Slurm) -> tuple[float, float]:
+    def drained() -> None:
+        while cluster.run("squeue", "--noheader"):
+            time.sleep(0.5)
+
+    times, allocated = [], []
+    for _ in range(RUNS):
+        before = len(cluster.completed())
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            took = run(drained)
+        drained()
+        if took is not None:
+            times.append(took)
+            allocated.append(sum(map(core_seconds, cluster.completed()[before:])))
+    if not times:
+        report(name, f"no clean run in {RUNS}")
+        return float("nan"), float("nan")
+    report(f"{name}: {len(times)} clean of {RUNS}", f"{spread(times, 1)} s, {spread(allocated, 0)} core-s")
+    return statistics.median(times), statistics.median(allocated)
+
+
+def core_seconds(job: dict[str, str]) -> float:
+    start, end = (datetime.fromisoformat(job[key]) for key in ("StartTime", "EndTime"))
+    return (end - start).total_seconds() * int(job["ProcCnt"])
+
+
+if __name__ == "__main__":
+    os.environ["PATH"] = f"{sys.prefix}/bin:{os.environ['PATH']}"
+    pairs = {
+        "dask": (glidepool(f'{SITE}linger = "{DASK_LINGER} s"\n'), "glidepool with Dask's linger", dask),
+        "parsl": (glidepool(SITE), "glidepool with its defaults", parsl),
+    }
+    with tempfile.TemporaryDirectory() as grounds:
+        Path(grounds).chmod(0o755)
+        with slurm(Path(grounds, "slurm")) as running:
+            for peer in sys.argv[1:] or pairs:
+                ours, label, theirs = pairs[peer]
+                figures = zip(measure(label, ours, running), measure(peer, theirs, running), strict=True)
+                report("  ratios of time and of core-seconds", ", ".join(f"{a / b:.2f}" for a, b in figures))
