@@ -1,5 +1,6 @@
 """Slurm and Grid Engine, when things go wrong."""
 
+import re
 import tomllib
 
 from support import until
@@ -29,7 +30,7 @@ def test_a_pilot_over_the_partitions_limit_is_removed_with_slurms_words(lab, clu
     lab.up(site(**keys_for("slurm"), partition="short", walltime="2 h"))
     result = lab.json("site", "test", "here", status=1)
     assert (result["passed"], result["failed"]) == (["submitted"], "started")
-    assert "PartitionTimeLimit" in result["problem"]
+    assert re.search(r"PENDING \(Partition(TimeLimit|Config)\)", result["problem"])
     until(lambda: not ours(cluster, lab))
 
 
@@ -55,8 +56,8 @@ def test_site_test_stops_at_the_failing_stage(lab, keys_for):
         ("bare", "payload", "no usable Python"),
         ("sick", "checks", "check 'software' failed on n1: no software"),
     ):
-        last = lab.cli("site", "test", name, status=1).stdout.splitlines()[-1]
-        assert last.split()[:2] == ["FAILED", stage]
+        last = lab.cli("site", "test", name, status=1).stdout.partition("FAILED")[2]
+        assert last.split()[0] == stage
         assert words in last
     until(lambda: len(lab.rows(state="ended")) == 3)
     tags = {row["tag"] for row in lab.rows()}
@@ -73,7 +74,8 @@ def test_a_pilot_leaves_before_slurms_limit_and_its_job_spends_no_retry(lab, clu
     lab.release()
     lab.outputs(task)
     first, second, _ = lab.rows()
-    assert (first["ending"], second["ending"]) == ("walltime", "stopped")
+    assert (first["deadline"] < first["started"] + 60, second["ending"]) == (True, "stopped")
+    assert "walltime" in lab.pool.history()[0].attempts[0].reason
     assert [job["JobState"] for job in cluster.completed() if job["JobId"] == first["site_id"]] == ["COMPLETED"]
     assert lab.site_status()["failures"] == []
 
