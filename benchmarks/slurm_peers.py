@@ -65,7 +65,7 @@ def dask(drained: Callable[[], None]) -> float | None:
         try:
             futures = client.map(task, range(JOBS), folder=str(Path.cwd()))
             for future in futures:
-                future.result(timeout=max(1, began + 90 - time.time()))
+                future.result(timeout=max(1, began + 45 - time.time()))
         except Exception:  # noqa: BLE001 - however it lost a task, the run is not a clean one
             return None
         took = time.time() - began
@@ -81,7 +81,9 @@ def parsl(drained: Callable[[], None]) -> float | None:
     provider = SlurmProvider(
         cores_per_node=8, init_blocks=0, max_blocks=4, exclusive=False, worker_init=f"PATH={sys.prefix}/bin:$PATH"
     )
-    executor = parsl.HighThroughputExecutor(address="127.0.0.1", max_workers_per_node=8, cores_per_worker=0.1, provider=provider)
+    executor = parsl.HighThroughputExecutor(
+        address="127.0.0.1", max_workers_per_node=8, cores_per_worker=0.1, provider=provider
+    )
     with parsl.load(parsl.Config(executors=[executor], usage_tracking=0)):
         began = time.time()
         for future in [parsl.python_app(task)(number, str(Path.cwd())) for number in range(JOBS)]:

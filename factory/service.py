@@ -80,8 +80,9 @@ class Service:
         return report.status(self.factory)
 
     def _catch_up(self) -> None:
-        """A small queue is looked at again first, if it has changed; a large one is not waited for."""
+        """A small queue is looked at again first, if it may have changed; a large one is not waited for."""
         changed = self.factory.wake.is_set() or _stamp(self._queue_log) != self._queue_stamp
+        changed |= time.time() - self._cycle_began > tuning.BUSY_GAP
         if changed and self._cycle_took < tuning.QUICK_CYCLE:
             asked = time.time()
             self.factory.wake.set()

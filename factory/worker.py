@@ -35,6 +35,7 @@ class Worker:
         self._mine, self._office, self._ledger = mine, office, office.ledger
         self._wake, self._stopped = threading.Event(), False
         self._stirred, self._listed = time.time(), 0.0
+        self._locked_out = False
         self._cancelled: dict[str, float] = {}
         self._thread = threading.Thread(target=self._run, name=f"site {site}", daemon=True)
 
@@ -61,7 +62,7 @@ class Worker:
                 if adapter is not self.adapter:
                     previous, adapter = adapter, self.adapter
                     previous.close()
-                self.standing.warning = adapter.tend()
+                self._tend(adapter)
                 self._submit(adapter)
                 if self._has_work() and time.time() >= self._next_listing():
                     self._follow(adapter)
@@ -73,6 +74,18 @@ class Worker:
             pause = self._next_listing() - time.time() if self._has_work() else tuning.TEND
             self._wake.wait(min(max(0, pause), tuning.TEND))
         adapter.close()
+
+    def _tend(self, adapter: Adapter) -> None:
+        """A credential that is mended opens the site at once, however long the back-off had grown."""
+        try:
+            self.standing.warning = adapter.tend()
+        except GlidepoolError as error:
+            self.standing.warning, self.standing.unlisted, self._locked_out = "", str(error), True
+        else:
+            if self._locked_out:
+                self._locked_out = False
+                self.standing.recover()
+                self._stirred = time.time()
 
     def _pilots(self) -> list[Pilot]:
         return [pilot for pilot in self._ledger.live(self.site) if self._mine(pilot)]

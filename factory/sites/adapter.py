@@ -68,7 +68,7 @@ class Adapter(ABC):
         self.settings, self.home, self.folder, self.prefix = place.settings, place.home, place.folder, place.prefix
 
     def tend(self) -> str:
-        """Called every few seconds, to renew credentials. Returns a warning for the operator, if any."""
+        """Called every few seconds, to renew credentials. Returns a warning, and raises if they are of no use."""
         return ""
 
     def close(self) -> None:  # noqa: B027 - most adapters have nothing to close

@@ -41,7 +41,7 @@ class Credential:
         return text
 
     def tend(self) -> str:
-        """Renew it if it is time to, and return a warning if it is still near its end."""
+        """Renew it if it is time to, and return a warning if it is still near its end. Past it, raise."""
         if self._renew and self._time_left() is not None and time.time() - self._renewed > RENEW_GAP:
             self._renewed, self._renewal_problem = time.time(), ""
             env = {**os.environ, "CREDENTIAL": str(self.path)}
@@ -49,10 +49,11 @@ class Credential:
                 programs.run(["/bin/sh", "-c", self._renew], name="its renewal", env=env, timeout=self._timeout)
             except GlidepoolError as error:
                 self._renewal_problem = f"; {error}"
-        left = self._time_left()
-        if left is None:
+        self.read()
+        if (left := self._time_left()) is None:
             self._renewed = 0
-        return f"the credential {self.path} expires in {units.duration(left)}{self._renewal_problem}" if left else ""
+            return ""
+        return f"the credential {self.path} expires in {units.duration(left)}{self._renewal_problem}"
 
     def _time_left(self) -> float | None:
         """None while its end is far off; 0 if it is of no use."""

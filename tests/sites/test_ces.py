@@ -12,7 +12,7 @@ def test_a_token_that_runs_out_is_announced_and_loses_no_pilot(lab, keys_for, au
     lab.up(site(**keys, max_cores=2, linger="1 s"))
     task = lab.submit(lab.gated_script())
     lab.started()
-    keys["token"].write_text(authority.token("pilots", audience, lifetime=35))
+    keys["token"].write_text(authority.token("pilots", audience, lifetime=20))
     assert "expires in" in until(lambda: lab.site_status()["warnings"])[0]
     until(lambda: "expired at" in str(lab.site_status()["closed"]))
     assert f"the credential {keys['token']}" in " ".join(lab.cli("status").stdout.split())
