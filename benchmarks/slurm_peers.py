@@ -55,21 +55,20 @@ def each_ran_once() -> bool:
 
 def dask(drained: Callable[[], None]) -> float | None:
     from dask_jobqueue import SLURMCluster
-    from distributed import Client
+    from distributed import Client, wait
 
     options = {"interface": "lo", "dashboard_address": "127.0.0.1:0"}
     cluster = SLURMCluster(cores=8, memory="8GB", worker_extra_args=["--interface", "lo"], scheduler_options=options)
     with cluster, Client(cluster) as client:
         cluster.adapt(maximum_jobs=4)
         began = time.time()
+        futures = client.map(task, range(JOBS), folder=str(Path.cwd()))
         try:
-            futures = client.map(task, range(JOBS), folder=str(Path.cwd()))
-            for future in futures:
-                future.result(timeout=max(1, began + 45 - time.time()))
-        except Exception:  # noqa: BLE001 - however it lost a task, the run is not a clean one
+            wait(futures, timeout=45)
+        except TimeoutError:
             return None
         took = time.time() - began
-        del futures, future  # results that are held keep workers alive
+        del futures  # results that are held keep workers alive
         drained()
     return took if each_ran_once() else None
 

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from glidepool.factory import lifecycle, sites, tuning
+from glidepool.factory import sites, tuning
 from glidepool.factory.sites.adapter import Adapter, Place
 from glidepool.factory.sites.manual import Manual
 from glidepool.factory.standing import Standing
@@ -59,6 +59,9 @@ class Crew:
     def standing(self, site: str, vo: str) -> Standing:
         return self.worker(site, vo).standing
 
+    def secrets(self) -> list[str]:
+        return sorted({path for worker in self._workers.values() for path in worker.adapter.secrets()})
+
     def recover(self, site: str) -> None:
         """Forget the site's failures, and look at it again now."""
         for worker in self._workers.values():
@@ -83,7 +86,3 @@ class Crew:
         worker = self.of(pilot)
         if pilot.state in (State.PLANNED, State.LEAVING):
             worker.stir()
-        if pilot.joined and not pilot.ending:
-            worker.standing.recover()
-        if pilot.ending and pilot.ending.is_failure:
-            worker.standing.fail(lifecycle.describe(pilot), pilot.created, time.time())

@@ -1,14 +1,16 @@
 """The factory's cycle: observe, plan, act."""
 
+import asyncio
 import logging
 import secrets
 import threading
 import time
 from collections.abc import Iterable
 
-from glidepool.factory import launcher, lifecycle, observer, planner, tuning
+from glidepool.factory import launcher, lifecycle, observer, planner, quarantine, reruns, tuning
 from glidepool.factory.crew import Crew
 from glidepool.factory.gateway import Gateway
+from glidepool.factory.health import Health
 from glidepool.factory.probes import Probes
 from glidepool.factory.reception import Reception
 from glidepool.factory.roll_call import RollCall
@@ -33,10 +35,12 @@ class Factory:
         self.setup, self.settings = setup, settings
         self.tools = Tools(setup.home)
         self.ledger = Ledger(setup.ledger)
-        self.reception = Reception(setup, settings, self.ledger)
-        self.gateway = Gateway(self.reception, self._hung_up)
+        connected: dict[str, asyncio.Event] = {}
+        self.crew = Crew(setup, Office(self.ledger, self.request, connected))
+        self.health = Health(setup.home, settings, self.ledger, self.crew, self._bans_changed)
+        self.reception = Reception(setup, settings, self.ledger, self.crew, self.health)
+        self.gateway = Gateway(self.reception, connected, self._hung_up)
         self.roll_call = RollCall(setup, self.ledger, self.gateway.heard)
-        self.crew = Crew(setup, Office(self.ledger, self.request, self.gateway.connected))
         self.probes = Probes(setup, self.ledger)
         self.queue = demand.Schedds(self.tools) if setup.identity.collector else demand.OwnSchedd(self.tools)
         self.wake = threading.Event()
@@ -46,30 +50,34 @@ class Factory:
         self.held = 0
         self.last: tuple[float, Snapshot, Plan] | None = None
         self._unwanted_since: dict[str, float] = {}
+        self._waiting_since: dict[demand.Shape, float] = {}
         self._nudged = 0.0
         self.ledger.listeners.append(self._pilot_changed)
 
     def start(self) -> None:
         self.crew.configure(self.settings)
         self.gateway.start()
+        self.health.start()
 
     def stop(self) -> None:
         """Pilots and jobs carry on."""
+        self.health.stop()
         self.gateway.stop()
         self.crew.stop()
 
     def configure(self, settings: Settings) -> None:
         self.crew.configure(settings)
         self.settings = self.reception.settings = settings
+        self.health.configure(settings)
 
     def cycle(self) -> None:
         queue = self._observe_htcondor()
         now = time.time()
-        seeing = observer.Observer(self.settings, self.ledger, self.crew.standing, now)
+        seeing = observer.Observer(self.settings, self.ledger, self.crew, self.health.barriers, now)
         snapshot = seeing.snapshot(queue, self._unwanted_since)
         plan = planner.plan(snapshot)
         self.last = now, snapshot, plan
-        self.reception.wanted = plan.wanted
+        self.reception.wanted, self.reception.waiting = plan.wanted, snapshot.waiting or {}
         unwanted = (pilot.tag for pilot in snapshot.pilots if pilot.tag not in plan.wanted)
         self._unwanted_since = {tag: self._unwanted_since.get(tag, now) for tag in unwanted}
         if self.closing:
@@ -78,6 +86,11 @@ class Factory:
         else:
             self._dismiss_the_unwelcome(now)
             self._act(plan, now)
+            self._send_probes(now)
+            self._drop_old_keys()
+            self._waiting_since = {shape: self._waiting_since.get(shape, now) for shape in plan.reasons}
+            waited = {shape: now - since for shape, since in self._waiting_since.items()}
+            reruns.relent(self.tools, reruns.to_relent(snapshot, plan, waited))
 
     def rest(self) -> float:
         """How long the factory may sleep if nothing happens."""
@@ -88,7 +101,9 @@ class Factory:
         _, snapshot, plan = self.last
         # Back-offs, graces and pilots' time left all run out without an event.
         pending = any(not reason.cause.is_hopeless for reason in plan.reasons.values())
-        return tuning.BUSY_GAP if pending or any(p.state in IN_QUEUE for p in snapshot.pilots) else tuning.REST
+        if pending or self.roll_call.is_behind() or any(pilot.state in IN_QUEUE for pilot in snapshot.pilots):
+            return tuning.BUSY_GAP
+        return min([tuning.REST, *(site.probe_every for site in self.settings.sites.values() if site.probe_every)])
 
     def new_pilot(self, site: str, vo: str, asked: Resources, origin: Origin = Origin.PLANNER) -> Pilot:
         now, tag = time.time(), f"{self.setup.identity.name}-{secrets.token_hex(5)}"
@@ -98,10 +113,8 @@ class Factory:
 
     def request(self, pilot: Pilot) -> Request:
         site = self.settings.sites.get(pilot.site) or self.crew.of(pilot).adapter.settings
-        others = self.ledger.recent(pilot.site) + self.ledger.live(pilot.site)
-        failed = (other for other in others if other.ending is Ending.CHECK)
-        avoid = frozenset(p.node for p in failed if p.node and time.time() - p.since < tuning.AVOID_NODE)
-        return Request(pilot, launcher.script(pilot, site, self.setup.identity, self.setup.keys), avoid)
+        script = launcher.script(pilot, site, self.setup.identity, self.setup.keys)
+        return Request(pilot, script, self._nodes_to_avoid(pilot))
 
     def dismiss(self, pilots: Iterable[Pilot], why: str, at_once: bool = False) -> None:
         """Cancel those that have not enrolled. The others finish their jobs, unless they must go `at_once`."""
@@ -113,15 +126,68 @@ class Factory:
             for update in (
                 (pilot.tag, IN_QUEUE | {State.STARTING}, unused),
                 (pilot.tag, ENROLLED if at_once else {State.RUNNING}, used),
+                (pilot.tag, {State.PARKED}, {"state": State.LEAVING}),
             )
         )
 
+    def _nodes_to_avoid(self, pilot: Pilot) -> frozenset[str]:
+        """Those that are of no use to anybody whom the pilot is for."""
+        barriers, site = self.health.barriers, pilot.site
+        history = self.ledger.recent(site) + self.ledger.live(site)
+        lately = [other for other in history if time.time() - other.since < tuning.AVOID_NODE]
+        avoid = quarantine.failing_nodes(lately) if self.health.site_is_failing(site) else set()
+        shapes = [shape for shape in self.reception.waiting if shape.vo == pilot.vo]
+        known = {ban.nodes for ban in barriers.bans if not set(ban.nodes) & set("*?[")}
+        known |= {shape.avoids.partition("/")[2] for shape in shapes if "/" in shape.avoids}
+        known |= {name for at, name in self.ledger.nodes() if at == site} if barriers.bans else set()
+        known |= {*(other.node for other in history if other.node), *(self.crew.of(pilot).adapter.nodes() or ())}
+        for node in known:
+            unwanted = (barriers.bars(s.user, site, node) or s.avoids == f"{site}/{node}" for s in shapes)
+            if barriers.for_everybody(site, node) or (shapes and all(unwanted)):
+                avoid.add(node)
+        return frozenset(avoid)
+
+    def _bans_changed(self) -> None:
+        """At once, and not at the next cycle: a ban for everybody retires pilots, and the others learn whom to bar."""
+        barriers = self.health.barriers
+        for pilot in self.ledger.live():
+            if pilot.state is State.RUNNING and (ban := barriers.for_everybody(pilot.site, pilot.node or "")):
+                self.dismiss([pilot], f"its node is banned: {ban.reason}")
+        self.gateway.wake_all()
+        self.wake.set()
+
+    def _drop_old_keys(self) -> None:
+        keys = self.setup.keys
+        if old := keys.outdated():
+            rotated = keys.signing_key.stat().st_mtime
+            if not any(p.state in ENROLLED and (p.started or 0) < rotated for p in self.ledger.live()):
+                for key in old:
+                    key.unlink()
+                self.tools.run("condor_reconfig")
+
+    def _send_probes(self, now: float) -> None:
+        for name, site in self.settings.sites.items():
+            if site.probe_every and not observer.shut(site, self.ledger.pauses.get(name), now):
+                live = self.ledger.live(name)
+                sent = [pilot.created for pilot in self.ledger.recent(name) if pilot.origin is Origin.PROBE]
+                room = site.max_cores - sum(p.asked.cores for p in live if p.origin is not Origin.HAND) >= min(
+                    site.cores
+                )
+                if (
+                    room
+                    and now - max(sent, default=0) > site.probe_every
+                    and all(p.origin is not Origin.PROBE for p in live)
+                ):
+                    vos = list(site.vos or self.settings.vos)
+                    asked = observer.asked(site, min(site.cores))
+                    self.ledger.add([self.new_pilot(name, vos[len(sent) % len(vos)], asked, Origin.PROBE)])
+
     def _observe_htcondor(self) -> demand.Demand | None:
         try:
-            self.roll_call.call()
+            self.roll_call.call({name for check in self.settings.checks for name in check.publishes})
             queue = self.queue.read()
             self.roll_call.free_orphans(queue)
-            self.probes.advance()
+            self.probes.advance(self.settings.pool.probe)
         except GlidepoolError as error:
             if "HTCondor" not in self.problems:
                 log.warning("%s", error)

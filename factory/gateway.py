@@ -1,9 +1,11 @@
 """The ports that pilots call: HTTPS for enrolment and orders, and HTTP, which caches keep, for the payload."""
 
 import asyncio
+import resource
 import ssl
 import threading
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -17,25 +19,34 @@ from glidepool.pool import config, daemons
 from glidepool.pool.ledger.records import Pilot
 
 MAX_REQUEST = 64 * 1024  # bytes
+SLOW_CLIENT = 20  # seconds for a request to arrive
+SWEEP = 10  # seconds
+CALLS_PER_SWEEP = 50  # of one pilot, or of one address that is refused
 
 
 class Gateway:
     """Serves from a thread of its own, with no thread for any one pilot."""
 
-    def __init__(self, reception: Reception, hung_up: Callable[[str], None]) -> None:
+    def __init__(
+        self, reception: Reception, connected: dict[str, asyncio.Event], hung_up: Callable[[str], None]
+    ) -> None:
         self.reception = reception
-        self.connected: dict[str, asyncio.Event] = {}
+        self.connected = connected
         """The pilots that are waiting for orders at this moment."""
         self.heard: dict[str, float] = {}
         self.served = 0
         """Bytes of the payload."""
         self._hung_up = hung_up
         self._loop = asyncio.new_event_loop()
+        self._calls: Counter[str] = Counter()
         self._runners: list[web.AppRunner] = []
         reception.ledger.listeners.append(self._changed)
 
     def start(self) -> None:
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each pilot holds a connection
         self._loop.run_until_complete(self._listen())
+        self._sweep({})
         threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True).start()
 
     def stop(self) -> None:
@@ -51,9 +62,10 @@ class Gateway:
             ("enrol", messages.Enrol, _in_thread(reception.enrol)),
             ("idle", messages.Idle, _in_thread(reception.idle)),
             ("goodbye", messages.Goodbye, _in_thread(reception.goodbye)),
+            ("unwell", messages.Unwell, _in_thread(reception.unwell)),
             ("orders", messages.Orders, self._orders),
         ):
-            pilots.router.add_post(f"/pilot/{verb}", _handler(kind, answer))
+            pilots.router.add_post(f"/pilot/{verb}", self._handler(kind, answer))
         payloads = web.Application(client_max_size=MAX_REQUEST)
         payloads.router.add_get(f"/payload/{reception.payload_digest}/{{piece:[0-9]{{1,4}}}}", self._payload)
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -66,6 +78,51 @@ class Gateway:
             await web.TCPSite(runner, ip, getattr(setup.identity, key), ssl_context=context, backlog=2048).start()
             self._runners.append(runner)
 
+    def wake_all(self) -> None:
+        """Have every pilot's orders looked at again."""
+
+        def wake() -> None:
+            for changed in self.connected.values():
+                changed.set()
+
+        self._loop.call_soon_threadsafe(wake)
+
+    def _handler(
+        self, kind: type[messages.Caller], answer: Callable[[Any], Awaitable[Reply]]
+    ) -> Callable[[web.Request], Awaitable[web.Response]]:
+        async def handle(request: web.Request) -> web.Response:
+            if (request.content_length or 0) > MAX_REQUEST:
+                raise web.HTTPRequestEntityTooLarge(MAX_REQUEST, request.content_length or 0)
+            try:
+                message = kind.model_validate_json(await asyncio.wait_for(request.read(), SLOW_CLIENT))
+                self.reception.identify(message, first_call=kind is messages.Hello)
+                self._count(message.tag)
+                return web.json_response(await answer(message))
+            except TimeoutError as error:
+                raise web.HTTPRequestTimeout from error
+            except (ValidationError, Refused) as error:
+                # By address only when it is no pilot: a whole site may be behind that address.
+                self._count(request.remote or "")
+                if isinstance(error, Refused):
+                    raise web.HTTPForbidden(text=str(error)) from error
+                raise web.HTTPBadRequest(text="malformed request") from error
+
+        return handle
+
+    def _count(self, caller: str) -> None:
+        self._calls[caller] += 1
+        if self._calls[caller] > CALLS_PER_SWEEP:
+            raise web.HTTPTooManyRequests(text="too many requests")
+
+    def _sweep(self, seen: dict[Any, int]) -> None:
+        """Start counting calls afresh, and hang up on connections that have outlived any honest request."""
+        self._calls.clear()
+        connections = [link for runner in self._runners if runner.server for link in runner.server.connections]
+        for link in connections:
+            if seen.get(link, 0) * SWEEP > tuning.ORDERS_HELD + SLOW_CLIENT:
+                link.force_close()
+        self._loop.call_later(SWEEP, self._sweep, {link: seen.get(link, 0) + 1 for link in connections})
+
     async def _payload(self, request: web.Request) -> web.Response:
         with self.reception.payload.open("rb") as file:
             file.seek(int(request.match_info["piece"]) * PIECE)
@@ -75,7 +132,7 @@ class Gateway:
         return web.Response(body=piece, headers={"Cache-Control": "public, max-age=31536000, immutable"})
 
     async def _orders(self, message: messages.Orders) -> Reply:
-        if self.reception.order(message) == message.order:
+        if self.reception.orders(message) == {"order": message.order, "config": message.config}:
             self.heard[message.tag] = time.time()
             changed = self.connected[message.tag] = asyncio.Event()
             try:
@@ -87,7 +144,7 @@ class Gateway:
             finally:
                 if self.connected.get(message.tag) is changed:
                     del self.connected[message.tag]
-        return {"order": self.reception.order(message)}
+        return self.reception.orders(message)
 
     def _changed(self, pilot: Pilot) -> None:
         def wake() -> None:
@@ -103,17 +160,3 @@ class Gateway:
 def _in_thread(answer: Callable[[Any], Reply]) -> Callable[[Any], Awaitable[Reply]]:
     """Writing the ledger waits for the disk, and must not hold up the other pilots."""
     return lambda message: asyncio.to_thread(answer, message)
-
-
-def _handler(
-    kind: type[messages.Caller], answer: Callable[[Any], Awaitable[Reply]]
-) -> Callable[[web.Request], Awaitable[web.Response]]:
-    async def handle(request: web.Request) -> web.Response:
-        try:
-            return web.json_response(await answer(kind.model_validate_json(await request.read())))
-        except ValidationError as error:
-            raise web.HTTPBadRequest(text="malformed request") from error
-        except Refused as error:
-            raise web.HTTPForbidden(text=str(error)) from error
-
-    return handle

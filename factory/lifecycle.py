@@ -21,9 +21,9 @@ def advance(pilot: Pilot, seen: Seen | None, connected: bool, enrol_timeout: flo
     match pilot.state, Condition.ENDED if ordinary else seen and seen.condition:
         case State.PLANNED, _:
             changes: Changes = {}
-        case State.LEAVING, None | Condition.ENDED:
+        case State.LEAVING | State.PARKED, None | Condition.ENDED:
             changes = {"state": State.ENDED}
-        case State.LEAVING, _:
+        case State.LEAVING | State.PARKED, _:
             changes = {}
         case _, None if connected or waited < tuning.SUBMIT_GRACE:
             changes = {}

@@ -40,10 +40,12 @@ class Enrol(Caller):
     now: Time
     end: Time
     warning: Text
+    no_sandbox: Text
 
 
 class Orders(Caller):
     order: Literal["stay", "retire"]
+    config: Annotated[str, Field(max_length=30_000)]
 
 
 class Idle(Caller):
@@ -55,3 +57,8 @@ class Goodbye(Caller):
     step: Annotated[Text, Field(max_length=100)]
     detail: Text
     log: Text
+
+
+class Unwell(Caller):
+    step: Annotated[Text, Field(max_length=100)]
+    detail: Text

@@ -2,15 +2,17 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC
 
 from glidepool.factory import tuning
-from glidepool.factory.snapshot import Access, Offer, PilotView, SiteView, Snapshot
+from glidepool.factory.crew import Crew
+from glidepool.factory.quarantine import Barriers
+from glidepool.factory.snapshot import Access, Cause, Offer, PilotView, Reason, SiteView, Snapshot
 from glidepool.factory.standing import Standing
 from glidepool.pool import matching
-from glidepool.pool.demand import Demand
+from glidepool.pool.demand import Demand, Shape
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import IN_QUEUE, Node, Origin, Pilot, State
 from glidepool.pool.matching import Host
@@ -52,7 +54,8 @@ def shut(site: Site, pause: str | None, now: float) -> str:
 class Observer:
     settings: Settings
     ledger: Ledger
-    standing: Callable[[str, str], Standing]
+    crew: Crew
+    barriers: Barriers
     now: float
 
     def snapshot(self, demand: Demand | None, unwanted_since: Mapping[str, float]) -> Snapshot:
@@ -72,13 +75,27 @@ class Observer:
         ]
         shares = {name: vo.share for name, vo in self.settings.vos.items()}
         waiting = demand.waiting if demand else None
-        return Snapshot(waiting, list(sites.values()), pilots, shares, matching.accepts, matching.asks_about_node)
+        return Snapshot(
+            waiting, list(sites.values()), pilots, shares, matching.accepts, matching.asks_about_node, self.shuns
+        )
+
+    def shuns(self, shape: Shape, site: str, node: str) -> Reason | None:
+        if not (shape.avoids or self.barriers.bans):
+            return None
+        if not node and site in self.settings.sites and (known := self.crew.worker(site).adapter.nodes()):
+            whys = [self.shuns(shape, site, name) for name in known]
+            return None if None in whys else max(whys, key=lambda why: bool(why and why.cause is Cause.NOWHERE_ELSE))
+        if ban := next((ban for ban in self.barriers.on(site, node) if ban.user in ("", shape.user)), None):
+            return Reason(Cause.BANNED, f"{site}/{ban.nodes} takes none of these jobs: {ban.reason}")
+        if shape.avoids in (site, f"{site}/{node}"):
+            return Reason(Cause.NOWHERE_ELSE, f"failed at {shape.avoids}, and looks for another place")
+        return None
 
     def _site(self, name: str, pilots: list[Pilot], nodes: list[Node]) -> SiteView:
         site, now = self.settings.sites[name], self.now
         sent = [pilot for pilot in pilots if pilot.origin is not Origin.HAND]
         history = [pilot for pilot in self.ledger.recent(name) if pilot.origin is not Origin.HAND] + sent
-        coming = Counter(id(self.standing(name, p.vo)) for p in sent if p.state in IN_QUEUE | {State.STARTING})
+        coming = Counter(id(self.crew.standing(name, p.vo)) for p in sent if p.state in IN_QUEUE | {State.STARTING})
         by_operator = shut(site, self.ledger.pauses.get(name), now)
 
         def access(standing: Standing) -> Access:
@@ -88,7 +105,7 @@ class Observer:
             name=name,
             offers=tuple(self._offer(name, cores, history, nodes) for cores in sorted(site.cores)),
             max_cores=site.max_cores,
-            vos={vo: access(self.standing(name, vo)) for vo in site.vos or self.settings.vos},
+            vos={vo: access(self.crew.standing(name, vo)) for vo in site.vos or self.settings.vos},
             linger=linger(site, history),
             max_new=min(
                 site.max_pilots - len(sent),
@@ -149,6 +166,8 @@ class Observer:
             jobs=jobs.total(),
             age=self.now - pilot.created,
             unwanted_for=unwanted_for,
+            node=pilot.node or "",
+            only_for=pilot.only_for,
             kept=pilot.origin is not Origin.PLANNER,
         )
 

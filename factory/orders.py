@@ -1,12 +1,16 @@
-"""What the operator can tell a running factory to do about a site."""
+"""What the operator can tell a running factory to do."""
 
+import re
+import time
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from glidepool.factory import observer
 from glidepool.factory.daemon import Factory
+from glidepool.pool import owner, setup
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger.records import Origin, Pilot
+from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot
 from glidepool.pool.settings import Site, nearest
 
 
@@ -50,6 +54,45 @@ class Orders:
         pilot = replace(self._pilot(site, vo, cores, Origin.HAND), site_id="by hand")
         self._factory.ledger.add([pilot])
         return self._factory.request(pilot).launcher
+
+    def ban(self, nodes: str, site: str | None, user: str | None, reason: str, seconds: float | None) -> None:
+        if not re.fullmatch(r"[\w.*?\[\]!-]{1,253}", nodes, re.ASCII):
+            raise GlidepoolError(f"{nodes!r} is not a node's name, or a pattern such as 'wn0[1-4]*'")
+        if site:
+            self._site(site)
+        now = time.time()
+        until = now + seconds if seconds else None
+        self._factory.health.impose(
+            Ban(site or "*", nodes, user or "", Ground.OPERATOR, reason or "by hand", now, until)
+        )
+
+    def unban(self, nodes: str, site: str | None) -> int:
+        def named(ban: Ban) -> bool:
+            return (nodes == ban.nodes or fnmatchcase(ban.nodes, nodes)) and site in (None, ban.site)
+
+        health = self._factory.health
+        lifted = [ban for ban in health.lift(named) if ban.holds(time.time())]
+        for name in [site] if site else self._factory.settings.sites:
+            if wider := health.barriers.on(name, nodes):
+                raise GlidepoolError(f"{nodes} is banned by the pattern {wider[0].nodes!r}. Unban that.")
+        if not lifted:
+            raise GlidepoolError(f"nothing named {nodes!r} is banned. See: glidepool node list")
+        return len(lifted)
+
+    def rotate_key(self) -> str:
+        """Sign new tokens with a new key. The old one goes when the pilots that it signed for have."""
+        factory, keys = self._factory, self._factory.setup.keys
+        if factory.setup.identity.collector:
+            raise GlidepoolError("an existing pool must get a new key from its own administrator: see the manual")
+        key = keys.rotate()
+        owner.hand_over(factory.setup.home.condor, factory.setup.identity.shared, choose=False)
+        factory.tools.run("condor_reconfig")  # under the old key, so that the daemons learn of the new one first
+        time.sleep(1)
+        keys.signing_key = key
+        setup.prepare(factory.setup.home, factory.settings)
+        key.touch()
+        factory.dismiss((p for p in factory.ledger.live() if p.granted), "the signing key was rotated")
+        return key.name
 
     def _pilot(self, name: str, vo: str | None, cores: int | None, origin: Origin) -> Pilot:
         site = self._site(name)

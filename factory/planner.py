@@ -86,6 +86,12 @@ class _Draft:
         for shape in [shape for shapes in self.left.values() for shape in shapes]:
             sites = [site for site in self.snapshot.sites if shape.vo in site.vos]
             fitting = [site for site in sites if any(self._fits(shape, offer) for offer in site.offers)]
+            shunned = {site.name: why for site in fitting if (why := self.snapshot.shuns(shape, site.name, ""))}
+            if shunned and len(shunned) == len(fitting):
+                self.plan.reasons.setdefault(
+                    shape, max(shunned.values(), key=lambda why: why.cause is Cause.NOWHERE_ELSE)
+                )
+            sites, fitting = ([site for site in some if site.name not in shunned] for some in (sites, fitting))
             self.short_of_room |= {
                 site.name
                 for site in fitting
@@ -115,16 +121,15 @@ class _Draft:
             (room, offers)
             for room in self.rooms.values()
             if shape.vo in room.site.vos
+            and not self.snapshot.shuns(shape, room.site.name, "")
             and (offers := [o for o in room.site.offers if room.allows(o, shape.vo) and self._fits(shape, o)])
         ]
         if not choices:
             return False
         room, offers = max(choices, key=lambda choice: choice[0].cores / choice[0].site.max_cores)
+        welcome = [s for s in self.left[shape.vo] if s != shape and not self.snapshot.shuns(s, room.site.name, "")]
         loads = {
-            offer: self._pack(
-                [shape, *(s for s in self.left[shape.vo] if s != shape and self._fits(s, offer))], offer.size
-            )
-            for offer in offers
+            offer: self._pack([shape, *(s for s in welcome if self._fits(s, offer))], offer.size) for offer in offers
         }
         # The size that waiting jobs fill best, and of those the largest.
         offer = max(offers, key=lambda o: (_cores(loads[o]) / o.asked.cores, o.asked.cores))
@@ -160,6 +165,8 @@ class _Draft:
     def _suits(self, shape: Shape, pilot: PilotView) -> bool:
         return (
             pilot.free.holds(shape.need) > 0
+            and pilot.only_for in ("", shape.user)
+            and not self.snapshot.shuns(shape, pilot.site, pilot.node)
             and (shape.runtime or pilot.default_runtime) <= pilot.time_left
             and any(self.snapshot.accepts(shape, host) for host in pilot.hosts)
         )

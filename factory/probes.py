@@ -22,12 +22,14 @@ class Probes:
     def __init__(self, setup: Setup, ledger: Ledger) -> None:
         self._setup, self._ledger, self._tools = setup, ledger, Tools(setup.home)
 
-    def advance(self) -> None:
+    def advance(self, command: str) -> None:
         """Give each probe's pilot that has joined its job, and end it once that job has."""
         for pilot in self._ledger.live():
             if pilot.origin is Origin.PROBE and pilot.state is State.RUNNING and pilot.joined:
                 # An existing pool's schedds take no job from us, so there a probe ends on joining.
-                problem = "" if self._setup.identity.collector else self._job(pilot, time.time() - pilot.joined)
+                problem = (
+                    "" if self._setup.identity.collector else self._job(pilot, command, time.time() - pilot.joined)
+                )
                 if problem:
                     failed = {"state": State.LEAVING, "ending": Ending.BROKEN, "step": "job", "detail": problem}
                     self._ledger.update(pilot.tag, {State.RUNNING}, **failed)
@@ -60,12 +62,12 @@ class Probes:
             "problem": _problem(pilot) if failed else "",
         }
 
-    def _job(self, pilot: Pilot, waited: float) -> str | None:
+    def _job(self, pilot: Pilot, command: str, waited: float) -> str | None:
         """None while the job is under way; else what went wrong with it, which may be nothing."""
         its = f"GlidepoolProbe =?= {classad2.quote(pilot.tag)}"
         found = jobs.queued(self._tools, its) or jobs.ended(self._tools, its, attempts=False)
         if not found:
-            self._submit(pilot)
+            self._submit(pilot, command)
         elif found[0].state not in (JobState.WAITING, JobState.RUNNING):
             return "" if found[0].state is JobState.SUCCEEDED else f"{found[0].state}: {found[0].reason}"
         elif waited > tuning.PROBE_PATIENCE:
@@ -74,9 +76,9 @@ class Probes:
             slots.negotiate(self._tools)
         return None
 
-    def _submit(self, pilot: Pilot) -> None:
+    def _submit(self, pilot: Pilot, probe: str) -> None:
         home = self._setup.home
-        files.write(home.condor / "probe.sh", '#!/bin/sh\ntest -n "$GLIDEPOOL_SITE"\n', 0o755)
+        files.write(home.condor / "probe.sh", f"#!/bin/sh\n{probe}\n", 0o755)
         lines = {
             "executable": "probe.sh",
             "accounting_group": pilot.vo,

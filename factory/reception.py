@@ -5,14 +5,18 @@ import hmac
 import platform
 import threading
 import time
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Container, Mapping
 from typing import Any
 
 from glidepool.factory import launcher, observer, tuning
-from glidepool.factory.messages import Caller, Enrol, Goodbye, Hello, Idle
+from glidepool.factory.crew import Crew
+from glidepool.factory.health import Health
+from glidepool.factory.messages import Caller, Enrol, Goodbye, Hello, Idle, Unwell
 from glidepool.pilot import processes
 from glidepool.pilot.endings import Ending
-from glidepool.pool import config
+from glidepool.pool import config, owner
+from glidepool.pool.demand import Shape
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, IN_USE, Origin, Pilot, State
 from glidepool.pool.resources import Resources
@@ -33,8 +37,10 @@ class Refused(Exception):
 class Reception:
     """Every answer can be asked for again, so a pilot loses nothing when the factory restarts."""
 
-    def __init__(self, setup: Setup, settings: Settings, ledger: Ledger) -> None:
+    def __init__(self, setup: Setup, settings: Settings, ledger: Ledger, crew: Crew, health: Health) -> None:
         self.setup, self.settings, self.ledger = setup, settings, ledger
+        self._crew, self._health = crew, health
+        self.waiting: Mapping[Shape, int] = {}
         self.wanted: Container[str] = ()
         """Pilots for which the last plan has waiting jobs."""
         self.warnings: dict[str, str] = {}
@@ -54,8 +60,10 @@ class Reception:
         site = pilot and self.settings.sites.get(pilot.site)
         if not pilot or not site or pilot.state not in IN_USE:
             return NOT_NEEDED
-        identity = self.setup.identity
+        identity, ban = self.setup.identity, self._health.barriers.for_everybody(pilot.site, message.node)
         return {
+            "banned": ban and ban.reason,
+            "sandbox": site.sandbox and self._sandbox(site),
             **pilot.asked._asdict(),
             "time": time.time(),
             "program": launcher.program(),
@@ -88,31 +96,58 @@ class Reception:
         margin = tuning.margin(min(now - pilot.started + left, pilot.walltime))
         offered = (message.cores, message.memory, message.disk, message.gpus)
         granted, deadline = Resources(*map(min, offered, pilot.asked)), now + left - margin
-        among = {State.STARTING, State.RUNNING}
-        if not self.ledger.update(pilot.tag, among, state=State.RUNNING, granted=granted, deadline=deadline):
+        if ban := self._health.barriers.for_everybody(pilot.site, pilot.node):
+            return {"leave": ban.reason, "ending": Ending.BANNED}
+        only_for = pilot.only_for
+        if message.no_sandbox and self.setup.identity.shared and not only_for:
+            if not site.accept_no_sandbox:
+                why = f"{message.no_sandbox}. To use such nodes, one user to a pilot: accept_no_sandbox = true"
+                return {"leave": why, "ending": Ending.CHECK, "step": "sandbox"}
+            only_for = owner.STAND_IN if pilot.origin is Origin.PROBE else self._neediest(pilot)
+            if not only_for:
+                return NOT_NEEDED
+        terms = {"granted": granted, "deadline": deadline, "no_sandbox": message.no_sandbox, "only_for": only_for}
+        if not self.ledger.update(pilot.tag, {State.STARTING, State.RUNNING}, state=State.RUNNING, **terms):
             return NOT_NEEDED
         self.warnings[pilot.site] = message.warning
         end = message.now + left  # by the node's clock, as is all that the pilot is told
-        runtime = observer.default_runtime(self.settings, deadline - pilot.started)
         slot = Slot(
-            pilot.tag, pilot.site, pilot.node, pilot.vo, granted, end - margin, runtime, pilot.origin is Origin.PROBE
+            tag=pilot.tag,
+            site=pilot.site,
+            node=pilot.node,
+            vo=pilot.vo,
+            size=granted,
+            deadline=end - margin,
+            default_runtime=observer.default_runtime(self.settings, deadline - pilot.started),
+            is_probe=pilot.origin is Origin.PROBE,
+            only_for=only_for,
+            first_avoid=self._first_avoid(pilot),
         )
-        environment = {"PATH": JOB_PATH} | _environment(pilot, site)
-        subject = f"{pilot.tag}@pilot.{self.setup.identity.name}"
+        identity, environment = self.setup.identity, {"PATH": JOB_PATH} | _environment(pilot, site)
+        subject, lifetime = f"{slot.subject()}@pilot.{identity.name}", deadline - now + tuning.TOKEN_SLACK
         return {
-            "token": self.setup.keys.token(subject, ["ADVERTISE_STARTD"], lifetime=deadline - now + tuning.TOKEN_SLACK),
-            "config": config.startd(slot, self.setup.identity, environment, vacate_time=int(margin / 4)),
-            "collector": self.setup.identity.collector_address.partition(":")[0],
+            "token": self.setup.keys.token(subject, ["ADVERTISE_STARTD"], lifetime),
+            "config": config.startd(slot, identity, environment, int(margin / 4), sandboxed=not message.no_sandbox),
+            "orders": self.orders(message),
+            "collector": identity.collector_address.partition(":")[0],
             "deadline": slot.deadline,
             "hard_end": end - margin / 2,
             "linger": observer.linger(site, self.ledger.recent(pilot.site) + self.ledger.live(pilot.site)),
         }
 
-    def order(self, caller: Caller) -> str:
+    def orders(self, caller: Caller) -> Reply:
         pilot = self.identify(caller)
         if not pilot or pilot.state not in ENROLLED:
-            return "leave"
-        return "retire" if pilot.state is State.RETIRING else "stay"
+            return {"order": "leave", "config": ""}
+        barred = self._health.barriers.users(pilot.site, pilot.node or "")
+        return {"order": "retire" if pilot.state is State.RETIRING else "stay", "config": config.barred(barred)}
+
+    def unwell(self, message: Unwell) -> Reply:
+        """A check has failed while the pilot runs. Its jobs may finish."""
+        if pilot := self.identify(message):
+            failure = {"ending": Ending.CHECK, "step": message.step, "detail": message.detail}
+            self.ledger.update(pilot.tag, {State.RUNNING}, state=State.RETIRING, **failure)
+        return {}
 
     def idle(self, message: Idle) -> Reply:
         """A pilot has lingered long enough. It stays only if it is about to be used."""
@@ -128,15 +163,58 @@ class Reception:
         return {"wait": 0}
 
     def goodbye(self, message: Goodbye) -> Reply:
+        """The answer says how long the pilot should keep its node before it says goodbye again."""
         if pilot := self.identify(message):
-            ending, step, detail = (pilot.ending or message.ending, message.step, message.detail or pilot.detail)
+            ending, step = pilot.ending or message.ending, pilot.step or message.step
+            detail = pilot.detail if pilot.ending else message.detail
             if ending is Ending.IDLE and not pilot.joined and time.time() - (pilot.started or 0) > tuning.JOIN_PATIENCE:
                 where = self.setup.identity.collector_address
                 ending, step, detail = Ending.BROKEN, "joining", f"{message.log}\nCan it reach {where}?"
             elif step == "startd":
                 detail = f"{message.log}\n({detail})"
-            self.ledger.update(pilot.tag, IN_USE, state=State.LEAVING, ending=ending, step=step, detail=detail)
-        return {}
+            state = State.PARKED if ending in (Ending.CHECK, Ending.BANNED) else State.LEAVING
+            pilot = self.ledger.update(pilot.tag, IN_USE, state=state, ending=ending, step=step, detail=detail) or pilot
+            if pilot.state is State.PARKED and self._should_park(pilot):
+                return {"wait": tuning.LEAVE_GRACE / 4}
+            self.ledger.update(pilot.tag, {State.PARKED}, state=State.LEAVING)
+        return {"wait": 0}
+
+    def _should_park(self, pilot: Pilot) -> bool:
+        """If it left, the site would give the same free, broken node to one queued pilot after another."""
+        ban = self._health.barriers.for_everybody(pilot.site, pilot.node or "")
+        if not ban or pilot.origin is not Origin.PLANNER or time.time() - pilot.since > tuning.PARKING:
+            return False
+        unwarned = (p for p in self.ledger.live(pilot.site) if p.state in IN_QUEUE and p.created <= ban.since)
+        return not self._crew.of(pilot).adapter.excludes_nodes or any(unwarned)
+
+    def _sandbox(self, site: Site) -> Reply:
+        shared = self.setup.identity.shared
+        return {
+            "secret": [
+                str(self.setup.home.path),
+                *(f"{self.setup.ledger}{end}" for end in ("", "-wal")),
+                *self._crew.secrets(),
+            ],
+            "scratches": [other.scratch for other in self.settings.sites.values() if other.scratch],
+            "visible": site.visible,
+            "strangers": shared or bool(self.setup.identity.collector),
+            # Behind a CE the account is the site's, and its home is nobody's own.
+            "hide_home": shared or bool(self.setup.identity.collector) or site.kind in ("arc", "htcondor"),
+        }
+
+    def _neediest(self, pilot: Pilot) -> str:
+        """The user of the pilot's VO with waiting jobs who has the fewest pilots of their own."""
+        pilots, jobs = Counter(other.only_for for other in self.ledger.live()), Counter[str]()
+        for shape, count in self.waiting.items():
+            if shape.vo == pilot.vo and pilot.asked.holds(shape.need):
+                jobs[shape.user] += count
+        return max(jobs, key=lambda user: (-pilots[user], jobs[user]), default="")
+
+    def _first_avoid(self, pilot: Pilot) -> str:
+        serving = [name for name, site in self.settings.sites.items() if pilot.vo in (site.vos or [pilot.vo])]
+        if len(serving) > 1:
+            return pilot.site
+        return "" if self._crew.of(pilot).adapter.nodes() == (pilot.node,) else f"{pilot.site}/{pilot.node}"
 
     def identify(self, caller: Caller, first_call: bool = False) -> Pilot | None:
         """The caller's row, or None if that pilot has ended."""

@@ -6,13 +6,14 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
-from glidepool.factory import lifecycle
+from glidepool.factory import lifecycle, quarantine
 from glidepool.factory.daemon import Factory
 from glidepool.factory.snapshot import Reason
 from glidepool.pilot.endings import Ending
 from glidepool.pool import demand
-from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Origin, Pilot, State
+from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Ban, Ground, Origin, Pilot, State
 
+ATTEMPTS_SHOWN = 100_000  # the latest
 FAILURES_SHOWN_FOR = 86400  # seconds
 
 
@@ -37,7 +38,15 @@ def status(factory: Factory) -> dict[str, Any]:
         vos = access.get(name, {})
         standings = [factory.crew.standing(name, vo) for vo in vos or [""]]
         warnings = [factory.reception.warnings.get(name), *(standing.warning for standing in standings)]
+        history = factory.ledger.recent(name) + pilots
+        if bare := next((pilot for pilot in reversed(history) if pilot.granted), None):
+            alone = ", so each pilot serves one user" * bool(bare.only_for)
+            warnings.append(bare.no_sandbox and f"jobs on {bare.node} have no sandbox{alone}: {bare.no_sandbox}")
+        bans = factory.health.barriers.on(name, "")
+        warnings += [f"paused for {ban.user or 'everybody'}: {ban.reason}" for ban in bans]
+        probes = [p for p in history if p.origin is Origin.PROBE and p.ending not in (None, Ending.SURPLUS)]
         return {
+            "probes": [{"time": _iso(p.created), "passed": p.ending is Ending.PROBED} for p in probes[-50:]],
             "name": name,
             "kind": settings.kind,
             "vos": list(vos),
@@ -51,7 +60,7 @@ def status(factory: Factory) -> dict[str, Any]:
             "closed": {vo: way.closed for vo, way in vos.items() if way.closed},
             "unreachable": any(standing.unlisted for standing in standings),
             "warnings": list(dict.fromkeys(filter(None, warnings))),
-            "failures": _failures(factory.ledger.recent(name) + pilots),
+            "failures": _failures(history),
         }
 
     return {
@@ -59,6 +68,7 @@ def status(factory: Factory) -> dict[str, Any]:
         "observed": _iso(observed),
         "held": factory.held,
         "payloads_served": factory.gateway.served / factory.reception.payload.stat().st_size,
+        "bans": sum(ban.ground is not Ground.SUSPICION for ban in factory.health.barriers.bans),
         "closing": factory.closing,
         "problems": [f"{part}: {problem}" for part, problem in dict(factory.problems).items()],
         "sites": [site(name) for name in dict.fromkeys([*factory.settings.sites, *(p.site for p in live)])],
@@ -91,12 +101,53 @@ def reasons(factory: Factory, which: str) -> list[dict[str, Any]]:
     ]
 
 
+def nodes(factory: Factory) -> list[dict[str, Any]]:
+    """Each node that a pilot has been on, and each ban that covers none of those."""
+    barriers, now = factory.health.barriers, time.time()
+    pilots = [pilot for name in factory.settings.sites for pilot in factory.ledger.recent(name)] + factory.ledger.live()
+    places = {*factory.ledger.nodes(), *((pilot.site, pilot.node) for pilot in pilots if pilot.node)}
+    found = {place: barriers.on(*place) for place in places}
+    shown = {id(ban) for bans in found.values() for ban in bans}
+    for ban in barriers.bans:
+        if id(ban) not in shown:
+            found.setdefault((ban.site, ban.nodes), []).append(ban)
+    tried = {(ban.site, ban.nodes) for ban in factory.ledger.bans.all if quarantine.on_probation(ban, now)}
+
+    def row(place: tuple[str, str], bans: list[Ban]) -> dict[str, Any]:
+        bans = sorted(bans, key=lambda ban: (ban.ground is Ground.SUSPICION, bool(ban.user), -(ban.until or 1e12)))
+        banned = any(ban.ground is not Ground.SUSPICION for ban in bans)
+        return {
+            "name": place[1],
+            "site": place[0],
+            "banned": banned,
+            "state": "banned" if banned else "suspect" if bans else "probation" if place in tried else "ok",
+            "users": [] if any(not ban.user for ban in bans) else sorted({ban.user for ban in bans}),
+            "reason": bans[0].reason if bans else "",
+            "evidence": bans[0].evidence if bans else "",
+            "until": _iso(bans[0].until) if bans else None,
+        }
+
+    return [row(place, found[place]) for place in sorted(found)]
+
+
+def attempts(factory: Factory, node: str, site: str | None, since: float, until: float) -> list[dict[str, Any]]:
+    return [
+        {
+            "job": f"{attempt.task}.{attempt.number}",
+            **{name: getattr(attempt, name) for name in ("user", "vo", "site", "node", "exit_code", "blame", "reason")},
+            "start": _iso(attempt.start),
+            "end": _iso(attempt.end),
+        }
+        for attempt in factory.ledger.attempts.on(site, node, since, until, ATTEMPTS_SHOWN)
+    ]
+
+
 def _failures(pilots: list[Pilot]) -> list[dict[str, Any]]:
     """The latest failure of each kind on each node, unless a later pilot has joined from there."""
     mended = {
         node: pilot.created
         for pilot in sorted(pilots, key=lambda p: p.created)
-        if pilot.joined
+        if pilot.joined and not (pilot.ending and pilot.ending.is_failure)
         for node in (pilot.node, None)
     }
     groups: dict[tuple[object, ...], list[Pilot]] = {}

@@ -1,15 +1,16 @@
 """Holding the ledger's pilots against HTCondor's view of them: who has joined, and who is gone."""
 
 import logging
+import random
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from glidepool.factory import tuning
 from glidepool.pilot.endings import Ending
 from glidepool.pool import barring, orphans, slots, units
 from glidepool.pool.demand import Demand
 from glidepool.pool.ledger import Ledger
-from glidepool.pool.ledger.records import ENROLLED, Node, State
+from glidepool.pool.ledger.records import ENROLLED, Node, Pilot, State
 from glidepool.pool.setup import Setup
 from glidepool.pool.tools import Tools
 
@@ -23,23 +24,32 @@ class RollCall:
         self._began, self._called, self._barred = time.time(), 0.0, time.time()
         self._present: set[str] = set()
         self._orphaned: dict[str, float] = {}
+        self._unbarred = False
+        """Whether a pilot with a token has ended since the schedd was last told."""
+        ledger.listeners.append(self._pilot_changed)
 
     def is_expecting(self) -> bool:
         """Whether there is news to come that no event will announce."""
         return bool(self._orphaned) or any(p.state is State.RUNNING and not p.joined for p in self._ledger.live())
 
-    def call(self) -> None:
+    def is_behind(self) -> bool:
+        return self._unbarred
+
+    def call(self, published: Collection[str]) -> None:
+        """`published` names the attributes that checks set, which may change while a pilot runs."""
         now = time.time()
         enrolled = {pilot.tag: pilot for pilot in self._ledger.live() if pilot.state in ENROLLED}
-        if self._present == enrolled.keys() and (not enrolled or now - self._called < tuning.REST):
+        due = now - self._called >= tuning.REST
+        if self._present == enrolled.keys() and not due:
             return
         self._present = {tag for tag in slots.joined(self._tools) if tag.startswith(f"{self._identity.name}-")}
-        self._called = now
+        self._called = now if due else self._called
         newcomers = [tag for tag in self._present if tag in enrolled and not enrolled[tag].joined][:500]
-        if newcomers:
-            facts = slots.facts(self._tools, newcomers)
+        older = list(self._present & enrolled.keys()) if due and published else []
+        if asked := newcomers + random.sample(older, min(len(older), 500)):
+            facts = slots.facts(self._tools, asked, published)
             self._ledger.save_nodes(Node(enrolled[t].site, enrolled[t].node or "", f, now) for t, f in facts.items())
-            self._ledger.update_all((tag, ENROLLED, {"joined": now}) for tag in facts)
+            self._ledger.update_all((tag, ENROLLED, {"joined": now}) for tag in facts if tag in newcomers)
         if dead := [tag for tag in self._present if not self._is_enrolled(tag)][:500]:
             slots.withdraw(self._tools, dead)
         detail = f"nothing was heard from it for {units.duration(tuning.UNHEARD)}"
@@ -59,13 +69,16 @@ class RollCall:
             self._orphaned,
             {t: self._orphaned.get(t, now) for t in demand.running if not self._is_enrolled(t)},
         )
-        if self._orphaned.keys() - before.keys() or now - self._barred > tuning.REST:
-            self._barred = now
+        if self._orphaned.keys() - before.keys() or (self._unbarred and now - self._barred > tuning.BARRING_GAP):
+            self._barred, self._unbarred = now, False
             barring.bar(self._tools, {*self._ledger.spent(now - tuning.TOKEN_SLACK), *self._orphaned})
         if due := [tag for tag, since in self._orphaned.items() if now - since > tuning.ORPHAN_GRACE][:500]:
             log.info("the jobs of dead pilots go back to the queue: %s", ", ".join(due))
             orphans.requeue(self._tools, due)
             self._orphaned |= dict.fromkeys(due, now)
+
+    def _pilot_changed(self, pilot: Pilot) -> None:
+        self._unbarred |= bool(pilot.granted) and pilot.state not in ENROLLED
 
     def _is_enrolled(self, tag: str) -> bool:
         pilot = self._ledger.get(tag)

@@ -63,7 +63,8 @@ class Service:
         orders = Orders(factory)
         for_operator: list[Verb] = [self.close, self.open, orders.pause, orders.resume, orders.launcher]
         for_operator += [orders.start_probe, orders.probe, orders.stop_probe]
-        api = Api(self.home, for_users=[self.status, self.reasons], for_operator=for_operator)
+        for_operator += [orders.ban, orders.unban, orders.rotate_key, self.attempts]
+        api = Api(self.home, for_users=[self.status, self.reasons, self.nodes], for_operator=for_operator)
         log.info("ready")
         try:
             while not self.stopped:
@@ -92,6 +93,12 @@ class Service:
     def reasons(self, which: str) -> list[dict[str, Any]]:
         self._catch_up()
         return report.reasons(self.factory, which)
+
+    def nodes(self) -> list[dict[str, Any]]:
+        return report.nodes(self.factory)
+
+    def attempts(self, node: str, site: str | None, since: float, until: float) -> list[dict[str, Any]]:
+        return report.attempts(self.factory, node, site, since, until)
 
     def close(self, how: str) -> None:
         self.factory.closing = how

@@ -65,6 +65,8 @@ class PilotView:
     jobs: int = 0
     age: float = 0
     unwanted_for: float = 0
+    node: str = ""
+    only_for: str = ""
     kept: bool = False
     """It is not the planner's to cancel or retire."""
 
@@ -80,6 +82,8 @@ class Snapshot:
     accepts: Callable[[Shape, Host], bool]
     """The table of HTCondor's verdicts, filled as it is read."""
     asks_about_node: Callable[[Shape], bool]
+    shuns: Callable[[Shape, str, str], "Reason | None"] = lambda shape, site, node: None
+    """Why these jobs may not run on this node of this site; with no node, on any that the site would give."""
 
 
 class Cause(StrEnum):
@@ -90,6 +94,8 @@ class Cause(StrEnum):
     SCOUTING = "scouting"
     CAP = "cap"
     SITE_CLOSED = "site-closed"
+    BANNED = "banned"
+    NOWHERE_ELSE = "nowhere-else"  # than where they have just failed
     NO_SITE = "no-site"
     TOO_LARGE = "too-large"
     TOO_LONG = "too-long"

@@ -17,7 +17,7 @@ LEAVE_GRACE = 20  # a pilot that is leaving is cancelled if the site still holds
 TEND = 5  # between two looks at a site's credentials
 STOP_PATIENCE = 15  # a factory that stops waits this long for calls to sites that are under way
 PROBE_PATIENCE = 300  # from a probe's pilot joining to its job's end
-AVOID_NODE = 600  # how long a node that failed a check gets no further pilot, where a site can arrange that
+AVOID_NODE = 600  # while a whole site fails, its trial pilots avoid the nodes that failed this recently
 
 # ---- Pilots
 SHORTEST_PILOT = 600  # none is sent when less than this is left before a downtime
@@ -29,6 +29,18 @@ UNHEARD = 900  # a pilot that neither the gateway nor the collector has heard fo
 ORPHAN_GRACE = 5  # a job on a dead pilot may yet be writing its result for this long
 TOKEN_SLACK = 1200  # a pilot's token outlives its deadline by this, which covers its margin
 ORDERS_HELD = 50  # a pilot's question is held open for this long, which any NAT remembers
+
+# ---- Bad nodes. The statistical test's own constants are beside it, in evidence.py.
+HEALTH_WATCH = 0.2  # how often HTCondor's record of attempts is looked at
+ATTEMPTS_RECALLED = 20_000  # after a restart
+BAN_GROWTH = 4
+LONGEST_BAN = 86400
+PROBATION = 3 * 86400  # after a ban ends, less evidence brings it back, and for longer
+PILOTS_KILLED = 3  # in a row; one or two may be a reboot
+NODES_FAILING = 3  # with no pilot joining in between: then it is the site
+PARKING = 600  # the longest that a pilot keeps a banned node occupied
+RERUN_PATIENCE = 120  # how long a job that failed waits for another place
+BARRING_GAP = 5  # between two lists of ended pilots, each of which has the schedd read its configuration again
 
 # ---- What the factory believes of a site
 SHORTFALLS = 3  # when this many pilots running got less than they asked for, that is what the site gives

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +105,36 @@ class Pool:
     def pilot_script(self, site: str, vo: str | None = None, cores: int | None = None) -> str:
         """A launcher to run by hand, once, with that site's settings."""
         return str(control.ask(self.home, "launcher", site=site, vo=vo, cores=cores))
+
+    def nodes(self) -> list[dict[str, Any]]:
+        """The nodes that pilots have been on, with their bans; what `node list --json` prints."""
+        return list(control.ask(self.home, "nodes"))
+
+    def ban(
+        self,
+        nodes: str,
+        site: str | None = None,
+        user: str | None = None,
+        reason: str = "",
+        seconds: float | None = None,
+    ) -> None:
+        """Start no more jobs on a node, or on those that match a pattern. Running jobs finish."""
+        control.ask(self.home, "ban", nodes=nodes, site=site, user=user, reason=reason, seconds=seconds)
+
+    def unban(self, nodes: str, site: str | None = None) -> int:
+        """Lift bans, automatic ones too, and return how many."""
+        return int(control.ask(self.home, "unban", nodes=nodes, site=site))
+
+    def attempts_on(
+        self, node: str, site: str | None = None, since: datetime | None = None, until: datetime | None = None
+    ) -> list[dict[str, Any]]:
+        """Whose jobs ran on a node in that period."""
+        period = {"since": since.timestamp() if since else 0, "until": until.timestamp() if until else 1e12}
+        return list(control.ask(self.home, "attempts", node=node, site=site, **period))
+
+    def rotate_key(self) -> str:
+        """Replace the key that signs tokens, stopping no job, and return the new one's name."""
+        return str(control.ask(self.home, "rotate_key"))
 
     def _running(self) -> Tools:
         daemons.require_running(self.home)

@@ -14,8 +14,11 @@ from glidepool.pool.tools import Tools
 NOTE_EVERY = 2  # seconds
 _GIVE_UP = ". It waits until the sites change; to give it up: glidepool rm"
 _ON_THEIR_WAY = ("matching", "coming", "cap")
-# Spooling ends by itself, and so may the hold of a job with a periodic_release.
-_HELD_FOR_NOW = 'JobStatus == 5 && (HoldReasonCode =?= 16 || !member(unparse(PeriodicRelease), {"", "false"}))'
+# Spooling ends by itself, as does a hold that may be the node's fault, and so may one with a periodic_release.
+_HELD_FOR_NOW = (
+    "JobStatus == 5 && (HoldReasonCode =?= 16 || GlidepoolWillRelease =?= true"
+    ' || !member(unparse(PeriodicRelease), {"", "false"}))'
+)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
-"""Checking a node before it gets a job. The first check that fails ends the pilot."""
+"""Checking a node before it gets a job, and again while it has them. The first check that fails ends the pilot."""
 
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +18,7 @@ from .endings import Ended, Ending
 
 MAX_CLOCK_OFFSET = 600  # seconds; beyond it deadlines, leases and users' certificates go wrong
 MIN_MEMORY = 128  # megabytes, HTCondor's smallest slot
+TEMP_EVERY = 60  # seconds
 OUTPUT_KEPT = 1500  # bytes, from the end
 
 
@@ -27,6 +30,11 @@ def built_in(folder: Path, memory: int, clock_offset: float, env: Mapping[str, s
     usable = min(memory, meminfo("MemAvailable") or memory)
     if usable < MIN_MEMORY:
         raise Ended(Ending.CHECK, f"only {usable:.0f} MB of memory can be used", "memory")
+    _temp(folder)
+    run("process", [str(folder / "bin/condor_starter"), "-version"], 120, folder, env)
+
+
+def _temp(folder: Path) -> None:
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(1 << 16))
@@ -34,15 +42,47 @@ def built_in(folder: Path, memory: int, clock_offset: float, env: Mapping[str, s
             os.fsync(file.fileno())
     except OSError as error:
         raise Ended(Ending.CHECK, f"cannot write a temporary file in {folder}: {error}", "temp") from error
-    run("process", [str(folder / "bin/condor_starter"), "-version"], 120, folder, env)
 
 
-def operators(checks: Sequence[Mapping[str, Any]], folder: Path, env: Mapping[str, str]) -> None:
-    for check in checks:
-        run(check["name"], ["/bin/sh", "-c", check["run"]], check["timeout"], folder / "tmp", env)
+class Round:
+    """The operator's checks, each of which runs again when its time has come, and what they publish."""
+
+    def __init__(self, checks: Sequence[Mapping[str, Any]], folder: Path, env: Mapping[str, str]) -> None:
+        self._checks, self._folder, self._env = checks, folder, env
+        self._due = [0.0] * len(checks)
+        self._values: list[dict[str, str]] = [{} for _ in checks]
+        self._temp_due = time.monotonic() + TEMP_EVERY
+
+    def is_due(self) -> bool:
+        return min([self._temp_due, *self._due]) <= time.monotonic()
+
+    def run(self) -> str:
+        """Returns the part of the startd's configuration that publishes the attributes."""
+        self._temp_due = time.monotonic() + TEMP_EVERY
+        _temp(self._folder)
+        for index, check in enumerate(self._checks):
+            if self._due[index] <= time.monotonic():
+                command = ["/bin/sh", "-c", check["run"]]
+                said = run(check["name"], command, check["timeout"], self._folder / "tmp", self._env)
+                printed = dict(re.findall(r"^(\w+) *= *(.+?)\s*$", said, re.MULTILINE))
+                self._values[index] = {name: _literal(printed[name]) for name in check["publishes"] if name in printed}
+                self._due[index] = time.monotonic() + check["every"]
+        # With the slot's prefix, so that a name cannot be taken for one of HTCondor's own settings.
+        values = {name: value for found in self._values for name, value in found.items()}
+        lines = [f"SLOT_TYPE_1_{name} = {value}\n" for name, value in values.items()]
+        return "".join(lines) + f"STARTD_ATTRS = $(STARTD_ATTRS) {' '.join(values)}\n"
 
 
-def run(name: str, command: Sequence[str], timeout: float, folder: Path, env: Mapping[str, str]) -> None:
+def _literal(text: str) -> str:
+    """A number or a truth value as it is; anything else as a string, and never as an expression."""
+    if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?|(?i:true|false)", text, re.ASCII):
+        return text
+    plain = "".join(c if c.isprintable() and c not in '"\\' else "_" for c in text.strip('"')[:200])
+    return '"' + plain.replace("$", "$(DOLLAR)") + '"'
+
+
+def run(name: str, command: Sequence[str], timeout: float, folder: Path, env: Mapping[str, str]) -> str:
+    """Returns the end of what it printed, if it passed."""
     with tempfile.TemporaryFile(dir=folder) as output:
         try:
             process = subprocess.Popen(
@@ -64,7 +104,9 @@ def run(name: str, command: Sequence[str], timeout: float, folder: Path, env: Ma
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
+        kept = OUTPUT_KEPT if status else 1 << 16
+        output.seek(max(0, output.seek(0, os.SEEK_END) - kept))
+        said = output.read(kept).decode(errors="replace").strip()
         if status:
-            output.seek(max(0, output.seek(0, os.SEEK_END) - OUTPUT_KEPT))
-            said = output.read(OUTPUT_KEPT).decode(errors="replace").strip()
             raise Ended(Ending.CHECK, f"{said} ({verdict})" if said else verdict, name)
+        return said

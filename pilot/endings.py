@@ -12,6 +12,7 @@ class Ending(str, Enum):
     WALLTIME = "walltime"
     STOPPED = "stopped"  # the site signalled it, as for pre-emption
     SURPLUS = "surplus"  # cancelled before it started
+    BANNED = "banned"  # it landed on a banned node
     CHECK = "check"  # its node failed a check
     BROKEN = "broken"  # it failed for another reason, and said which
     SILENT = "silent"  # it ended, or ran too long, without joining

@@ -10,7 +10,7 @@ import traceback
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from . import allocation, checks, gpus, payload, processes
+from . import allocation, checks, enclosure, gpus, payload, processes
 from .endings import Ended, Ending
 from .scratch import Scratch, free_megabytes
 from .startd import Startd
@@ -60,9 +60,12 @@ class Pilot:
         self.order = "stay"
         self.terms: dict[str, Any] = {}
         self._stay_until = 0.0
+        self._unwell: Ended | None = None
 
     def prepare(self) -> None:
         brief = self.brief
+        if brief["banned"]:
+            raise Ended(Ending.BANNED, brief["banned"])
         self.scratch = Scratch(brief["tag"], brief["scratch"], brief["min_scratch"])
         folder = self.scratch.path
         (folder / "tmp").mkdir()
@@ -77,7 +80,9 @@ class Pilot:
         cache = brief["cache"] or os.environ.get("OSG_SQUID_LOCATION") or os.environ.get("http_proxy")
         warning = payload.install(brief["payload"], cache, folder, self.gateway.patience)
         checks.built_in(folder, granted.memory, brief["clock_offset"], plain)
-        checks.operators(brief["checks"], folder, {**theirs, **ours})
+        self.round = checks.Round(brief["checks"], folder, {**theirs, **ours})
+        (folder / "published").write_text(self.round.run(), encoding="utf-8")
+        enclose, no_sandbox = enclosure.prepare(folder, brief, plain)
         gpu_count, inventory = gpus.inventory(
             brief["gpus"], {**theirs, **plain}, [str(folder / "bin/condor_gpu_discovery")]
         )
@@ -91,20 +96,25 @@ class Pilot:
             "now": time.time(),
             "end": granted.end,
             "warning": warning,
+            "no_sandbox": no_sandbox,
         }
         self.terms = self.gateway.call("enrol", offer, self.gateway.patience)
         if "leave" in self.terms:
-            raise Ended(Ending.RETIRED, self.terms["leave"])
-        self.startd = Startd(folder, self.terms["config"], self.terms["token"], self.terms["collector"], plain)
+            raise Ended(Ending(self.terms.get("ending", "retired")), self.terms["leave"], self.terms.get("step", ""))
+        self.startd = Startd(folder, self.terms, plain, enclose)
 
     def serve(self) -> Ended:
         """Watch the startd until there is a reason to end."""
         assert self.startd
         threading.Thread(target=self._take_orders, daemon=True).start()
-        leaving = None
+        leaving, checking = None, threading.Thread()
         while self.startd.process.poll() is None:
             time.sleep(LOOK_EVERY)
-            processes.reap(spare=self.startd.process.pid)
+            if not checking.is_alive():  # or we could take a check's exit status from it
+                processes.reap(spare=self.startd.process.pid)
+                if not leaving and self.round.is_due():
+                    checking = threading.Thread(target=self._check_again, daemon=True)
+                    checking.start()
             idle = self.startd.idle_for()
             if self.order == "leave":
                 return Ended(Ending.RETIRED)
@@ -116,7 +126,7 @@ class Pilot:
                 # Not a plain stop: a job may have been handed to us this very moment.
                 self.startd.retire()
         if leaving:
-            return Ended(leaving)
+            return self._unwell or Ended(leaving)
         return Ended(Ending.BROKEN, f"exit status {self.startd.process.returncode}", "startd")
 
     def leave(self, ended: Ended) -> None:
@@ -129,21 +139,40 @@ class Pilot:
             if self.scratch:
                 self.scratch.clear()
         report = {"ending": ended.ending.value, "step": ended.step, "detail": ended.detail[-2000:], "log": log}
-        with suppress(ConnectionError):
-            self.gateway.call("goodbye", report, patience=10 if ended.ending.is_failure else 0, timeout=10)
         outcome = f"failed on {self.brief['node']}" if ended.ending.is_failure else "ended"
         words = ": ".join(filter(None, (ended.step or ended.ending.value, ended.detail)))
         print(f"glidepool pilot {outcome}: {words}", flush=True)
+        with suppress(ConnectionError):
+            # The pool may ask us to sit on a broken node for a while, so that its next pilots get others.
+            while wait := self.gateway.call("goodbye", report, 10 * ended.ending.is_failure, timeout=10)["wait"]:
+                _on_signals(signal.SIG_DFL)
+                time.sleep(wait)
 
     def _take_orders(self) -> None:
         """The gateway holds each question open until it has something new to say."""
+        assert self.startd
+        orders = self.terms["orders"]
         while self.order != "leave":
             try:
-                self.order = self.gateway.call("orders", {"order": self.order}, 600, timeout=120)["order"]
-            except ConnectionError:
+                orders = self.gateway.call("orders", orders, 600, timeout=120)
+                self.order = orders["order"]
+                if self.order == "stay":
+                    self.startd.change("ordered", orders["config"])
+            except OSError:
                 time.sleep(30)
 
+    def _check_again(self) -> None:
+        assert self.startd
+        try:
+            self.startd.change("published", self.round.run())
+        except (Ended, OSError) as error:
+            self._unwell = error if isinstance(error, Ended) else Ended(Ending.CHECK, str(error), "temp")
+            with suppress(ConnectionError):
+                self.gateway.call("unwell", {"step": self._unwell.step, "detail": self._unwell.detail}, patience=10)
+
     def _reason_to_leave(self, idle: float) -> Ending | None:
+        if self._unwell:
+            return Ending.CHECK
         if self.order == "retire":
             return Ending.RETIRED
         if idle and time.time() > self.terms["deadline"]:

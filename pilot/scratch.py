@@ -5,17 +5,16 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from . import processes
 from .endings import Ended, Ending
 
-PREFIX = "gp-"  # short, since a job's path grows from it and old programs stop at 120 characters
 PLACES = ("$_CONDOR_SCRATCH_DIR", "$SLURM_TMPDIR", "$TMPDIR", "/tmp", "/var/tmp")
 
 
@@ -24,7 +23,7 @@ class Scratch:
 
     def __init__(self, tag: str, place: str | None, needed: int) -> None:
         self.tag = tag
-        self.path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=_choose(place, needed)))
+        self.path = _make_in(_choose(place, needed) / family())
         self._lock = (self.path / "pilot").open("w")
         with suppress(OSError):  # some shared file systems have no locks; nobody sweeps those
             fcntl.flock(self._lock, fcntl.LOCK_EX)
@@ -35,6 +34,8 @@ class Scratch:
         processes.end_all(self.tag, ancestor=os.getpid())
         self._lock.close()
         remove(self.path)
+        with suppress(OSError):
+            self.path.parent.rmdir()  # if we were the last
 
     def _start_janitor(self) -> None:
         """A process of its own session that cleans up if the pilot is killed outright."""
@@ -50,6 +51,25 @@ class Scratch:
             self.clear()
         finally:
             os._exit(0)
+
+
+def family() -> str:
+    """The one folder for all of this account's pilots, so that hiding it hides those yet to come too.
+
+    It is short, since a job's path grows from it and old programs stop at 120 characters.
+    """
+    return f"gp{os.getuid():x}"
+
+
+def _make_in(parent: Path) -> Path:
+    while True:
+        parent.mkdir(mode=0o700, exist_ok=True)
+        with suppress(FileNotFoundError, FileExistsError):  # the last pilot to leave may just have removed it
+            if parent.lstat().st_uid != os.getuid() or parent.is_symlink():
+                raise Ended(Ending.CHECK, f"{parent} belongs to another account", "scratch")
+            folder = parent / secrets.token_hex(2)
+            folder.mkdir(mode=0o700)
+            return folder.resolve()
 
 
 def free_megabytes(folder: Path) -> int:
@@ -68,7 +88,7 @@ def remove(folder: Path) -> None:
 
 def sweep(place: Path) -> None:
     """Clear what dead pilots of this account left on this node."""
-    for folder in place.glob(f"{PREFIX}*"):
+    for folder in place.glob("*"):
         with suppress(OSError, ValueError):
             if folder.lstat().st_uid != os.getuid() or folder.is_symlink():
                 continue
@@ -99,6 +119,6 @@ def _problem(folder: Path, needed: int) -> str:
         return "is not a folder that the pilot can write to"
     if os.statvfs(folder).f_flag & os.ST_NOEXEC:
         return "does not let programs run"
-    sweep(folder)
+    sweep(folder / family())
     free = free_megabytes(folder)
     return f"has {free} MB free, and {needed} MB are needed" if free < needed else ""

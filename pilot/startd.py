@@ -7,14 +7,19 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 
 class Startd:
-    def __init__(self, folder: Path, config: str, token: str, pool: str, env: Mapping[str, str]) -> None:
-        """`config` is the pool's policy. It relies on the facts of this node that are put before it."""
+    def __init__(
+        self, folder: Path, terms: Mapping[str, Any], env: Mapping[str, str], enclose: Callable[[], None] | None
+    ) -> None:
+        """The pool's `terms` hold its policy, which relies on the facts of this node that are put before it."""
+        config, token, pool = terms["config"], terms["token"], terms["collector"]
+        (folder / "ordered").write_text(terms["orders"]["config"], encoding="utf-8")
         self._folder = folder
         for name in ("x", "log", "tokens", "keys"):
             (folder / name).mkdir()
@@ -36,7 +41,9 @@ class Startd:
                 stderr=output,
                 cwd=folder,
                 start_new_session=True,
+                preexec_fn=enclose,
             )
+        self._listens_from = time.monotonic() + 1  # until it has set its handlers, SIGHUP would end it
         self._changed, self._last_busy = 0, time.monotonic()
 
     def idle_for(self) -> float:
@@ -47,6 +54,15 @@ class Startd:
             self._changed, self._last_busy = changed, time.monotonic()
             return 0
         return time.monotonic() - self._last_busy
+
+    def change(self, name: str, config: str) -> None:
+        """Replace one of the files in which the startd's configuration may change, and have it read again."""
+        file = self._folder / name
+        if file.read_text(encoding="utf-8") != config:
+            file.with_suffix(".new").write_text(config, encoding="utf-8")
+            file.with_suffix(".new").replace(file)
+            time.sleep(max(0, self._listens_from - time.monotonic()))
+            self.process.send_signal(signal.SIGHUP)
 
     def retire(self) -> None:
         """Take no more jobs, and exit when those that run have ended."""

@@ -2,20 +2,34 @@
 
 import socket
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import classad2
 import jinja2
 
+from glidepool.pilot import sandbox
 from glidepool.pool import daemons, files, owner
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
-from glidepool.pool.keys import KEY_NAME, Keys
+from glidepool.pool.keys import Keys
 from glidepool.pool.settings import Settings
 from glidepool.pool.slots import START, Slot
 
 WALLTIME_CUTS = 3  # how often a job may outlive its pilot before it is held
+QUICK_FAILURE = 600  # seconds; running such a job once more costs little
+HOLDS_AT_NODE = (6, 7, 8, 12, 13)  # HTCondor's codes: no process, no output or input stream, no transfer either way
+# What tells a starter to touch files or run programs for a job.
+GUARDED = (
+    *("PreCmd", "PostCmd", "TransferPlugins", "ToolDaemonCmd", "ShouldTransferFiles", "TransferContainer"),
+    *("In", "Out", "Err", "TransferIn", "TransferOut", "TransferErr", "TransferInput", "TransferOutput"),
+    *("TransferCheckpoint", "TransferOutputRemaps", "OutputDestination", "CheckpointDestination"),
+)
+
+
+def _quote(text: str) -> str:
+    return str(classad2.quote(text)).replace("$", "$(DOLLAR)")
+
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("glidepool.pool"),
@@ -24,7 +38,7 @@ _templates = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _templates.filters["macro"] = lambda text: str(text).replace("$", "$(DOLLAR)")
-_templates.filters["quote"] = lambda text: classad2.quote(text).replace("$", "$(DOLLAR)")
+_templates.filters["quote"] = _quote
 
 
 def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> bool:
@@ -44,7 +58,7 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
     if identity.shared or identity.collector:
         files.write(home.condor / owner.AS_CALLER, "")
     template = "client.j2" if identity.collector else "condor_config.j2"
-    return files.write(home.condor_config, _render(template, home, settings, identity))
+    return files.write(home.condor_config, _render(template, home, settings, identity, key=keys.signing_key))
 
 
 def for_existing_pool(home: Home, settings: Settings, identity: Identity, keys: Keys) -> str:
@@ -70,18 +84,22 @@ def _render(template: str, home: Home, settings: Settings, identity: Identity, *
         settings=settings,
         identity=identity,
         ip=resolve(identity.address),
-        key_name=KEY_NAME,
         account=owner.account(),
         person=owner.person(),
         service=owner.service_account() if identity.shared else None,
         stand_in=owner.STAND_IN,
         members=members,
         cuts=WALLTIME_CUTS,
+        quick=QUICK_FAILURE,
+        holds=str(set(HOLDS_AT_NODE)),
+        guarded=GUARDED,
+        deferred=sandbox.DEFERRED,
+        loader_variables=sandbox.LOADER_VARIABLES,
         **more,
     )
 
 
-def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacate_time: int) -> str:
+def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacate_time: int, sandboxed: bool) -> str:
     """The configuration of one pilot's startd."""
     quoted = (value.replace("'", "''").replace('"', '""') for value in environment.values())
     return _templates.get_template("startd.j2").render(
@@ -91,7 +109,13 @@ def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacat
         start=START,
         environment=" ".join(f"{name}='{value}'" for name, value in zip(environment, quoted, strict=True)),
         vacate_time=vacate_time,
+        sandboxed=sandboxed,
     )
+
+
+def barred(users: Sequence[str]) -> str:
+    """The part of a startd's configuration that says whose jobs it turns down."""
+    return f"GlidepoolBarred = {_quote(','.join(users))}\n"
 
 
 def resolve(address: str) -> str:

@@ -4,6 +4,7 @@ The schedd does the grouping, so the answer grows with the number of shapes and 
 """
 
 import math
+import re
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,9 @@ _GROUP_BY = (
     *("JobStatus", "GlidepoolVO", "GlidepoolUser", "Requirements", "RequireGPUs", "MaxRuntime"),
     "MachineAttrGlidepoolPilot0",
 )
-_BOOKKEEPING = ("Id", "JobCount", "JobIds", "JobStatus", "MachineAttrGlidepoolPilot0")
+_BOOKKEEPING = re.compile(
+    "Id|JobCount|JobIds|JobStatus|MachineAttrGlidepool.*|Glidepool(Requirements|Elsewhere|Avoid|Failed|Held.*|MayReturn.*)"
+)
 _WAITING, _HELD = 1, 5
 # A request may be an expression over the slot. It is read against a modest one.
 _MODEST_SLOT = classad2.ClassAd({"Cpus": 1, "Memory": 2048, "Disk": 1 << 20, "TotalSlotCpus": 1, "GPUs": 1})
@@ -39,6 +42,8 @@ class Shape:
     """Seconds, if the jobs declare them."""
     ad: str
     """The jobs' requirements and all that those refer to."""
+    avoids: str = ""
+    """The site, or the "site/node", where they have just failed."""
 
 
 @dataclass(frozen=True)
@@ -115,11 +120,20 @@ def _shape(ad: classad2.ClassAd) -> Shape:
         max(1, math.ceil(cores)), max(1, math.ceil(memory / 128)) * 128, math.ceil(disk / 1024), math.ceil(gpus)
     )
     runtime = _number(ad, "MaxRuntime")
-    for name in _BOOKKEEPING:
-        if name in ad:
-            del ad[name]
+    avoids = ad.eval("GlidepoolAvoid") if "GlidepoolAvoid" in ad else ""
+    if "GlidepoolRequirements" in ad:  # the user's own, without our clause on where to run again
+        ad["Requirements"] = ad.lookup("GlidepoolRequirements")
+    for name in [name for name in ad if _BOOKKEEPING.fullmatch(name)]:
+        del ad[name]
     text = "[" + "; ".join(f"{name} = {ad.lookup(name)!r}" for name in sorted(ad)) + "]"
-    return Shape(str(ad.get("GlidepoolVO", "")), str(ad.get("GlidepoolUser", "")), need, runtime, text)
+    return Shape(
+        str(ad.get("GlidepoolVO", "")),
+        str(ad.get("GlidepoolUser", "")),
+        need,
+        runtime,
+        text,
+        avoids if isinstance(avoids, str) else "",
+    )
 
 
 def _number(ad: classad2.ClassAd, name: str) -> float | None:

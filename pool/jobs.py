@@ -9,6 +9,7 @@ from enum import StrEnum
 from pathlib import PurePath
 from typing import Any
 
+from glidepool.pool import epochs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.tools import Tools
 
@@ -65,7 +66,6 @@ _ATTEMPT = (
 )
 _STATES = {1: JobState.WAITING, 3: JobState.REMOVED, 5: JobState.HELD}
 _IN_QUEUE = "JobStatus != 3 && JobStatus != 4"
-_AT_WALLTIME = 1011  # HTCondor's code for a startd's PREEMPT, which pilots use for nothing else
 
 
 def constraint(targets: Sequence[str | int]) -> str:
@@ -120,11 +120,11 @@ def _job(ad: Ad) -> Job:
     state = _STATES.get(ad["JobStatus"], JobState.RUNNING)
     exit_code, reason = None, ""
     if ad["JobStatus"] == 4:
-        exit_code, reason = _exit(ad)
+        exit_code, _, reason = epochs.outcome({name: ad[name] for name in _EXIT if name in ad})
         state = JobState.SUCCEEDED if exit_code == ad.get("JobSuccessExitCode", 0) else JobState.FAILED
         reason = "" if state is JobState.SUCCEEDED else reason or f"exit code {exit_code}"
     elif state is JobState.WAITING:
-        reason = _cut_short(ad)
+        reason = epochs.outcome(ad)[2] if "VacateReason" in ad else ""
     elif state is not JobState.RUNNING:
         reason = ad.get("HoldReason" if state is JobState.HELD else "RemoveReason") or ""
     site, node = (None, None) if state is JobState.WAITING else (ad.get(name) for name in _WHERE)
@@ -153,20 +153,14 @@ def _attempts(tools: Tools, which: str) -> dict[str, tuple[Attempt, ...]]:
         if ad.get("EpochAdType") != "EPOCH":
             end, exit_code, reason = None, None, "its pilot was lost"
         else:
-            exit_code, reason = (None, _cut_short(ad)) if "VacateReason" in ad else _exit(ad)
+            exit_code, _, reason = epochs.outcome(ad)
         site, node = (ad.get(name) for name in _WHERE)
         attempt = Attempt(site, node, _time(began), _time(end), exit_code, reason)
-        runs[f"{ad['ClusterId']}.{ad['ProcId']}"][ad.get("NumShadowStarts", 0)] = attempt
+        found, run = runs[f"{ad['ClusterId']}.{ad['ProcId']}"], ad.get("NumShadowStarts", 0)
+        found[run] = attempt
+        if ad.get("VacateReasonCode") in epochs.NEVER_BEGAN:
+            del found[run]
     return {job_id: tuple(found[number] for number in sorted(found)) for job_id, found in runs.items()}
-
-
-def _exit(ad: Ad) -> tuple[int | None, str]:
-    return (None, f"killed by signal {ad.get('ExitSignal')}") if ad.get("ExitBySignal") else (ad.get("ExitCode"), "")
-
-
-def _cut_short(ad: Ad) -> str:
-    at_walltime = ad.get("VacateReasonCode") == _AT_WALLTIME
-    return "cut short by its pilot's walltime" if at_walltime else str(ad.get("VacateReason", ""))
 
 
 def _time(seconds: float | None) -> datetime | None:

@@ -5,6 +5,7 @@ import hmac
 import secrets
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import jwt
 from cryptography import x509
@@ -15,28 +16,44 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from glidepool.pool import files
 from glidepool.pool.home import Home
 
-KEY_NAME = "glidepool"
+KEY_NAME = "glidepool-"  # and then its number
 
 
 class Keys:
-    """Made on first use and kept for the pool's life, so that nothing expires in a site's queue."""
+    """Made on first use. What a launcher carries is kept for the pool's life, so nothing expires in a queue."""
 
     def __init__(self, home: Home, issuer: str) -> None:
         self._issuer = issuer
-        self.signing_key = home.condor / "passwords.d" / KEY_NAME
+        self._signing_keys = home.condor / "passwords.d"
         self.certificate = home.keys / "gateway.crt"
         self.certificate_key = home.keys / "gateway.key"
         enrolment = home.keys / "enrolment"
-        for folder in (home.keys, self.signing_key.parent):
+        for folder in (home.keys, self._signing_keys):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self.signing_key.exists():
-            # Text, because HTCondor cuts some keys short at a zero byte.
-            files.write(self.signing_key, _scramble(secrets.token_hex(32).encode()), 0o600)
+        if not self._numbered():
+            self.rotate()
+        self.signing_key = self._numbered()[-1]
         if not enrolment.exists():
             files.write(enrolment, secrets.token_bytes(32), 0o600)
         if not self.certificate.exists():
             self._make_certificate()
         self._enrolment = enrolment.read_bytes()
+
+    def rotate(self) -> Path:
+        """Add a signing key. It is used once it is `signing_key`, which should wait until the daemons know it."""
+        number = max((int(key.name.removeprefix(KEY_NAME)) for key in self._numbered()), default=0) + 1
+        key = self._signing_keys / f"{KEY_NAME}{number}"
+        # Text, because HTCondor cuts some keys short at a zero byte.
+        files.write(key, _scramble(secrets.token_hex(32).encode()), 0o600)
+        return key
+
+    def outdated(self) -> list[Path]:
+        """The keys before the one in use."""
+        keys = self._numbered()
+        return keys[: keys.index(self.signing_key)]
+
+    def _numbered(self) -> list[Path]:
+        return sorted(self._signing_keys.glob(f"{KEY_NAME}*"), key=lambda key: (len(key.name), key.name))
 
     def secret(self, tag: str) -> str:
         """The secret that one pilot's launcher carries. It is derived, so the ledger holds none."""
@@ -53,8 +70,8 @@ class Keys:
         if lifetime is not None:
             claims["exp"] = now + int(lifetime)
         derivation = HKDF(hashes.SHA256(), 32, salt=b"htcondor", info=b"master jwt")
-        key = derivation.derive(_scramble(self.signing_key.read_bytes()))
-        return jwt.encode(claims, key, "HS256", {"kid": KEY_NAME})
+        key = self.signing_key
+        return jwt.encode(claims, derivation.derive(_scramble(key.read_bytes())), "HS256", {"kid": key.name})
 
     def _make_certificate(self) -> None:
         """Pilots trust this very certificate, so it names no host and holds on a node with any clock."""

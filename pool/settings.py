@@ -44,6 +44,7 @@ def _long_enough(walltime: float) -> float:
 Size = Annotated[int, BeforeValidator(units.megabytes), Field(gt=0)]
 Duration = Annotated[float, BeforeValidator(units.seconds), Field(gt=0)]
 Count = Annotated[int, Field(strict=True, gt=0)]
+Flag = Annotated[bool, Field(strict=True)]
 Port = Annotated[int, Field(strict=True, gt=0, lt=65536)]
 Line = Annotated[str, matching(r"[^\x00-\x1f]+", "one line of text")]
 FullPath = Annotated[Line, AfterValidator(_absolute)]
@@ -104,10 +105,14 @@ class PoolSettings(Section):
     """An HTCondor prefix, tarball or tarball's URL. Unset, HTCondor is found or fetched."""
     ledger: FullPath | None = None
     """The ledger's file, which must not be on a network file system. Unset, it is in the pool's folder."""
-    shared: Annotated[bool, Field(strict=True)] = False
+    shared: Flag = False
     """For root: the machine's Unix accounts are the pool's users. Otherwise the pool is its owner's alone."""
     existing: ExistingPool | None = None
     """A table that names an HTCondor pool to feed, instead of starting one."""
+    first_ban: Duration = written("5 min")
+    """How long a node's first automatic ban lasts. Each one during its probation lasts four times as long."""
+    probe: Line = "true"
+    """The shell command that a probe runs as its job."""
     default_runtime: Duration = written("1 h")
     """The time that a pilot must have left to start a job that declares none; at most half its life."""
 
@@ -155,6 +160,14 @@ class Site(Section):
     """Python 3.9 or later on the nodes. Unset, it is looked for."""
     environment: dict[Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")], Line] = {}
     """Variables for the pilot, its checks and its jobs."""
+    sandbox: Flag = True
+    """Whether to put jobs in a sandbox where a node allows it."""
+    visible: Several[Line] = ()
+    """Paths that jobs may see although the sandbox would hide them, such as `"$HOME/software"`."""
+    accept_no_sandbox: Flag = False
+    """In a shared pool: use nodes that allow no sandbox. Each pilot there serves one user only."""
+    probe_every: Duration | None = None
+    """How often a pilot and a job of our own are sent to test the site. Unset, never."""
     enrol_timeout: Duration = written("15 min")
     """A pilot that runs this long without joining the pool is removed."""
 
@@ -193,6 +206,10 @@ class Check(Section):
     """A shell command, run on the node before any job. It passes by exiting with 0."""
     timeout: Duration = written("60 s")
     """A check that takes longer fails."""
+    every: Duration = written("15 min")
+    """How often it runs again during a pilot's life."""
+    publishes: Several[Annotated[str, matching(r"(?i:(?!glidepool))[A-Za-z]\w{0,59}", "an attribute's name")]] = ()
+    """Attributes that it prints as `Name = value`, and that jobs may then require."""
     sites: Several[Name] = ()
     """The sites where it runs; all of them if unset."""
 

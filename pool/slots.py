@@ -1,6 +1,7 @@
 """A pilot's slot: what it publishes and which jobs it accepts. Its startd and the planner both use this."""
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass
 
 import classad2
@@ -11,6 +12,8 @@ from glidepool.pool.tools import Tools
 START = (
     "TARGET.GlidepoolVO =?= MY.GlidepoolVO"
     ' && (TARGET.GlidepoolProbe ?: "") =?= MY.GlidepoolProbe'
+    ' && member(MY.GlidepoolOnlyFor, {"", TARGET.GlidepoolUser})'
+    " && !stringListMember(TARGET.GlidepoolUser, MY.GlidepoolBarred)"
     " && time() + (TARGET.MaxRuntime ?: MY.GlidepoolDefaultRuntime) <= MY.GlidepoolDeadline"
 )
 
@@ -26,6 +29,13 @@ class Slot:
     """When jobs must have ended, by the node's clock."""
     default_runtime: float
     is_probe: bool = False
+    only_for: str = ""
+    first_avoid: str = ""
+    """What a job that fails here keeps away from: the site, or this place, or nothing if there is nowhere else."""
+
+    def subject(self) -> str:
+        """Who its token says that it is. The collector holds its ad against this."""
+        return ".".join((self.tag, self.site, self.vo, self.only_for))
 
     def attributes(self) -> dict[str, str]:
         """ClassAd text for each attribute that glidepool adds to the startd's own."""
@@ -34,6 +44,9 @@ class Slot:
             "GlidepoolSite": classad2.quote(self.site),
             "GlidepoolNode": classad2.quote(self.node),
             "GlidepoolVO": classad2.quote(self.vo),
+            "GlidepoolPlace": classad2.quote(f"{self.site}/{self.node}"),
+            "GlidepoolFirstAvoid": classad2.quote(self.first_avoid),
+            "GlidepoolOnlyFor": classad2.quote(self.only_for),
             "GlidepoolProbe": classad2.quote(self.tag if self.is_probe else ""),
             "GlidepoolDeadline": str(int(self.deadline)),
             "GlidepoolDefaultRuntime": str(int(self.default_runtime)),
@@ -53,12 +66,13 @@ def joined(tools: Tools) -> set[str]:
     return {ad["GlidepoolPilot"] for ad in ads}
 
 
-def facts(tools: Tools, tags: list[str]) -> dict[str, str]:
-    """What these pilots' startds found out about their nodes, as a ClassAd each."""
+def facts(tools: Tools, tags: list[str], published: Container[str]) -> dict[str, str]:
+    """What these pilots' startds and checks found out about their nodes, as a ClassAd each."""
     wanted = f"{_PILOTS} && stringListMember(GlidepoolPilot, {classad2.quote(','.join(tags))})"
     found = {}
     for ad in classad2.parseAds(tools.run("condor_status", "-constraint", wanted, "-long").stdout):
         names = [n for n in sorted(ad) if n.lower().startswith(_FACTS) and not n.lower().startswith(_NOT_FACTS)]
+        names += [name for name in sorted(ad) if name in published]
         described = {name: repr(ad.lookup(name)) for name in names}
         gpus = [name for name in names if name.startswith("GPUs_") and isinstance(ad[name], classad2.ClassAd)]
         described["AvailableGPUs"] = f"{{{', '.join(gpus)}}}"

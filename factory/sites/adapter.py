@@ -64,8 +64,19 @@ class Adapter(ABC):
     poll: ClassVar[tuple[float, float]] = (2, 60)
     """The shortest and the longest time between two listings, in seconds."""
 
+    excludes_nodes: ClassVar[bool] = False
+    """Whether the site honours `Request.avoid`."""
+
     def __init__(self, place: Place) -> None:
         self.settings, self.home, self.folder, self.prefix = place.settings, place.home, place.folder, place.prefix
+
+    def nodes(self) -> tuple[str, ...] | None:
+        """All of the site's nodes, if they are known without asking it."""
+        return None
+
+    def secrets(self) -> Sequence[str]:
+        """Files and folders of this machine that no job may see, should a node share its file system."""
+        return ()
 
     def tend(self) -> str:
         """Called every few seconds, to renew credentials. Returns a warning, and raises if they are of no use."""

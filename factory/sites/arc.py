@@ -67,6 +67,9 @@ class Arc(Adapter):
         host, _, path = site.host.removeprefix("https://").partition("/")
         self._jobs = f"https://{host}/{path.removesuffix('/rest/1.0').strip('/') or 'arex'}/rest/1.0/jobs"
 
+    def secrets(self) -> Sequence[str]:
+        return [str(self.credential.path)]
+
     def tend(self) -> str:
         return self.credential.tend()
 

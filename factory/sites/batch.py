@@ -6,6 +6,7 @@ import re
 import shlex
 from abc import abstractmethod
 from collections.abc import Container, Iterator, Sequence
+from itertools import pairwise
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -64,6 +65,7 @@ class Batch(Adapter):
     Settings = BatchSite
     settings: BatchSite
     submit_command: str
+    excludes_nodes = True
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
@@ -100,6 +102,10 @@ class Batch(Adapter):
                 script.append(f"echo {_MARK} {pilot.tag}; tail -c 4000 {pilot.tag}.out 2>/dev/null; echo")
             script.append(f"rm -f {pilot.tag}.out")
         return _by_tag(self.shell.run("fetching pilots' output", "\n".join(script)))
+
+    def secrets(self) -> Sequence[str]:
+        words = _words(self.settings.ssh_options)
+        return [os.path.expanduser(key) for option, key in pairwise(words) if option == "-i"]  # noqa: PTH111
 
     def close(self) -> None:
         self.shell.close()

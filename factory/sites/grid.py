@@ -5,7 +5,7 @@ Its pilots wait in a small schedd of their own, so that they stay out of the use
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -71,6 +71,9 @@ class Grid(Schedd):
     def tool(self, name: str, *arguments: str, stdin: str = "", check: bool = True) -> str:
         self._start()
         return self._tools.run(name, *arguments, stdin=stdin, timeout=self.settings.timeout, check=check).stdout
+
+    def secrets(self) -> Sequence[str]:
+        return [str(self._home.path)]
 
     def close(self) -> None:
         """Its jobs stay at the site, and are found again when it next starts."""

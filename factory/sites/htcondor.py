@@ -47,6 +47,9 @@ class Ce(Schedd):
         super().__init__(place)
         self.credential = credentials.Credential(self.settings.token or "", self.settings.renew, self.settings.timeout)
 
+    def secrets(self) -> Sequence[str]:
+        return [str(self.credential.path)]
+
     def tend(self) -> str:
         return self.credential.tend()
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import socket
 import subprocess
 import sys
 import time
@@ -45,6 +46,10 @@ class Local(Adapter):
     Settings = LocalSite
     settings: LocalSite
     poll = (0.2, 5)
+    excludes_nodes = True
+
+    def nodes(self) -> tuple[str, ...]:
+        return self.settings.nodes or (socket.gethostname(),)
 
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

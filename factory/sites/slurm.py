@@ -34,9 +34,14 @@ class Slurm(Batch):
 
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
         if any(request.avoid for request in requests):
-            # sbatch refuses a job that excludes a node which it does not know.
-            known = set(self.shell.run("sinfo", "sinfo --noheader --all --Node --format=%N").split())
-            requests = [replace(request, avoid=request.avoid & known) for request in requests]
+            # sbatch refuses a job that excludes a node which it does not know, or all of them.
+            partition = [f"--partition={self.settings.partition}"] * bool(self.settings.partition)
+            known = set(
+                self.shell.run(
+                    "sinfo", shlex.join(["sinfo", "--noheader", "--all", "--Node", "--format=%N", *partition])
+                ).split()
+            )
+            requests = [replace(r, avoid=r.avoid & known if known - r.avoid else frozenset()) for r in requests]
         return super().submit(requests)
 
     def options(self, request: Request) -> list[str]:

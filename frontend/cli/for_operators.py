@@ -119,4 +119,10 @@ def pool_config() -> None:
     click.echo(operation.existing_pools_config(pool().home), nl=False)
 
 
-COMMANDS = [demo, init, check, up, down, factory, exec_, pool_config]
+@click.command("rotate-key")
+def rotate_key() -> None:
+    """Replace the key that signs tokens, stopping no job."""
+    click.echo(f"Tokens are now signed with {pool().rotate_key()}. The old key goes when its pilots have finished.")
+
+
+COMMANDS = [demo, init, check, up, down, factory, exec_, pool_config, rotate_key]

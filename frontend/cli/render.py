@@ -66,6 +66,8 @@ def status(report: dict[str, Any]) -> None:
     ]
     _section("Waiting", waiting or ["nothing"])
     attention = ["the pool is going down; to carry on: glidepool up"] * bool(report["closing"]) + report["problems"]
+    if report["bans"]:
+        attention.append(f"{units.count(report['bans'], 'ban')} on nodes; see: glidepool node list")
     if report["held"]:
         attention.append(f"{units.count(report['held'], 'job')} held; see: glidepool q")
     for site in report["sites"]:
@@ -85,11 +87,33 @@ def sites(listed: Sequence[dict[str, Any]]) -> None:
             ",".join(s["vos"]),
             s["queued"],
             s["running"],
+            f"{sum(probe['passed'] for probe in s['probes'])}/{len(s['probes'])}" * bool(s["probes"]),
             "; ".join(_closures(s) + s["warnings"]) or "open",
         )
         for s in listed
     ]
-    print_table(("site", "kind", "vos", "queued", "running", "state"), rows)
+    print_table(("site", "kind", "vos", "queued", "running", "probes", "state"), rows)
+
+
+def nodes(listed: Sequence[dict[str, Any]]) -> None:
+    if not listed:
+        say("No pilot has been on a node yet.")
+        return
+    rows = []
+    for node in listed:
+        barred = node["state"] in ("banned", "suspect")
+        left = units.duration(-_age(node["until"])) if node["until"] else "unbanned" * barred
+        rows.append(
+            (node["name"], node["site"], node["state"], (",".join(node["users"]) or "everybody") * barred, left)
+        )
+    print_table(("node", "site", "state", "for", "until"), rows)
+    why = [
+        f"{n['name']}: {n['reason']}" + f" ({n['evidence']})" * (n["evidence"] not in n["reason"])
+        for n in listed
+        if n["reason"]
+    ]
+    if why:
+        _section("Why", why, most=len(why))
 
 
 def _closures(site: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""`glidepool demo`: a throw-away pool with three sites, a bad node and two VOs, from start to finish."""
+"""`glidepool demo`: a throw-away pool with three sites, two bad nodes and two VOs, from start to finish."""
 
 import signal
 import tempfile
@@ -29,7 +29,7 @@ def run() -> bool:
         folder, pool = Path(name), Pool(Path(name, "pool"))
         pool.home.path.mkdir(mode=0o700)
         pool.home.settings.write_text(resources.files(__name__).joinpath("settings.conf").read_text())
-        console.print("A throw-away pool: three sites on this machine, two VOs, one bad node.", style="bold")
+        console.print("A throw-away pool: three sites on this machine, two VOs, two bad nodes.", style="bold")
         try:
             with meters.steps() as progress:
                 pool.up(progress)
@@ -49,18 +49,21 @@ def _watch(pool: Pool, tasks: list[int]) -> None:
 
         def show(tally: Tally) -> None:
             status = pool.status()
-            for news in _news(status):
+            for news in _news(status, pool.nodes()):
                 if news not in told:
                     told.add(news)
-                    console.print(f"  {news}", style="red" if "failed" in news else "")
+                    console.print(f"  {news}", style="red" if "fail" in news else "")
             live.update(_table(status, tally), refresh=True)
 
         pool.wait(*tasks, timeout=PATIENCE, progress=show)
 
 
-def _news(status: dict[str, Any]) -> list[str]:
+def _news(status: dict[str, Any], nodes: list[dict[str, Any]]) -> list[str]:
+    bad = {"suspect": "is suspended: jobs fail there, and run again elsewhere", "banned": "is banned: "}
     failures = [
-        f"{site['name']}: {f['message'].partition(' (')[0]}" for site in status["sites"] for f in site["failures"]
+        f"{node['site']}: {node['name']} {bad[node['state']]}" + node["reason"].partition(" on ")[0] * node["banned"]
+        for node in nodes
+        if node["state"] in bad
     ]
     return failures + [
         f"{pilot['site']}: {pilot['node']} passed its checks, and now runs jobs of {pilot['vo']}"
@@ -83,11 +86,12 @@ def _table(status: dict[str, Any], tally: Tally) -> Table:
 def _sum_up(pool: Pool, folder: Path) -> bool:
     jobs = pool.history()
     ran = Counter((job.site, job.node, job.vo) for job in jobs if job.state is JobState.SUCCEEDED)
-    failed = {(s["name"], f["node"]): f["check"] for s in pool.status()["sites"] for f in s["failures"] if f["check"]}
-    table = Table("site", "node", "maths jobs", "biology jobs", "", title="What happened")
-    for site, node in sorted({(site, node) for site, node, _ in ran} | failed.keys()):
-        remark = f"failed the check {failed[site, node]!r}" if (site, node) in failed else ""
-        table.add_row(site, node, str(ran[site, node, "maths"]), str(ran[site, node, "biology"]), remark)
+    spoiled = Counter((a.site, a.node) for job in jobs for a in job.attempts or () if a.exit_code)
+    states = {(node["site"], node["name"]): node["state"] for node in pool.nodes()}
+    table = Table("site", "node", "maths jobs", "biology jobs", "spoiled", "now", title="What happened")
+    for (site, node), state in states.items():
+        counts = ran[site, node, "maths"], ran[site, node, "biology"], spoiled[site, node]
+        table.add_row(site, node, *map(str, counts), state)
     console.print(table)
     findings, wrong = work.check(folder)
     if wrong:

@@ -3,11 +3,15 @@
 import random
 from pathlib import Path
 
-JOBS = 24  # of each task
-SPAN = 100_000  # numbers that one job searches for primes
-BASES = 600_000  # in one job's piece of genome
+JOBS = 40  # of each task
+SPAN = 60_000  # numbers that one job searches for primes
+BASES = 300_000  # in one job's piece of genome
 
-_PRIMES = """#!/bin/sh
+# No check finds what is wrong with north-3, and every job fails there at once.
+_START = """#!/bin/sh
+if [ "$GLIDEPOOL_NODE" = north-3 ]; then echo "Illegal instruction" >&2; exit 132; fi
+"""
+_PRIMES = """\
 awk -v part="$1" -v span=%d 'BEGIN {
     for (n = part * span; n < (part + 1) * span; n++) {
         prime = n == 2 || (n > 2 && n %% 2)
@@ -17,7 +21,7 @@ awk -v part="$1" -v span=%d 'BEGIN {
     print found
 }' > "primes-$1.out"
 """
-_CPG = """#!/bin/sh
+_CPG = """\
 awk '{ for (i = 1; i < length($0); i++) found += substr($0, i, 2) == "CG" } END { print found }' \\
     "genome-$1.txt" > "cpg-$1.out"
 """
@@ -30,7 +34,7 @@ def write(folder: Path) -> list[Path]:
         (folder / f"genome-{part}.txt").write_text("".join(dice.choices("ACGT", k=BASES)) + "\n")
     genome = "transfer_input_files = genome-$(Process).txt\n"
     for name, program, user, inputs in (("primes", _PRIMES % SPAN, "alice", ""), ("cpg", _CPG, "bob", genome)):
-        (folder / f"{name}.sh").write_text(program)
+        (folder / f"{name}.sh").write_text(_START + program)
         (folder / f"{name}.sh").chmod(0o755)
         (folder / f"{name}.sub").write_text(
             f"executable = {folder}/{name}.sh\narguments = $(Process)\ninitialdir = {folder}\n{inputs}"

@@ -11,6 +11,8 @@ from typing import Any
 from sqlalchemy import select
 
 from glidepool.pool.ledger import database, schema
+from glidepool.pool.ledger.attempts import Attempts
+from glidepool.pool.ledger.bans import Bans
 from glidepool.pool.ledger.records import Node, Pilot, State
 
 RECENT = 500  # ended pilots kept at hand for each site; no fewer than a site may be sent in a minute
@@ -21,6 +23,7 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self.engine = database.connect(path)
+        self.attempts, self.bans = Attempts(self.engine), Bans(self.engine)
         self.listeners: list[Callable[[Pilot], None]] = []
         self._lock = threading.RLock()
         self._recent: dict[str, deque[Pilot]] = defaultdict(lambda: deque(maxlen=RECENT))
@@ -48,7 +51,9 @@ class Ledger:
     def spent(self, after: float) -> list[str]:
         """The tags of pilots that enrolled and are of no more use, and whose deadline is `after` this time."""
         column = schema.pilots.c
-        query = select(column.tag).where(column.deadline > after, column.state.in_((State.LEAVING, State.ENDED)))
+        query = select(column.tag).where(
+            column.deadline > after, column.state.in_((State.PARKED, State.LEAVING, State.ENDED))
+        )
         with self.engine.connect() as connection:
             return list(connection.scalars(query))
 

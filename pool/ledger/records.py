@@ -14,6 +14,7 @@ class State(StrEnum):
     STARTING = "starting"  # it has a node, which it is checking
     RUNNING = "running"  # enrolled
     RETIRING = "retiring"  # it finishes its jobs and takes no more
+    PARKED = "parked"  # it sits on a banned node, so that the site gives the next pilot another
     LEAVING = "leaving"  # of no more use, but the site may still hold it
     ENDED = "ended"
 
@@ -54,6 +55,10 @@ class Pilot:
     """The check or stage at which it failed."""
     detail: str = ""
     origin: Origin = Origin.PLANNER
+    no_sandbox: str = ""
+    """Why its jobs have none."""
+    only_for: str = ""
+    """The one user that it serves, if it may serve only one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,3 +68,32 @@ class Node:
     facts: str
     """What its last startd published about it."""
     seen: float
+
+
+class Ground(StrEnum):
+    """What a ban rests on."""
+
+    OPERATOR = "operator"
+    CHECK = "check"
+    PILOTS = "pilots"
+    PROBE = "probe"
+    JOBS = "jobs"
+    SUSPICION = "suspicion"  # not yet a ban: the reruns will tell
+
+
+@dataclass(frozen=True, slots=True)
+class Ban:
+    site: str
+    nodes: str
+    """A name or, like `site`, a pattern with * and ?."""
+    user: str
+    """Nothing for everybody."""
+    ground: Ground
+    reason: str
+    since: float
+    until: float | None
+    strikes: int = 0
+    evidence: str = ""
+
+    def holds(self, now: float) -> bool:
+        return self.until is None or now < self.until

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, Column, Double, Enum, Index, MetaData, Table, Text, TypeDecorator
+from sqlalchemy import JSON, BigInteger, Column, Double, Enum, Index, MetaData, Table, Text, TypeDecorator
 
 from glidepool.pilot.endings import Ending
-from glidepool.pool.ledger.records import Origin, State
+from glidepool.pool.epochs import Blame
+from glidepool.pool.ledger.records import Ground, Origin, State
 from glidepool.pool.resources import Resources
 
 
@@ -48,6 +49,8 @@ pilots = Table(
     Column("step", Text, nullable=False),
     Column("detail", Text, nullable=False),
     Column("origin", _word(Origin), nullable=False),
+    Column("no_sandbox", Text, nullable=False),
+    Column("only_for", Text, nullable=False),
     Index("pilots_by_state", "state", "since"),
     Index("pilots_by_deadline", "deadline"),
     Index("pilots_by_site", "site", "since"),
@@ -63,3 +66,42 @@ nodes = Table(
 )
 
 pauses = Table("pauses", metadata, Column("site", Text, primary_key=True), Column("reason", Text, nullable=False))
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("task", BigInteger, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("run", BigInteger, primary_key=True),
+    Column("vo", Text, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("site", Text, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("pilot", Text, nullable=False),
+    Column("start", Double, nullable=False),
+    Column("end", Double),
+    Column("exit_code", BigInteger),
+    Column("blame", _word(Blame)),
+    Column("reason", Text, nullable=False),
+    Index("attempts_by_node", "node", "start"),
+    Index("attempts_by_pilot", "pilot"),
+    Index("attempts_by_end", "end"),
+)
+
+bans = Table(
+    "bans",
+    metadata,
+    Column("site", Text, primary_key=True),
+    Column("nodes", Text, primary_key=True),
+    Column("user", Text, primary_key=True),
+    Column("ground", _word(Ground), nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("until", Double),
+    Column("strikes", BigInteger, nullable=False),
+    Column("evidence", Text, nullable=False),
+)
+
+cursor = Table(
+    "cursor", metadata, Column("inode", BigInteger, nullable=False), Column("offset", BigInteger, nullable=False)
+)

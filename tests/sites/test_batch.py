@@ -54,7 +54,7 @@ def test_site_test_stops_at_the_failing_stage(lab, keys_for):
     for name, stage, words in (
         ("refuses", "submitted", "invalid partition specified: nonsense"),
         ("bare", "payload", "no usable Python"),
-        ("sick", "checks", "check 'software' failed on n1: no software"),
+        ("sick", "checks", "no software"),
     ):
         last = lab.cli("site", "test", name, status=1).stdout.partition("FAILED")[2]
         assert last.split()[0] == stage
@@ -114,3 +114,10 @@ def test_init_finds_the_partitions_and_asks_before_it_listens(lab, cluster):
     assert tomllib.loads(lab.home.settings.read_text())["pool"]["address"] == "127.0.0.1"
     lab.up()
     assert lab.run("echo $GLIDEPOOL_SITE") == ["main"]
+
+
+def test_a_broken_node_that_slurm_offers_first_is_excluded_and_the_site_keeps_working(lab, cluster, keys_for):
+    lab.up(site(**keys_for("slurm"), cores=8, max_cores=8), check("disk", "test $GLIDEPOOL_NODE != n1"))
+    assert "n1" not in lab.run("echo $GLIDEPOOL_NODE", 4)
+    assert (list(lab.bans()), [row["node"] == "n1" for row in lab.rows()]) == (["n1"], [True, False])
+    assert "ExcNodeList=n1" in cluster.run("scontrol", "show", "job", lab.rows()[1]["site_id"])

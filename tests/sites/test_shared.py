@@ -57,7 +57,14 @@ def test_roots_shared_pool_serves_each_user_as_that_user(lab, as_user):
     as_user("gp-ssh", "rm", task, status=1)
     assert lab.states() == ["held"]
     assert "here" in as_user("gp-ssh", "status")
-    for words in (["site", "pause", "here"], ["pilot-script", "here"], ["down"]):
+    for words in (
+        ["site", "pause", "here"],
+        ["node", "ban", "x"],
+        ["node", "unban", "x"],
+        ["node", "history", "x"],
+        ["pilot-script", "here"],
+        ["down"],
+    ):
         assert "operator" in as_user("gp-ssh", *words, status=1)
     lab.cli("site", "test", "here")
     lab.cli("rm", task)
@@ -142,3 +149,51 @@ def test_systemd_accepts_the_units(tmp_path):
         subprocess.run(["umount", "/opt"], check=True)
     assert units
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def shared_job(lab, script, more=""):
+    (lab.public / "job.sh").write_text(f"#!/bin/sh\n{script}\n")
+    (lab.public / "job.sh").chmod(0o755)
+    (lab.public / "job.sub").write_text(f"executable = job.sh\noutput = out.$(Cluster)\n{more}\nqueue\n")
+    return "job.sub"
+
+
+def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_folder(lab, as_user, keys_for):
+    home = Path(account("gp-ssh").pw_dir)
+    for name in ("notes", "software"):
+        (home / name).write_text(f"{name}\n")
+    lab.cli("init", "--shared")
+    lab.up("[pool]\nshared = true\n", site(kind="slurm", user="gp-ssh", visible="$HOME/software"))
+    script = f"cat {home}/notes {home}/software 2>/dev/null; ls -d {lab.public} 2>/dev/null; touch /tmp/of-a-job"
+    as_user("gp-batch", "submit", shared_job(lab, script), "--wait")
+    assert (lab.public / "out.1").read_text() == "software\n"
+    assert not Path("/tmp/of-a-job").exists()
+    for line in (
+        '+PreCmd = "job.sh"',
+        "transfer_plugins = x=job.sh",
+        "transfer_output_files = ../../../tokens/pilot",
+        '+TransferOutput = time() > 0 ? "/etc/passwd" : "x"',
+        "transfer_input_files = file:///etc/passwd",
+        "input = /etc/passwd\ntransfer_input = false",
+        "+Environment = \"L'D'_PRELOAD=./x.so\"",
+    ):
+        assert "In a shared pool" in as_user("gp-batch", "submit", shared_job(lab, "", line), status=1)
+    task = json.loads(as_user("gp-batch", "submit", shared_job(lab, "", "hold = true"), "--json"))["task"]
+    for attribute in ("TransferOutput", "Environment", "GlidepoolUser", "GlidepoolVO"):
+        as_user("gp-batch", "exec", "condor_qedit", task, attribute, '"x"', status=1)
+    as_user("gp-ssh", "exec", "condor_qedit", f"{task}.0", "RequestMemory", "1", status=1)
+    as_user("gp-batch", "exec", "condor_qedit", f"{task}.0", "RequestMemory", "1")
+
+
+def test_with_no_sandbox_a_shared_pool_refuses_and_once_told_gives_each_pilot_one_user(lab, as_user):
+    lab.cli("init", "--shared")
+    lab.up("[pool]\nshared = true\n", site(sandbox=False))
+    for user in ("gp-batch", "gp-ssh"):
+        as_user(user, "submit", shared_job(lab, "echo $GLIDEPOOL_PILOT"))
+    assert "accept_no_sandbox" in lab.failure()["message"]
+    assert lab.states() == ["waiting"] * 2
+    lab.configure("[pool]\nshared = true\n", site(sandbox=False, accept_no_sandbox=True))
+    assert lab.pool.wait(1, 2, timeout=60).ok
+    served = {row["tag"]: row["only_for"] for row in lab.rows()}
+    assert [served[(lab.public / f"out.{task}").read_text().strip()] for task in (1, 2)] == ["gp-batch", "gp-ssh"]
+    assert "each pilot serves one user" in lab.site_status()["warnings"][0]

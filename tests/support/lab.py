@@ -97,7 +97,9 @@ class Lab:
 
     def gated_script(self, name="go"):
         """Shell for a job that shows that it runs, and then runs until `release`."""
-        return f"touch {self.public}/{name}.$1.$$; until [ -e {self.public}/{name} ]; do sleep 0.2; done"
+        return (
+            f"mktemp {self.public}/{name}.$1.XXXXXX > /dev/null; until [ -e {self.public}/{name} ]; do sleep 0.2; done"
+        )
 
     def started(self, count=1, name="go"):
         until(lambda: len(list(self.public.glob(f"{name}.*"))) >= count)
@@ -113,6 +115,9 @@ class Lab:
 
     def failure(self, name="here"):
         return until(lambda: self.site_status(name)["failures"])[0]
+
+    def bans(self):
+        return {node["name"]: node for node in self.pool.nodes() if node["banned"]}
 
     def reasons(self, task):
         return control.ask(self.home, "reasons", which=f"ClusterId == {task}")

@@ -135,11 +135,11 @@ def test_no_secret_is_in_arguments_logs_or_a_jobs_environment(lab):
     lab.started()
     secrets = [
         Keys(lab.home, "").secret(lab.rows()[0]["tag"]),
-        next(lab.scratch.glob("*/tokens/pilot")).read_text().strip().rpartition(".")[2],
+        next(lab.scratch.glob("*/*/tokens/pilot")).read_text().strip().rpartition(".")[2],
     ]
     shown = [" ".join(process.cmdline()) + str(process.environ()) for process in lab.processes()]
     lab.release()
-    logs = [lab.home.factory_log, *lab.home.condor.glob("log/*Log"), *lab.scratch.glob("*/log/*Log*")]
+    logs = [lab.home.factory_log, *lab.home.condor.glob("log/*Log"), *lab.scratch.glob("*/*/log/*Log*")]
     shown += lab.outputs(task) + [log.read_text() for log in logs]
     assert not [text for text in shown for secret in secrets if secret in text]
 
@@ -161,5 +161,6 @@ def test_the_demo_tells_its_story_and_leaves_nothing(lab):
     done = subprocess.run(command, capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "176,302 primes below 2,400,000" in done.stdout
-    assert "check 'software' failed on south-1" in done.stdout
+    assert "south-1 is banned: check 'software' failed" in " ".join(done.stdout.split())
+    assert "north-3 is" in done.stdout
     assert not lab.leftovers()

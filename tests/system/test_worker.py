@@ -82,7 +82,7 @@ def test_a_pilot_that_is_signalled_leaves_nothing_and_its_job_runs_again(lab, ho
     task = lab.submit(STUBBORN + lab.gated_script() + "; chmod -R u+rwx locked")
     lab.started()
     pilot = psutil.Process(int(lab.rows()[0]["site_id"]))
-    family, (folder,) = pilot.children(recursive=True), lab.scratch.iterdir()
+    family, (folder,) = pilot.children(recursive=True), lab.scratch.glob("*/*")
     assert ["sleep", "6000"] in [process.cmdline() for process in family if process.is_running()]
     pilot.send_signal(how)
     until(lambda: not folder.exists() and not set(family) & set(lab.processes()), 30)
@@ -97,7 +97,7 @@ def test_the_next_pilot_clears_a_dead_predecessor_and_never_a_live_one(lab):
     lab.submit(STUBBORN + lab.gated_script(), 2)
     lab.started(2)
     victim, survivor = lab.rows()
-    folders = {(folder / "pilot").read_text().split()[1]: folder for folder in lab.scratch.iterdir()}
+    folders = {(folder / "pilot").read_text().split()[1]: folder for folder in lab.scratch.glob("*/*")}
     pilot = psutil.Process(int(victim["site_id"]))
     family = pilot.children(recursive=True)
     for janitor in [child for child in pilot.children() if child.cmdline() == pilot.cmdline()]:

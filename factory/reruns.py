@@ -1,0 +1,40 @@
+"""Letting a job that failed go back to the same place, when it turns out to have nowhere else to go.
+
+The schedd keeps such a job away from the site where it failed, or from the node if its VO has only one site.
+"""
+
+from collections.abc import Mapping
+
+import classad2
+
+from glidepool.factory import tuning
+from glidepool.factory.snapshot import Cause, Plan, Snapshot
+from glidepool.pool.demand import Shape
+from glidepool.pool.ledger.records import IN_USE
+from glidepool.pool.tools import Tools
+
+
+def to_relent(snapshot: Snapshot, plan: Plan, waited: Mapping[Shape, float]) -> list[Shape]:
+    """A site is soon given up on. A node is only when no other is in sight: it may be one that fails every job."""
+    due = []
+    for shape, reason in plan.reasons.items():
+        site, _, node = shape.avoids.partition("/")
+        others = (
+            pilot
+            for pilot in snapshot.pilots
+            if pilot.vo == shape.vo and pilot.state in IN_USE and (pilot.site != site or pilot.node not in ("", node))
+            if pilot.cores >= shape.need.cores and not snapshot.shuns(shape, pilot.site, pilot.node)
+            if any(snapshot.accepts(shape, host) for host in pilot.hosts)
+        )
+        patience_is_over = waited.get(shape, 0) > tuning.RERUN_PATIENCE and not (node and any(others))
+        if site and (reason.cause is Cause.NOWHERE_ELSE or patience_is_over):
+            due.append(shape)
+    return due
+
+
+def relent(tools: Tools, shapes: list[Shape]) -> None:
+    for vo, user, avoids in {(shape.vo, shape.user, shape.avoids) for shape in shapes}:
+        values = {"GlidepoolVO": vo, "GlidepoolUser": user, "GlidepoolAvoid": avoids}
+        which = " && ".join(["JobStatus == 1", *(f"{k} =?= {classad2.quote(v)}" for k, v in values.items())])
+        attribute = "GlidepoolMayReturnToNode" if "/" in avoids else "GlidepoolMayReturnToSite"
+        tools.run("condor_qedit", "-constraint", which, attribute, classad2.quote(avoids), check=False)

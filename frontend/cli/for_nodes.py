@@ -1,0 +1,75 @@
+"""The commands about nodes."""
+
+from datetime import UTC, datetime
+
+import click
+
+from glidepool.frontend.cli.common import json_option, pool, print_json, say
+from glidepool.pool import units
+
+site_option = click.option("--site", metavar="NAME", help="Only at this site.")
+
+
+def _moment(text: str) -> datetime:
+    moment = datetime.fromisoformat(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+@click.group()
+def node() -> None:
+    """List, ban and unban nodes, and see who ran on one."""
+
+
+@node.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """Show the nodes that pilots have been on, and their bans."""
+    from glidepool.frontend.cli import render
+
+    nodes = pool().nodes()
+    print_json(nodes) if as_json else render.nodes(nodes)
+
+
+@node.command()
+@click.argument("name")
+@site_option
+@click.option("--user", metavar="NAME", help="Only for this user's jobs.")
+@click.option("--reason", default="", help="Shown with the ban.")
+@click.option("--for", "seconds", type=units.seconds, metavar="TIME", help='Such as "2 h". By default, until unbanned.')
+def ban(name: str, site: str | None, user: str | None, reason: str, seconds: float | None) -> None:
+    """Start no more jobs on a node. NAME may be a pattern: 'wn0[1-4]*'."""
+    pool().ban(name, site, user, reason, seconds)
+    click.echo(f"{name} is banned. Running jobs carry on.")
+
+
+@node.command()
+@click.argument("name")
+@site_option
+def unban(name: str, site: str | None) -> None:
+    """Lift a node's bans, automatic ones too. NAME may be a pattern."""
+    click.echo(f"{units.count(pool().unban(name, site), 'ban')} lifted.")
+
+
+@node.command()
+@click.argument("name")
+@site_option
+@click.option(
+    "--since", type=_moment, metavar="TIME", help="Such as 2027-03-01T08:00, in UTC unless it says otherwise."
+)
+@click.option("--until", type=_moment, metavar="TIME")
+@json_option
+def history(name: str, site: str | None, since: datetime | None, until: datetime | None, as_json: bool) -> None:
+    """Show whose jobs ran on a node, and when."""
+    from glidepool.frontend.cli.tables import print_table
+
+    attempts = pool().attempts_on(name, site, since, until)
+    if as_json:
+        print_json(attempts)
+    elif attempts:
+        rows = [[a["job"], a["user"], a["vo"], a["start"][:19], (a["end"] or "")[:19], a["blame"]] for a in attempts]
+        print_table(("job", "user", "vo", "start (UTC)", "end", "ending"), rows)
+    else:
+        say(f"No job ran on {name} then.")
+
+
+COMMANDS = [node]

@@ -1,0 +1,64 @@
+"""The ledger's record of every attempt."""
+
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import ColumnElement, Engine, or_, select
+
+from glidepool.pool.epochs import Attempt, Blame
+from glidepool.pool.ledger import schema
+
+_TABLE = schema.attempts
+_COLUMN = _TABLE.c
+_NAMES = _COLUMN.keys()
+
+
+class Attempts:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def cursor(self) -> tuple[int, int]:
+        """How far HTCondor's own record has been read."""
+        with self._engine.connect() as connection:
+            row = connection.execute(select(schema.cursor)).first()
+        return (row.inode, row.offset) if row else (0, 0)
+
+    def store(self, attempts: Sequence[Attempt], cursor: tuple[int, int]) -> None:
+        """Together with the cursor, so that a crash neither loses nor doubles any."""
+        latest = {(attempt.task, attempt.number, attempt.run): attempt for attempt in attempts}
+        rows = [{name: getattr(attempt, name) for name in _NAMES} for attempt in latest.values() if attempt.began]
+        with self._engine.begin() as connection:
+            connection.execute(schema.cursor.delete())
+            connection.execute(schema.cursor.insert(), {"inode": cursor[0], "offset": cursor[1]})
+            for task, number, run in latest:
+                connection.execute(_TABLE.delete().filter_by(task=task, number=number, run=run))
+            if rows:
+                connection.execute(_TABLE.insert(), rows)
+
+    def close(self, pilot: str, end: float, blame: Blame, reason: str) -> None:
+        """End those that were still running on a pilot which is gone."""
+        unfinished = _TABLE.update().where(_COLUMN.pilot == pilot, _COLUMN.end.is_(None))
+        with self._engine.begin() as connection:
+            connection.execute(unfinished, {"end": end, "blame": blame, "reason": reason})
+
+    def blame(self, jobs: Iterable[str], site: str, node: str | None, blame: Blame) -> None:
+        """These jobs' failures there have turned out not to be their own."""
+        there = [_COLUMN.site == site, *[_COLUMN.node == node] * bool(node), _COLUMN.blame != Blame.NOBODY]
+        with self._engine.begin() as connection:
+            for job in jobs:
+                task, number = map(int, job.split("."))
+                connection.execute(_TABLE.update().filter_by(task=task, number=number).where(*there), {"blame": blame})
+
+    def latest(self, count: int) -> list[Attempt]:
+        """Those that ended last, oldest first."""
+        return self._find([_COLUMN.end.is_not(None)], _COLUMN.end.desc(), count)[::-1]
+
+    def on(self, site: str | None, node: str, since: float, until: float, count: int) -> list[Attempt]:
+        """Those that ran on a node at some time in that period."""
+        then = [_COLUMN.start <= until, or_(_COLUMN.end.is_(None), _COLUMN.end >= since)]
+        there = [_COLUMN.node == node, *[_COLUMN.site == site] * bool(site)]
+        return self._find([*there, *then], _COLUMN.start.desc(), count)[::-1]
+
+    def _find(self, conditions: list[ColumnElement[bool]], order: ColumnElement[float], count: int) -> list[Attempt]:
+        with self._engine.connect() as connection:
+            rows = connection.execute(select(_TABLE).where(*conditions).order_by(order).limit(count))
+            return [Attempt(*row) for row in rows]

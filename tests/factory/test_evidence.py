@@ -1,0 +1,79 @@
+"""The statistical test, and the terms of bans."""
+
+import random
+from itertools import count
+from math import comb
+
+import pytest
+
+from glidepool.factory import quarantine
+from glidepool.factory.evidence import WINDOW, Finding, Outcome, Place, Record, fisher
+from glidepool.pool.ledger.records import Ground
+
+HOLE, GOOD, FAR = Place("a", "hole"), Place("a", "good"), Place("b", "far")
+numbers = count()
+
+
+def run(record, *results, times=1):
+    """Jobs that each have these results in turn."""
+    for _ in range(times):
+        job = f"1.{next(numbers)}"
+        for place, ok in results:
+            record.add(Outcome(job, 1, place, ok))
+
+
+def findings(record, **options):
+    return {place: verdict.finding for place, verdict in record.judge(**options).items()}
+
+
+def test_fisher_is_the_hypergeometric_tail():
+    assert fisher(4, 3, 50) == pytest.approx(comb(7, 4) / comb(57, 4))
+
+
+def test_a_run_suspends_and_reruns_that_succeed_convict():
+    record = Record()
+    run(record, (HOLE, False), times=5)
+    assert findings(record) == {}, "nothing has succeeded anywhere yet"
+    run(record, (GOOD, True), times=200)
+    assert findings(record) == {HOLE: Finding.SUSPECT}
+    run(record, (HOLE, False), (GOOD, True), times=3)
+    assert findings(record) == {HOLE: Finding.GUILTY}
+    record.pardon(HOLE)
+    assert findings(record) == {}
+
+
+def test_a_stretch_of_bad_inputs_on_one_node_clears_it_when_they_fail_elsewhere_too():
+    record = Record()
+    run(record, (GOOD, True), times=500)
+    run(record, (HOLE, False), (GOOD, False), times=40)
+    assert findings(record) == {}
+
+
+def test_probation_needs_less_and_a_site_stands_for_its_nodes():
+    record = Record()
+    run(record, (HOLE, False), (FAR, True), times=3)
+    run(record, (FAR, True), times=10)
+    assert findings(record) == {HOLE: Finding.SUSPECT}
+    assert findings(record, on_probation=frozenset([HOLE])) == {HOLE: Finding.GUILTY}
+    run(record, (GOOD, False), (FAR, True), times=6)
+    assert findings(record) == {Place("a", "*"): Finding.GUILTY}
+
+
+@pytest.mark.parametrize("flakiness", [0.02, 0.3])
+def test_jobs_that_fail_at_random_convict_no_node(flakiness):
+    dice, record = random.Random(1), Record()
+    places = [Place("a", str(node)) for node in range(8)]
+    for _ in range(3 * WINDOW):
+        first, second = dice.sample(places, 2)
+        run(record, *([(first, True)] if dice.random() > flakiness else [(first, False), (second, True)]))
+        assert Finding.GUILTY not in findings(record).values()
+
+
+def test_terms_grow_during_probation_and_start_afresh_after_it():
+    ban, now, terms = None, 0, []
+    for pause in (0, 1, 1, 1, 1, 1, 1, 30 * 86400):
+        now += pause
+        ban = quarantine.sentence(ban, "a", "n", "", Ground.CHECK, "why", 300, now)
+        terms.append(ban.until - now)
+        now = ban.until
+    assert terms == [300, 1200, 4800, 19200, 76800, 86400, 86400, 300]

@@ -1,0 +1,29 @@
+"""Following HTCondor's record of attempts."""
+
+from glidepool.pool import epochs
+
+
+def record(number):
+    lines = ["ClusterId = 1", f"ProcId = {number}", 'EpochAdType = "EPOCH"', 'MachineAttrGlidepoolPilot0 = "p"']
+    return "\n".join([*lines, "ExitCode = 0", "*** EPOCH ClusterId=1\n"])
+
+
+def test_each_record_is_read_once_across_half_written_ones_and_rotations(tmp_path):
+    current, cursor, seen = tmp_path / "epoch_history", epochs.Cursor(), []
+
+    def read():
+        nonlocal cursor
+        while (found := epochs.read(tmp_path, cursor))[1] != cursor:
+            seen.extend(attempt.number for attempt in found[0])
+            cursor = found[1]
+        return seen
+
+    assert read() == []
+    current.write_text(record(0) + record(1)[:-5])
+    assert read() == [0]
+    for number, text in enumerate([record(1)[-5:] + record(2), record(3)]):
+        with current.open("a") as file:
+            file.write(text)
+        current.rename(tmp_path / f"epoch_history.2027010{number}T000000")
+    current.write_text(record(4))
+    assert read() == [0, 1, 2, 3, 4]
