@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/glidepool demo
 
 test: install $(VENV)/dev
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 # As root, on Debian.
 test-sites: install $(VENV)/dev
@@ -40,6 +40,7 @@ lint: install $(VENV)/dev
 # As root, on Debian, for the part that needs Slurm.
 bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/spine.py
+	$(if $(TRACE),$(BIN)/python benchmarks/bad_nodes.py $(TRACE))
 	tests/sites/install
 	tests/sites/isolated $(BIN)/python benchmarks/slurm_peers.py
 

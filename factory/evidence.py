@@ -4,13 +4,15 @@ A place is a node or a whole site. Its *run* is one user's failures there since 
 failure is *confirmed* when the same job succeeds somewhere else, and *refuted* when it fails somewhere else too.
 
 The test is Fisher's exact test, one-sided, of the run's confirmed failures against the user's record elsewhere: how
-often a job that could succeed failed there. Jobs that fail everywhere are in neither count, so bad inputs convict
+often a job that could succeed failed there. It must hold for the whole record, and again for the time since the run
+began, because failures come in spells. Jobs that fail everywhere are in neither count, so bad inputs convict
 nobody. Until the reruns come back, a run that the user's other results do not explain only suspends the place.
 """
 
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import takewhile
 from typing import NamedTuple
 
 SIGNIFICANCE = 5e-6  # so a job that fails at random leads to a ban less than once in 200,000
@@ -82,6 +84,8 @@ class Record:
     def pardon(self, place: Place) -> None:
         """A run that has led to a ban, or that the operator has dismissed, counts no further, for or against."""
         gone = {id(outcome) for other, run in self._runs.items() if _covers(place, other) for outcome in run}
+        if not gone:
+            return
         kept = [outcome for outcome in self._window if id(outcome) not in gone]
         for part in (self._window, self._of_job, self._runs, self._tally):
             part.clear()
@@ -110,8 +114,11 @@ class Record:
                 open_[failure.job] = failure.task
         successes, flukes = self._elsewhere("ok", None, place), self._elsewhere("fluke", None, place)
         p = fisher(len(confirmed), flukes, successes)
-        if len(confirmed) >= SHORTEST_RUN and p <= (ON_PROBATION if on_probation else SIGNIFICANCE):
-            return Verdict(Finding.GUILTY, tuple(confirmed), successes, flukes, p)
+        enough = ON_PROBATION if on_probation else SIGNIFICANCE
+        if len(confirmed) >= SHORTEST_RUN and p <= enough:
+            successes, flukes = self._meanwhile(run[0], place)
+            if (p := max(p, fisher(len(confirmed), flukes, successes))) <= enough:
+                return Verdict(Finding.GUILTY, tuple(confirmed), successes, flukes, p)
         unrefuted = confirmed | open_
         tasks = set(unrefuted.values())
         successes, failures = (sum(self._elsewhere(kind, task, place) for task in tasks) for kind in ("ok", "failed"))
@@ -122,6 +129,14 @@ class Record:
         ):
             return Verdict(Finding.SUSPECT, tuple(unrefuted), successes, failures)
         return None
+
+    def _meanwhile(self, first: Outcome, place: Place) -> tuple[int, int]:
+        """Successes and flukes elsewhere since a run began. A failure whose rerun is still to come may be a fluke."""
+        since = takewhile(lambda outcome: outcome is not first, reversed(self._window))
+        elsewhere = [outcome for outcome in since if not _covers(place, outcome.place)]
+        failures = (self._of_job[outcome.job] for outcome in elsewhere if not outcome.ok)
+        flukes = sum(len(tries) == 1 or any(other.ok for other in tries) for tries in failures)
+        return sum(outcome.ok for outcome in elsewhere), flukes
 
     def _elsewhere(self, kind: str, task: int | None, place: Place) -> int:
         return self._tally[kind, task, None] - self._tally[kind, task, place]

@@ -94,6 +94,10 @@ class Health:
         if cursor == self._cursor:
             return False
         self._ledger.attempts.store(attempts, cursor)
+        for site, tag in {(a.site, a.pilot) for a in attempts if a.end and a.exit_code is None}:
+            for pilot in self._ledger.recent(site):
+                if pilot.tag == tag:
+                    self._close_attempts(pilot)
         self._cursor = cursor
         self._weigh(attempts)
         return True
@@ -129,9 +133,7 @@ class Health:
             if verdict.finding is Finding.GUILTY:
                 self._convict(user, place, verdict, now)
             else:
-                reason = (
-                    f"suspended for {user}: it failed {len(verdict.jobs)} jobs in a row, while others succeed elsewhere"
-                )
+                reason = f"it failed {len(verdict.jobs)} jobs of {user} in a row, while others succeed elsewhere"
                 until = self._last_failure[user, place] + self.settings.pool.first_ban
                 suspensions.append(Ban(*place, user, Ground.SUSPICION, reason, now, until, evidence=_evidence(verdict)))
         self._suspensions[user] = suspensions
@@ -167,9 +169,12 @@ class Health:
                     self._pilot_failed(pilot)
             if pilot.state is State.ENDED:
                 self._judged.discard(pilot.tag)
-                if pilot.granted:
-                    blame = Blame.NODE if pilot.ending is Ending.LOST else Blame.NOBODY
-                    self._ledger.attempts.close(pilot.tag, pilot.since, blame, "its pilot was lost")
+                self._close_attempts(pilot)
+
+    def _close_attempts(self, pilot: Pilot) -> None:
+        if pilot.granted:
+            blame = Blame.NODE if pilot.ending is Ending.LOST else Blame.NOBODY
+            self._ledger.attempts.close(pilot.tag, pilot.since, blame, "its pilot was lost")
 
     def _pilot_failed(self, pilot: Pilot) -> None:
         what, banned = lifecycle.describe(pilot), False

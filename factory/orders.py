@@ -10,7 +10,7 @@ from glidepool.factory import observer
 from glidepool.factory.daemon import Factory
 from glidepool.pool import owner, setup
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot
+from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
 from glidepool.pool.settings import Site, nearest
 
 
@@ -43,8 +43,11 @@ class Orders:
         if not pilot:
             raise GlidepoolError(f"there is no pilot {tag} at {site}")
         progress = self._factory.probes.progress(pilot)
-        # A refusal is known at once, though the pilot is kept in view for a moment in case the site took it.
-        return progress | {"note": pilot.detail or self._factory.crew.of(pilot).standing.unlisted}
+        unlisted = self._factory.crew.of(pilot).standing.unlisted
+        if pilot.state is State.SUBMITTING and pilot.detail and unlisted:
+            # The site neither takes it nor can say whether it did. That may stay so, and is answer enough.
+            progress |= {"over": True, "problem": pilot.detail}
+        return progress | {"note": pilot.detail or unlisted}
 
     def stop_probe(self, tag: str) -> None:
         if pilot := self._factory.ledger.get(tag):

@@ -86,7 +86,7 @@ class _Draft:
         for shape in [shape for shapes in self.left.values() for shape in shapes]:
             sites = [site for site in self.snapshot.sites if shape.vo in site.vos]
             fitting = [site for site in sites if any(self._fits(shape, offer) for offer in site.offers)]
-            shunned = {site.name: why for site in fitting if (why := self.snapshot.shuns(shape, site.name, ""))}
+            shunned = {site.name: why for site in fitting if (why := self._shunned(shape, site))}
             if shunned and len(shunned) == len(fitting):
                 self.plan.reasons.setdefault(
                     shape, max(shunned.values(), key=lambda why: why.cause is Cause.NOWHERE_ELSE)
@@ -121,13 +121,13 @@ class _Draft:
             (room, offers)
             for room in self.rooms.values()
             if shape.vo in room.site.vos
-            and not self.snapshot.shuns(shape, room.site.name, "")
+            and not self._shunned(shape, room.site)
             and (offers := [o for o in room.site.offers if room.allows(o, shape.vo) and self._fits(shape, o)])
         ]
         if not choices:
             return False
         room, offers = max(choices, key=lambda choice: choice[0].cores / choice[0].site.max_cores)
-        welcome = [s for s in self.left[shape.vo] if s != shape and not self.snapshot.shuns(s, room.site.name, "")]
+        welcome = [s for s in self.left[shape.vo] if s != shape and not self._shunned(s, room.site)]
         loads = {
             offer: self._pack([shape, *(s for s in welcome if self._fits(s, offer))], offer.size) for offer in offers
         }
@@ -161,6 +161,15 @@ class _Draft:
     def _fits(self, shape: Shape, offer: Offer) -> bool:
         in_time = reasons.large_enough(shape, offer) and (shape.runtime or 0) <= offer.lifetime_now
         return in_time and any(self.snapshot.accepts(shape, host) for host in offer.hosts)
+
+    def _shunned(self, shape: Shape, site: SiteView) -> Reason | None:
+        """Why jobs may not run at a site: at all, or on those of its nodes that meet their requirements."""
+        snapshot = self.snapshot
+        if (why := snapshot.shuns(shape, site.name, "")) or not snapshot.asks_about_node(shape):
+            return why
+        nodes = {host.node for offer in site.offers for host in offer.hosts if snapshot.accepts(shape, host)}
+        whys = [snapshot.shuns(shape, site.name, node) for node in nodes]
+        return whys[0] if whys and all(whys) else None
 
     def _suits(self, shape: Shape, pilot: PilotView) -> bool:
         return (

@@ -39,7 +39,7 @@ class Probes:
     def progress(self, pilot: Pilot) -> dict[str, Any]:
         """The stages that a probe has passed, each with a remark, and why it got no further if it has ended."""
         passed = {
-            "submitted": pilot.site_id and f"as {pilot.site_id}",
+            "submitted": pilot.site_id and f"as {pilot.site_id}, for the VO {pilot.vo}",
             "started": pilot.started and f"on {pilot.node or 'a node'}",
             "payload": (pilot.granted or pilot.step not in _BEFORE_CHECKS) and "fetched and verified",
             "checks": pilot.granted and "passed",

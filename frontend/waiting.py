@@ -79,8 +79,9 @@ def wait(
 
 
 def _more_to_come(tools: Tools, which: str) -> bool:
-    """Jobs that will be released, or that a task with `max_idle` has yet to make."""
-    if jobs.tally(tools, f"({which}) && {_HELD_FOR_NOW}")[JobState.HELD]:
+    """Jobs that will be released, that a task with `max_idle` has yet to make, or that totals omit, as DAGMan."""
+    alive = f"({which}) && (member(JobStatus, {{1, 2, 6, 7}}) || ({_HELD_FOR_NOW}))"
+    if tools.ads("condor_q", "-allusers", "-limit", "1", "-constraint", alive, attributes=["ClusterId"]):
         return True
     unmade = f"({which}) && (JobMaterializePaused ?: 0) == 0 && (JobMaterializeNextProcId ?: 0) < TotalSubmitProcs"
     return bool(tools.ads("condor_q", "-allusers", "-factory", "-constraint", unmade, attributes=["ClusterId"]))

@@ -13,6 +13,7 @@ from pydantic import model_validator as validator
 from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError
 
+SYNONYMS = {"queue": "partition", "cpus": "cores", "time": "walltime", "url": "host", "command": "run"}
 EVERYBODY = "everybody"  # the one VO of a pool whose settings name none
 
 
@@ -70,7 +71,8 @@ class Section(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}; {nearest(key, cls.model_fields)}")
+                meant = SYNONYMS[key] if SYNONYMS.get(key) in cls.model_fields else key
+                raise ValueError(f"unknown key {key!r}; {nearest(meant, cls.model_fields)}")
         return given
 
 

@@ -177,10 +177,13 @@ class Arc(Adapter):
         try:
             reply = session.request(method, self._jobs + path, timeout=self.settings.timeout, **body)
         except (requests.RequestException, OSError) as error:
+            if unknown := re.search(r"certificate verify failed[^(]*", str(error)):
+                raise GlidepoolError(f"{self.settings.host}: {unknown[0].strip()}. Name its CA as ca") from error
             cause = re.sub(r".*Caused by \w+\((?:\w+\(\d+, )?|<[^>]*>[:,]? ?", "", str(error)).strip("'\") ")
             raise GlidepoolError(f"no answer from {self.settings.host}: {cause}") from error
         if not reply.ok:
-            raise GlidepoolError(f"{self.settings.host} answered {reply.status_code} {reply.reason}")
+            hint = f". It does not accept {self.credential.path}" * (reply.status_code in (401, 403))
+            raise GlidepoolError(f"{self.settings.host} answered {reply.status_code} {reply.reason}{hint}")
         return reply
 
 

@@ -41,7 +41,9 @@ Words = Several[Annotated[Line, AfterValidator(_splits)]]
 
 
 class Login(Section):
-    ssh: Annotated[str, matching(r"\w[\w.@:/\[\]-]*", "a destination such as me@login.example.org")] | None = None
+    ssh: (
+        Annotated[str, matching(r"\w[\w.@-]*|ssh://[\w.@:-]+", "me@login.example.org, or ssh://me@host:port")] | None
+    ) = None
     """The submit host, as for your own `ssh`. Unset, it is this machine."""
     ssh_options: Words = ()
     """More options for `ssh`, such as `"-i ~/.ssh/pilots"`."""

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Container, Sequence
 from typing import Annotated, Self
 
@@ -12,6 +13,7 @@ from glidepool.factory.sites import credentials
 from glidepool.factory.sites.adapter import Place, Request
 from glidepool.factory.sites.schedd import Schedd, SubmitLines, among
 from glidepool.pool import owner, programs
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import FullPath, Line, Name, Site, matching
 
@@ -78,10 +80,16 @@ class Ce(Schedd):
         host, _, port = site.host.partition(":")
         where = ["-pool", f"{host}:{port or CE_PORT}", "-remote" if name == "condor_submit" else "-name"]
         command = [*owner.disguise(), f"{self.home.runtime}/bin/{name}", *where, site.schedd or host]
-        done = programs.run(
-            [*command, *arguments], name=name, stdin=stdin, env=self._environment(), timeout=site.timeout, check=check
-        )
-        return done.stdout
+        env = self._environment()
+        try:
+            return programs.run(
+                [*command, *arguments], name=name, stdin=stdin, env=env, timeout=site.timeout, check=check
+            ).stdout
+        except programs.ProgramError as error:
+            if re.search("unknown host|[Cc]an't find address", str(error)):
+                lost = f"no collector at {where[1]} knows the schedd {site.schedd or host}; check host and schedd"
+                raise GlidepoolError(lost) from error
+            raise
 
     def _environment(self) -> dict[str, str]:
         """A configuration that knows nothing of our own pool."""

@@ -101,4 +101,5 @@ def _seen(site_id: str, state: str, reason: str) -> Seen:
     """A state that we have never heard of counts as queued: the pilot stays in view and against the cap."""
     words = state if reason in ("", "None") else f"{state} ({reason})"
     hopeless = state == "PENDING" and _HOPELESS.search(reason)
+    words += ". Do walltime, cores and memory fit the partition?" * bool(hopeless and "Partition" in reason)
     return Seen(site_id, Condition.ERROR if hopeless else _CONDITIONS.get(state, Condition.QUEUED), f"Slurm: {words}")

@@ -53,10 +53,8 @@ def check(file: Path | None) -> None:
     parts = ((settings.sites, "site"), (settings.vos, "VO"), (settings.checks, "check"))
     summary = ", ".join(units.count(len(items), noun) for items, noun in parts)
     click.echo(f"{file} is valid: {summary}." if file.exists() else f"No {file}; the defaults hold: {summary}.")
-    if not settings.sites:
-        say("Warning: with no [sites.NAME], no job will run.")
-    if settings.pool.address == "127.0.0.1" and (far := [n for n, s in settings.sites.items() if s.kind != "local"]):
-        say(f"Warning: pilots at {', '.join(far)} cannot call home until you set address under [pool].")
+    for doubt in sites.doubts(settings):
+        say(f"Warning: {doubt}.")
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """The commands about sites."""
 
+import signal
 import sys
 
 import click
@@ -27,7 +28,7 @@ def list_(as_json: bool) -> None:
 @site.command()
 @click.argument("name")
 @vo_option
-@click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up after this long.")
+@click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="By default, wait for the site's queue.")
 @json_option
 def test(name: str, vo: str | None, timeout: float | None, as_json: bool) -> None:
     """Send one pilot and one job to a site, and tick off each stage."""
@@ -35,6 +36,7 @@ def test(name: str, vo: str | None, timeout: float | None, as_json: bool) -> Non
     def tick(stage: str, remark: str) -> None:
         click.echo(f"{click.style('ok', fg='green')}      {stage:10} {remark}", err=as_json)
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pilot is cancelled
     result = pool().test_site(name, vo, timeout, tick)
     if as_json:
         print_json(result)

@@ -88,7 +88,8 @@ def sites(listed: Sequence[dict[str, Any]]) -> None:
             s["queued"],
             s["running"],
             f"{sum(probe['passed'] for probe in s['probes'])}/{len(s['probes'])}" * bool(s["probes"]),
-            "; ".join(_closures(s) + s["warnings"]) or "open",
+            "; ".join((_closures(s) or [f"open, but {f['message']}" for f in s["failures"][:1]]) + s["warnings"])
+            or "open",
         )
         for s in listed
     ]

@@ -36,9 +36,12 @@ class Attempts:
 
     def close(self, pilot: str, end: float, blame: Blame, reason: str) -> None:
         """End those that were still running on a pilot which is gone."""
-        unfinished = _TABLE.update().where(_COLUMN.pilot == pilot, _COLUMN.end.is_(None))
+        its = _TABLE.update().where(_COLUMN.pilot == pilot)
+        # HTCondor may have seen the same end first, and taken it for an ordinary one.
+        cut_short = _COLUMN.exit_code.is_(None), _COLUMN.blame == Blame.NOBODY, _COLUMN.end > end - 60
         with self._engine.begin() as connection:
-            connection.execute(unfinished, {"end": end, "blame": blame, "reason": reason})
+            connection.execute(its.where(*cut_short), {"blame": blame})
+            connection.execute(its.where(_COLUMN.end.is_(None)), {"end": end, "blame": blame, "reason": reason})
 
     def blame(self, jobs: Iterable[str], site: str, node: str | None, blame: Blame) -> None:
         """These jobs' failures there have turned out not to be their own."""

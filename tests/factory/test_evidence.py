@@ -49,6 +49,16 @@ def test_a_stretch_of_bad_inputs_on_one_node_clears_it_when_they_fail_elsewhere_
     assert findings(record) == {}
 
 
+def test_a_spell_in_which_jobs_fail_on_every_node_convicts_none():
+    record = Record()
+    run(record, (GOOD, True), times=1500)
+    for _ in range(8):
+        run(record, (HOLE, False), (FAR, True))
+        run(record, (GOOD, False), (FAR, True))
+        run(record, (FAR, False), (GOOD, True))
+    assert Finding.GUILTY not in findings(record).values()
+
+
 def test_probation_needs_less_and_a_site_stands_for_its_nodes():
     record = Record()
     run(record, (HOLE, False), (FAR, True), times=3)

@@ -27,6 +27,8 @@ def parse(text):
         (SITE + "max_core = 4", "sites.here: unknown key 'max_core'; did you mean 'max_cores'?"),
         (SITE + "memory = 4", "did you mean 'memory_per_core'?"),
         (SITE + "node = ['a']", "did you mean 'nodes'?"),
+        ('[sites.a]\nkind = "sge"\nqueue = "x"', "did you mean 'partition'?"),
+        ('[sites.a]\nkind = "slurm"\nssh = "me@host:22"', "ssh://me@host:port"),
         ("[site.here]", "unknown key 'site'; did you mean 'sites'?"),
         ('[sites.here]\nkind = "locl"', "sites.here.kind: unknown kind 'locl'; did you mean 'local'?"),
         ("[sites.here]\ncores = 1", "sites.here.kind: missing"),

@@ -96,7 +96,7 @@ def test_ssh_logs_in_once_and_refuses_a_host_that_it_does_not_know(lab, login_no
     lab.up(site(**keys, cores=1), site("stranger", **keys | {"ssh_options": stranger}))
     lab.run(count=8, more='requirements = GlidepoolSite == "here"')
     assert login_node.logins() == before + 1
-    assert "Host key verification failed" in lab.json("site", "test", "stranger", "--timeout", 3, status=1)["problem"]
+    assert "Host key verification failed" in lab.json("site", "test", "stranger", status=1)["problem"]
 
 
 def test_init_finds_the_partitions_and_asks_before_it_listens(lab, cluster):

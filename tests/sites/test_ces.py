@@ -40,7 +40,7 @@ def test_a_ce_that_no_trusted_ca_vouches_for_gets_no_pilot(lab, keys_for):
     (lab.root / "no-cas").mkdir()
     kinds = {"arc": "arc with token", "ce": "htcondor"}
     lab.up(*(site(name, **keys_for(kind) | {"ca": lab.root / "no-cas"}) for name, kind in kinds.items()))
-    problems = {name: lab.json("site", "test", name, "--timeout", 2, status=1) for name in kinds}
+    problems = {name: lab.json("site", "test", name, status=1) for name in kinds}
     assert {result["failed"] for result in problems.values()} == {"submitted"}
     assert "certificate verify failed" in problems["arc"]["problem"]
 
@@ -51,6 +51,7 @@ def test_a_held_pilot_is_removed_with_the_ces_words(lab, keys_for, remote_schedd
     (row,) = until(lambda: lab.rows(state="queued"))
     asked = remote_schedd.run("condor_q", row["site_id"], "-af", "xcount", "maxMemory", "maxWallTime", "RequestCpus")
     assert asked.split() == ["4", "2048", "90", "4"]
+    until(lambda: remote_schedd.run("condor_q", row["site_id"], "-af", "JobStatus").strip() == "1")
     remote_schedd.run("condor_hold", row["site_id"], "-reason", "no matching routes")
     assert "held: no matching routes" in lab.failure()["message"]
     until(lambda: not remote_schedd.run("condor_q", row["site_id"], "-af", "JobStatus").strip())
@@ -60,6 +61,7 @@ def test_one_vos_bad_token_does_not_close_the_site_to_another(lab, keys_for, aut
     (lab.root / "d0").write_text(authority.token("other", remote_schedd.audience))
     own = {"cdf": {"token": lab.root / "missing"}, "d0": {"token": lab.root / "d0"}}
     lab.up(site(**keys_for("htcondor"), per_vo=own), "[vos.cdf]\n[vos.d0]\n")
+    assert "missing cannot be read" in lab.cli("check").stderr
     stuck = lab.submit(more="accounting_group = cdf")
     assert lab.run("id -un", more="accounting_group = d0") == ["gp-ce2"]
     assert "missing cannot be read" in lab.reasons(stuck)[0]["reason"]
