@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Iterable
 
-from glidepool.factory import launcher, lifecycle, observer, planner, quarantine, reruns, tuning
+from glidepool.factory import launcher, lifecycle, observer, planner, rotation, tuning
 from glidepool.factory.crew import Crew
 from glidepool.factory.gateway import Gateway
 from glidepool.factory.health import Health
 from glidepool.factory.probes import Probes
 from glidepool.factory.reception import Reception
+from glidepool.factory.reruns import Reruns
 from glidepool.factory.roll_call import RollCall
 from glidepool.factory.sites.adapter import Request
 from glidepool.factory.snapshot import Plan, Snapshot
@@ -42,6 +43,7 @@ class Factory:
         self.gateway = Gateway(self.reception, connected, self._hung_up)
         self.roll_call = RollCall(setup, self.ledger, self.gateway.heard)
         self.probes = Probes(setup, self.ledger)
+        self.reruns = Reruns(self.tools)
         self.queue = demand.Schedds(self.tools) if setup.identity.collector else demand.OwnSchedd(self.tools)
         self.wake = threading.Event()
         self.closing = ""
@@ -50,7 +52,6 @@ class Factory:
         self.held = 0
         self.last: tuple[float, Snapshot, Plan] | None = None
         self._unwanted_since: dict[str, float] = {}
-        self._waiting_since: dict[demand.Shape, float] = {}
         self._nudged = 0.0
         self.ledger.listeners.append(self._pilot_changed)
 
@@ -86,11 +87,9 @@ class Factory:
         else:
             self._dismiss_the_unwelcome(now)
             self._act(plan, now)
-            self._send_probes(now)
-            self._drop_old_keys()
-            self._waiting_since = {shape: self._waiting_since.get(shape, now) for shape in plan.reasons}
-            waited = {shape: now - since for shape, since in self._waiting_since.items()}
-            reruns.relent(self.tools, reruns.to_relent(snapshot, plan, waited))
+            self.ledger.add(self.new_pilot(*due, Origin.PROBE) for due in self.probes.due(self.settings, now))
+            self.reruns.tend(snapshot, plan, now)
+            rotation.drop_old_keys(self.setup, self.ledger.live())
 
     def rest(self) -> float:
         """How long the factory may sleep if nothing happens."""
@@ -114,7 +113,7 @@ class Factory:
     def request(self, pilot: Pilot) -> Request:
         site = self.settings.sites.get(pilot.site) or self.crew.of(pilot).adapter.settings
         script = launcher.script(pilot, site, self.setup.identity, self.setup.keys)
-        return Request(pilot, script, self._nodes_to_avoid(pilot))
+        return Request(pilot, script, self.health.nodes_to_avoid(pilot, self.reception.waiting))
 
     def dismiss(self, pilots: Iterable[Pilot], why: str, at_once: bool = False) -> None:
         """Cancel those that have not enrolled. The others finish their jobs, unless they must go `at_once`."""
@@ -130,23 +129,6 @@ class Factory:
             )
         )
 
-    def _nodes_to_avoid(self, pilot: Pilot) -> frozenset[str]:
-        """Those that are of no use to anybody whom the pilot is for."""
-        barriers, site = self.health.barriers, pilot.site
-        history = self.ledger.recent(site) + self.ledger.live(site)
-        lately = [other for other in history if time.time() - other.since < tuning.AVOID_NODE]
-        avoid = quarantine.failing_nodes(lately) if self.health.site_is_failing(site) else set()
-        shapes = [shape for shape in self.reception.waiting if shape.vo == pilot.vo]
-        known = {ban.nodes for ban in barriers.bans if not set(ban.nodes) & set("*?[")}
-        known |= {shape.avoids.partition("/")[2] for shape in shapes if "/" in shape.avoids}
-        known |= {name for at, name in self.ledger.nodes() if at == site} if barriers.bans else set()
-        known |= {*(other.node for other in history if other.node), *(self.crew.of(pilot).adapter.nodes() or ())}
-        for node in known:
-            unwanted = (barriers.bars(s.user, site, node) or s.avoids == f"{site}/{node}" for s in shapes)
-            if barriers.for_everybody(site, node) or (shapes and all(unwanted)):
-                avoid.add(node)
-        return frozenset(avoid)
-
     def _bans_changed(self) -> None:
         """At once, and not at the next cycle: a ban for everybody retires pilots, and the others learn whom to bar."""
         barriers = self.health.barriers
@@ -155,32 +137,6 @@ class Factory:
                 self.dismiss([pilot], f"its node is banned: {ban.reason}")
         self.gateway.wake_all()
         self.wake.set()
-
-    def _drop_old_keys(self) -> None:
-        keys = self.setup.keys
-        if old := keys.outdated():
-            rotated = keys.signing_key.stat().st_mtime
-            if not any(p.state in ENROLLED and (p.started or 0) < rotated for p in self.ledger.live()):
-                for key in old:
-                    key.unlink()
-                self.tools.run("condor_reconfig")
-
-    def _send_probes(self, now: float) -> None:
-        for name, site in self.settings.sites.items():
-            if site.probe_every and not observer.shut(site, self.ledger.pauses.get(name), now):
-                live = self.ledger.live(name)
-                sent = [pilot.created for pilot in self.ledger.recent(name) if pilot.origin is Origin.PROBE]
-                room = site.max_cores - sum(p.asked.cores for p in live if p.origin is not Origin.HAND) >= min(
-                    site.cores
-                )
-                if (
-                    room
-                    and now - max(sent, default=0) > site.probe_every
-                    and all(p.origin is not Origin.PROBE for p in live)
-                ):
-                    vos = list(site.vos or self.settings.vos)
-                    asked = observer.asked(site, min(site.cores))
-                    self.ledger.add([self.new_pilot(name, vos[len(sent) % len(vos)], asked, Origin.PROBE)])
 
     def _observe_htcondor(self) -> demand.Demand | None:
         try:

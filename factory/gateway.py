@@ -132,12 +132,16 @@ class Gateway:
         return web.Response(body=piece, headers={"Cache-Control": "public, max-age=31536000, immutable"})
 
     async def _orders(self, message: messages.Orders) -> Reply:
-        if self.reception.orders(message) == {"order": message.order, "config": message.config}:
+        known = {"order": message.order, "config": message.config}
+        if self.reception.orders(message) == known:
             self.heard[message.tag] = time.time()
             changed = self.connected[message.tag] = asyncio.Event()
             try:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), tuning.ORDERS_HELD)
+                    async with asyncio.timeout(tuning.ORDERS_HELD):
+                        while self.reception.orders(message) == known:
+                            await changed.wait()
+                            changed.clear()
             except asyncio.CancelledError:
                 self._hung_up(message.tag)
                 raise

@@ -13,6 +13,7 @@ from glidepool.factory.evidence import WHOLE_SITE, Finding, Outcome, Place, Reco
 from glidepool.factory.quarantine import EVERYBODY, Barriers
 from glidepool.pilot.endings import Ending
 from glidepool.pool import epochs, units
+from glidepool.pool.demand import Shape
 from glidepool.pool.epochs import Attempt, Blame
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import Ledger
@@ -74,6 +75,14 @@ class Health:
         known = self._crew.worker(site).adapter.nodes()
         enough = min(tuning.NODES_FAILING, len(known or ()) or tuning.NODES_FAILING)
         return len(quarantine.failing_nodes(self._history(site))) >= enough
+
+    def nodes_to_avoid(self, pilot: Pilot, waiting: Iterable[Shape]) -> frozenset[str]:
+        """Those that are of no use to anybody whom the pilot is for."""
+        site, history = pilot.site, self._history(pilot.site)
+        lately = [other for other in history if time.time() - other.since < tuning.AVOID_NODE]
+        failing = quarantine.failing_nodes(lately) if self.site_is_failing(site) else set()
+        known = {*(other.node for other in history if other.node), *(self._crew.of(pilot).adapter.nodes() or ())}
+        return frozenset(failing | self.barriers.useless(site, known, [s for s in waiting if s.vo == pilot.vo]))
 
     def _run(self) -> None:
         path, seen = self._home.spool / "epoch_history", None

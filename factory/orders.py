@@ -6,9 +6,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from glidepool.factory import observer
+from glidepool.factory import observer, rotation
 from glidepool.factory.daemon import Factory
-from glidepool.pool import owner, setup
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
 from glidepool.pool.settings import Site, nearest
@@ -83,19 +82,10 @@ class Orders:
         return len(lifted)
 
     def rotate_key(self) -> str:
-        """Sign new tokens with a new key. The old one goes when the pilots that it signed for have."""
-        factory, keys = self._factory, self._factory.setup.keys
-        if factory.setup.identity.collector:
-            raise GlidepoolError("an existing pool must get a new key from its own administrator: see the manual")
-        key = keys.rotate()
-        owner.hand_over(factory.setup.home.condor, factory.setup.identity.shared, choose=False)
-        factory.tools.run("condor_reconfig")  # under the old key, so that the daemons learn of the new one first
-        time.sleep(1)
-        keys.signing_key = key
-        setup.prepare(factory.setup.home, factory.settings)
-        key.touch()
-        factory.dismiss((p for p in factory.ledger.live() if p.granted), "the signing key was rotated")
-        return key.name
+        factory = self._factory
+        name = rotation.rotate(factory.setup, factory.settings)
+        factory.dismiss((pilot for pilot in factory.ledger.live() if pilot.granted), "the signing key was rotated")
+        return name
 
     def _pilot(self, name: str, vo: str | None, cores: int | None, origin: Origin) -> Pilot:
         site = self._site(name)

@@ -1,16 +1,19 @@
 """Probes: one pilot and one job of our own, sent by the production path to see how far they get."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import classad2
 
-from glidepool.factory import lifecycle, tuning
+from glidepool.factory import lifecycle, observer, tuning
 from glidepool.pilot.endings import Ending
 from glidepool.pool import files, jobs, owner, programs, slots, units
 from glidepool.pool.jobs import JobState
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import Origin, Pilot, State
+from glidepool.pool.resources import Resources
+from glidepool.pool.settings import Settings
 from glidepool.pool.setup import Setup
 from glidepool.pool.tools import TIMEOUT, Tools
 
@@ -21,6 +24,18 @@ _BEFORE_CHECKS = ("", "scratch", "architecture", "payload", "pilot")
 class Probes:
     def __init__(self, setup: Setup, ledger: Ledger) -> None:
         self._setup, self._ledger, self._tools = setup, ledger, Tools(setup.home)
+
+    def due(self, settings: Settings, now: float) -> Iterator[tuple[str, str, Resources]]:
+        """The site, VO and size of each scheduled probe whose time has come. A site's VOs take turns."""
+        for name, site in settings.sites.items():
+            if not site.probe_every or observer.shut(site, self._ledger.pauses.get(name), now):
+                continue
+            live = [pilot for pilot in self._ledger.live(name) if pilot.origin is not Origin.HAND]
+            probes = [pilot for pilot in self._ledger.recent(name) + live if pilot.origin is Origin.PROBE]
+            has_room = sum(pilot.asked.cores for pilot in live) + min(site.cores) <= site.max_cores
+            if has_room and all(p.state is State.ENDED and now - p.created > site.probe_every for p in probes):
+                vos = list(site.vos or settings.vos)
+                yield name, vos[len(probes) % len(vos)], observer.asked(site, min(site.cores))
 
     def advance(self, command: str) -> None:
         """Give each probe's pilot that has joined its job, and end it once that job has."""

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from glidepool.factory import tuning
 from glidepool.pilot.endings import Ending
+from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import Ban, Ground, Pilot
 
 EVERYBODY = ""
@@ -37,6 +38,19 @@ class Barriers:
 
     def bars(self, user: str, site: str, node: str) -> bool:
         return bool(self.bans) and any(ban.user in (EVERYBODY, user) for ban in self.on(site, node))
+
+    def useless(self, site: str, known: set[str], shapes: Sequence[Shape]) -> set[str]:
+        """The nodes, of those `known` or named in a ban, on which none of these jobs may run."""
+        named = {node for _, node in self._exact} | {b.nodes for b in self._patterns if not set(b.nodes) & set("*?[")}
+
+        def unwanted(shape: Shape, node: str) -> bool:
+            return self.bars(shape.user, site, node) or shape.avoids == f"{site}/{node}"
+
+        return {
+            node
+            for node in known | named
+            if self.for_everybody(site, node) or (shapes and all(unwanted(shape, node) for shape in shapes))
+        }
 
 
 def on_probation(ban: Ban | None, now: float) -> bool:

@@ -18,6 +18,8 @@ def to_relent(snapshot: Snapshot, plan: Plan, waited: Mapping[Shape, float]) -> 
     """A site is soon given up on. A node is only when no other is in sight: it may be one that fails every job."""
     due = []
     for shape, reason in plan.reasons.items():
+        if not shape.avoids:
+            continue
         site, _, node = shape.avoids.partition("/")
         others = (
             pilot
@@ -27,14 +29,21 @@ def to_relent(snapshot: Snapshot, plan: Plan, waited: Mapping[Shape, float]) -> 
             if any(snapshot.accepts(shape, host) for host in pilot.hosts)
         )
         patience_is_over = waited.get(shape, 0) > tuning.RERUN_PATIENCE and not (node and any(others))
-        if site and (reason.cause is Cause.NOWHERE_ELSE or patience_is_over):
+        if reason.cause is Cause.NOWHERE_ELSE or patience_is_over:
             due.append(shape)
     return due
 
 
-def relent(tools: Tools, shapes: list[Shape]) -> None:
-    for vo, user, avoids in {(shape.vo, shape.user, shape.avoids) for shape in shapes}:
-        values = {"GlidepoolVO": vo, "GlidepoolUser": user, "GlidepoolAvoid": avoids}
-        which = " && ".join(["JobStatus == 1", *(f"{k} =?= {classad2.quote(v)}" for k, v in values.items())])
-        attribute = "GlidepoolMayReturnToNode" if "/" in avoids else "GlidepoolMayReturnToSite"
-        tools.run("condor_qedit", "-constraint", which, attribute, classad2.quote(avoids), check=False)
+class Reruns:
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+        self._waiting_since: dict[Shape, float] = {}
+
+    def tend(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
+        self._waiting_since = {shape: self._waiting_since.get(shape, now) for shape in plan.reasons}
+        due = to_relent(snapshot, plan, {shape: now - since for shape, since in self._waiting_since.items()})
+        for vo, user, avoids in {(shape.vo, shape.user, shape.avoids) for shape in due}:
+            values = {"GlidepoolVO": vo, "GlidepoolUser": user, "GlidepoolAvoid": avoids}
+            which = " && ".join(["JobStatus == 1", *(f"{k} =?= {classad2.quote(v)}" for k, v in values.items())])
+            attribute = "GlidepoolMayReturnToNode" if "/" in avoids else "GlidepoolMayReturnToSite"
+            self._tools.run("condor_qedit", "-constraint", which, attribute, classad2.quote(avoids), check=False)

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import time
 from collections.abc import Collection, Mapping
 
@@ -65,10 +66,9 @@ class RollCall:
         if self._identity.collector:
             return  # those schedds are not ours to order about
         now = time.time()
-        before, self._orphaned = (
-            self._orphaned,
-            {t: self._orphaned.get(t, now) for t in demand.running if not self._is_enrolled(t)},
-        )
+        ours = (tag for tag in demand.running if re.fullmatch(rf"{self._identity.name}-\w+", tag))
+        before = self._orphaned
+        self._orphaned = {tag: before.get(tag, now) for tag in ours if not self._is_enrolled(tag)}
         if self._orphaned.keys() - before.keys() or (self._unbarred and now - self._barred > tuning.BARRING_GAP):
             self._barred, self._unbarred = now, False
             barring.bar(self._tools, {*self._ledger.spent(now - tuning.TOKEN_SLACK), *self._orphaned})

@@ -1,8 +1,10 @@
 """Handing a submit file to HTCondor's own parser, and reading its verdict."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from glidepool.pool.errors import GlidepoolError
@@ -28,12 +30,16 @@ def submit(tools: Tools, file: Path, assignments: Sequence[str], queue: str | No
         if not re.match(r"\+?[A-Za-z_][\w.]*\s*=", assignment):
             raise GlidepoolError(f"{assignment!r} is not name=value; submit takes one file at a time")
     more = [*assignments, *(["-queue", queue] if queue else [])]
-    done = tools.run("condor_submit", "-terse", "-", *more, stdin=text + "\n", timeout=None, check=False)
+    run = partial(tools.run, "condor_submit", "-terse", stdin=text + "\n", timeout=None, check=False)
+    # Missing inputs are looked for in a dry run, since in a real one the same check empties every output file.
+    done = run("-dry-run", os.devnull, "-", *more, config={"SUBMIT_SKIP_FILECHECKS": "false"})
+    done = done if done.returncode else run("-", *more)
     said = [" ".join(part.split()) for part in re.split(r"(?=ERROR|WARNING)", done.stderr) if part.strip()]
     if done.returncode:
         errors = [line for line in said if "Failed to commit" not in line and not line.startswith("WARNING")]
         words = "; ".join(dict.fromkeys(re.sub(r"^ERROR:? *", "", line) for line in errors or said))
         words = re.sub(r"on Line (\d+) of <stdin>:(;?)", r"line \1:\2", words).replace(":;", ": not submit language;")
+        words = re.sub(r"Can't open (\".*?\") with flags \d+ \((.*?)\)", r"cannot open \1: \2", words)
         words = re.sub(r"; Failed to parse command file.*", "", words)
         words = re.sub(r"Extra data was provided to STDIN.*", "a file has one queue statement, at its end", words)
         raise GlidepoolError(f"{file}: {words or done.stdout.strip()}")

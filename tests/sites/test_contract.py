@@ -33,8 +33,9 @@ def test_an_adapter_submits_lists_cancels_and_collects(lab, keys_for, kind):
     unknown = [
         Pilot(tag, "here", "vo", Resources(2, 1024, 100), 600, time.time(), since=time.time()) for tag in scripts
     ]
+    avoid = frozenset({"n1", "a-node-that-has-gone"})
     try:
-        ids = dict(adapter.submit([Request(pilot, f"#!/bin/sh\n{scripts[pilot.tag]}") for pilot in unknown]))
+        ids = dict(adapter.submit([Request(pilot, f"#!/bin/sh\n{scripts[pilot.tag]}", avoid) for pilot in unknown]))
         failing, running = pilots = [replace(pilot, site_id=ids[pilot.tag]) for pilot in unknown]
         assert len(set(ids.values())) == 2
 

@@ -170,6 +170,7 @@ def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_fol
     assert not Path("/tmp/of-a-job").exists()
     for line in (
         '+PreCmd = "job.sh"',
+        '+GlidepoolProbe = "x"',
         "transfer_plugins = x=job.sh",
         "transfer_output_files = ../../../tokens/pilot",
         '+TransferOutput = time() > 0 ? "/etc/passwd" : "x"',
@@ -179,7 +180,7 @@ def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_fol
     ):
         assert "In a shared pool" in as_user("gp-batch", "submit", shared_job(lab, "", line), status=1)
     task = json.loads(as_user("gp-batch", "submit", shared_job(lab, "", "hold = true"), "--json"))["task"]
-    for attribute in ("TransferOutput", "Environment", "GlidepoolUser", "GlidepoolVO"):
+    for attribute in ("TransferOutput", "Environment", "GlidepoolUser", "GlidepoolVO", "MachineAttrGlidepoolNode0"):
         as_user("gp-batch", "exec", "condor_qedit", task, attribute, '"x"', status=1)
     as_user("gp-ssh", "exec", "condor_qedit", f"{task}.0", "RequestMemory", "1", status=1)
     as_user("gp-batch", "exec", "condor_qedit", f"{task}.0", "RequestMemory", "1")

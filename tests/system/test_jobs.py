@@ -86,6 +86,7 @@ def test_a_job_runs_only_on_a_pilot_of_its_vo(lab):
 
 def test_a_bad_submission_is_refused_by_its_cause_and_queues_nothing(lab):
     lab.up(site(), TWO_VOS)
+    (lab.work / "results").write_text("of last week")
     for more, cause in {
         "": "names no VO. Set accounting_group to one of: cdf, D0",
         "accounting_group = atlas": "no VO atlas",
@@ -93,12 +94,12 @@ def test_a_bad_submission_is_refused_by_its_cause_and_queues_nothing(lab):
         "accounting_group = cdf\nrequirements = (": "Parse error",
         "accounting_group = cdf\nexecutable = missing.sh": "missing.sh",
         "accounting_group = cdf\ntransfer_input_files = absent.dat": "absent.dat",
-        "accounting_group = cdf\nqueue 2": "line 7: a file has one queue statement",
+        "accounting_group = cdf\nqueue 2": "line 8: a file has one queue statement",
     }.items():
         with pytest.raises(GlidepoolError, match=cause):
-            lab.submit(more=more)
+            lab.submit(more=f"output = results\n{more}")
     assert "No such file" in lab.cli("submit", "nothing.sub", status=1).stderr
-    assert lab.pool.queue() == []
+    assert (lab.pool.queue(), (lab.work / "results").read_text()) == ([], "of last week")
 
 
 def test_a_file_saved_on_windows_gives_the_clean_files_jobs(lab):
