@@ -54,7 +54,11 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
         files.write(home.condor / daemons.FEEDS, "")
     else:
         token = keys.token(f"{'condor' if identity.shared else owner.account()}@{identity.name}")
-    files.write(home.condor / "tokens.d/pool", token + "\n", 0o600)
+    ours = home.condor / f"tokens.d/{keys.signing_key.name}"
+    if not ours.exists():
+        files.write(ours, token + "\n", 0o600)
+        for outdated in set(ours.parent.iterdir()) - {ours}:
+            outdated.unlink()
     if identity.shared or identity.collector:
         files.write(home.condor / owner.AS_CALLER, "")
     template = "client.j2" if identity.collector else "condor_config.j2"

@@ -47,9 +47,10 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
             daemons.require_free(config.resolve(chosen.address), chosen.port, "port")
             owner.hand_over(home.condor, chosen.shared, choose=True)
             daemons.launch(Tools(home))
-        elif running and changed:
+        elif running:
             owner.hand_over(home.condor, chosen.shared, choose=False)
-            Tools(home).run("condor_reconfig")
+            if changed:
+                Tools(home).run("condor_reconfig")
     return Setup(home, chosen, keys)
 
 

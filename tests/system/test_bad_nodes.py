@@ -96,7 +96,7 @@ def test_dagman_sees_one_ending_of_a_job_that_a_node_spoiled(lab):
     lab.cli("exec", "condor_submit_dag", "-config", "dag.conf", "work.dag")
     assert lab.pool.wait(1, timeout=120).ok
     assert [attempt.node for attempt in lab.pool.history(2)[0].attempts] == ["hole", "fine"]
-    assert (lab.work / "work.dag.nodes.log").read_text().count("Job terminated") == 2
+    assert (lab.work / "work.dag.nodes.log").read_text().count("\n005 (") == 2
 
 
 def test_a_job_whose_nodes_disk_fills_runs_elsewhere_unaided(lab):

@@ -118,6 +118,7 @@ def test_changed_settings_lose_no_pilot_even_of_a_site_that_is_removed(lab):
     task = lab.submit(lab.gated_script())
     lab.started()
     lab.configure(site("new"), "[vos.everybody]\n[vos.more]\n")
+    until(lambda: "more" in lab.tools.run("condor_config_val", "-schedd", "SUBMIT_REQUIREMENT_VO_REASON").stdout)
     assert lab.run("echo $GLIDEPOOL_SITE", more="accounting_group = more") == ["new"]
     lab.release()
     lab.outputs(task)
