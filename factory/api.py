@@ -1,6 +1,7 @@
 """The factory's side of the line to commands. The kernel tells who is asking."""
 
 import json
+import logging
 import os
 import socket
 import socketserver
@@ -13,6 +14,7 @@ from glidepool.pool import control
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 
+log = logging.getLogger(__name__)
 Verb = Callable[..., Any]
 MAX_QUESTION = 1 << 20  # bytes
 
@@ -43,4 +45,7 @@ class _Question(socketserver.StreamRequestHandler):
             reply = {"result": self.server.verbs[question["verb"]](**question["arguments"])}
         except GlidepoolError as error:
             reply = {"error": str(error)}
+        except Exception as error:
+            log.exception("answering a command")
+            reply = {"error": f"the factory failed to answer ({error!r}); see its log"}
         self.wfile.write(json.dumps(reply).encode())

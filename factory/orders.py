@@ -62,6 +62,8 @@ class Orders:
             raise GlidepoolError(f"{nodes!r} is not a node's name, or a pattern such as 'wn0[1-4]*'")
         if site:
             self._site(site)
+        if seconds is not None and not 0 < seconds < 1e9:
+            raise GlidepoolError("a ban lasts a moment or more, and for a permanent one give no time")
         now = time.time()
         until = now + seconds if seconds else None
         self._factory.health.impose(

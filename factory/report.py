@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from typing import Any
 
 from glidepool.factory import lifecycle, quarantine
@@ -11,6 +12,7 @@ from glidepool.factory.daemon import Factory
 from glidepool.factory.snapshot import Reason
 from glidepool.pilot.endings import Ending
 from glidepool.pool import demand
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Ban, Ground, Origin, Pilot, State
 
 ATTEMPTS_SHOWN = 100_000  # the latest
@@ -68,7 +70,7 @@ def status(factory: Factory) -> dict[str, Any]:
         "observed": _iso(observed),
         "held": factory.held,
         "payloads_served": factory.gateway.served / factory.reception.payload.stat().st_size,
-        "bans": sum(ban.ground is not Ground.SUSPICION for ban in factory.health.barriers.bans),
+        "bans": len(factory.health.barriers.bans),
         "closing": factory.closing,
         "problems": [f"{part}: {problem}" for part, problem in dict(factory.problems).items()],
         "sites": [site(name) for name in dict.fromkeys([*factory.settings.sites, *(p.site for p in live)])],
@@ -124,6 +126,7 @@ def nodes(factory: Factory) -> list[dict[str, Any]]:
             "users": [] if any(not ban.user for ban in bans) else sorted({ban.user for ban in bans}),
             "reason": bans[0].reason if bans else "",
             "evidence": bans[0].evidence if bans else "",
+            "pattern": bans[0].nodes if bans else "",
             "until": _iso(bans[0].until) if bans else None,
         }
 
@@ -131,6 +134,12 @@ def nodes(factory: Factory) -> list[dict[str, Any]]:
 
 
 def attempts(factory: Factory, node: str, site: str | None, since: float, until: float) -> list[dict[str, Any]]:
+    known = {name for at, name in factory.ledger.nodes() if site in (None, at)}
+    names = [name for name in known if fnmatchcase(name, node)]
+    if not names:
+        raise GlidepoolError(f"no pilot has joined from a node {node!r}. See: glidepool node list")
+    if until < since:
+        raise GlidepoolError("the period ends before it begins")
     return [
         {
             "job": f"{attempt.task}.{attempt.number}",
@@ -138,7 +147,7 @@ def attempts(factory: Factory, node: str, site: str | None, since: float, until:
             "start": _iso(attempt.start),
             "end": _iso(attempt.end),
         }
-        for attempt in factory.ledger.attempts.on(site, node, since, until, ATTEMPTS_SHOWN)
+        for attempt in factory.ledger.attempts.on(site, names, since, until, ATTEMPTS_SHOWN)
     ]
 
 

@@ -94,7 +94,9 @@ def _become_job() -> None:
     try:
         os.execve(sys.argv[1], sys.argv[1:], env)
     except OSError as error:
-        print(f"cannot run {os.path.basename(sys.argv[1])}: {error.strerror}", file=sys.stderr, flush=True)
+        hint = ". Does its first line, as #!/bin/sh does, name a program that this node has?"
+        hint *= os.access(sys.argv[1], os.X_OK)
+        print(f"cannot run {os.path.basename(sys.argv[1])}: {error.strerror}{hint}", file=sys.stderr, flush=True)
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 

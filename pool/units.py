@@ -27,13 +27,16 @@ def megabytes(text: object) -> int:
 def seconds(text: object) -> float:
     """Read "12 h", "1 h 30 min" or "12:00:00"."""
     words = str(text).strip().lower()
-    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", words):
+    if clock := re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", words):
         return sum(int(n or 0) * unit for n, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
     part = rf"({_NUMBER})\s*([a-z]+)\s*"
     parts = re.findall(part, words)
     if not re.fullmatch(f"(?:{part})+", words) or any(unit not in _SECONDS for _, unit in parts):
         raise ValueError(f'{text!r} is not a time with a unit, such as "12 h", "30 min" or "45 s"')
-    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    total = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if total > 3650 * 86400:
+        raise ValueError(f"{text!r} is more than ten years")
+    return total
 
 
 def size(megabytes: float) -> str:

@@ -1,6 +1,7 @@
 """The commands about nodes."""
 
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 
 import click
 
@@ -11,7 +12,10 @@ site_option = click.option("--site", metavar="NAME", help="Only at this site.")
 
 
 def _moment(text: str) -> datetime:
-    moment = datetime.fromisoformat(text)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a date or a time such as 2027-03-01T08:00") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
@@ -38,8 +42,12 @@ def list_(as_json: bool) -> None:
 @click.option("--for", "seconds", type=units.seconds, metavar="TIME", help='Such as "2 h". By default, until unbanned.')
 def ban(name: str, site: str | None, user: str | None, reason: str, seconds: float | None) -> None:
     """Start no more jobs on a node. NAME may be a pattern: 'wn0[1-4]*'."""
+    known = [node["name"] for node in pool().nodes() if node["name"] != node["pattern"] or node["site"] != "*"]
     pool().ban(name, site, user, reason, seconds)
-    click.echo(f"{name} is banned. Running jobs carry on.")
+    term = f"for {units.duration(seconds)}" if seconds else "until you unban it"
+    click.echo(f"{name} is banned for {user or 'everybody'}, {term}. Running jobs carry on.")
+    if not any(fnmatchcase(node, name) for node in known):
+        say(f"Warning: no pilot has been on a node {name!r} so far.")
 
 
 @node.command()
@@ -59,17 +67,17 @@ def unban(name: str, site: str | None) -> None:
 @click.option("--until", type=_moment, metavar="TIME")
 @json_option
 def history(name: str, site: str | None, since: datetime | None, until: datetime | None, as_json: bool) -> None:
-    """Show whose jobs ran on a node, and when."""
+    """Show whose jobs ran on a node, and when. NAME may be a pattern."""
     from glidepool.frontend.cli.tables import print_table
 
     attempts = pool().attempts_on(name, site, since, until)
     if as_json:
         print_json(attempts)
     elif attempts:
-        rows = [[a["job"], a["user"], a["vo"], a["start"][:19], (a["end"] or "")[:19], a["blame"]] for a in attempts]
-        print_table(("job", "user", "vo", "start (UTC)", "end", "ending"), rows)
+        rows = [[a["job"], a["user"], a["node"], a["start"][:19], (a["end"] or "")[:19], a["blame"]] for a in attempts]
+        print_table(("job", "user", "node", "start (UTC)", "end", "ending"), rows)
     else:
-        say(f"No job ran on {name} then.")
+        say(f"No job ran on {name}{' then' * bool(since or until)}.")
 
 
 COMMANDS = [node]

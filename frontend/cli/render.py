@@ -67,7 +67,7 @@ def status(report: dict[str, Any]) -> None:
     _section("Waiting", waiting or ["nothing"])
     attention = ["the pool is going down; to carry on: glidepool up"] * bool(report["closing"]) + report["problems"]
     if report["bans"]:
-        attention.append(f"{units.count(report['bans'], 'ban')} on nodes; see: glidepool node list")
+        attention.append(f"nodes are banned or suspect ({report['bans']}); see: glidepool node list")
     if report["held"]:
         attention.append(f"{units.count(report['held'], 'job')} held; see: glidepool q")
     for site in report["sites"]:
@@ -103,18 +103,19 @@ def nodes(listed: Sequence[dict[str, Any]]) -> None:
     rows = []
     for node in listed:
         barred = node["state"] in ("banned", "suspect")
-        left = units.duration(-_age(node["until"])) if node["until"] else "unbanned" * barred
+        left = units.duration(-_age(node["until"])) if node["until"] else "no end" * barred
         rows.append(
             (node["name"], node["site"], node["state"], (",".join(node["users"]) or "everybody") * barred, left)
         )
-    print_table(("node", "site", "state", "for", "until"), rows)
+    print_table(("node", "site", "state", "for", "ends in"), rows)
     why = [
-        f"{n['name']}: {n['reason']}" + f" ({n['evidence']})" * (n["evidence"] not in n["reason"])
+        f"{n['pattern'] if n['pattern'] != '*' else n['site']}: {n['reason']}"
+        + f" ({n['evidence']})" * (n["evidence"] not in n["reason"])
         for n in listed
         if n["reason"]
     ]
     if why:
-        _section("Why", why, most=len(why))
+        _section("Why", list(dict.fromkeys(why)), most=len(why))
 
 
 def _closures(site: dict[str, Any]) -> list[str]:

@@ -55,10 +55,10 @@ class Attempts:
         """Those that ended last, oldest first."""
         return self._find([_COLUMN.end.is_not(None)], _COLUMN.end.desc(), count)[::-1]
 
-    def on(self, site: str | None, node: str, since: float, until: float, count: int) -> list[Attempt]:
-        """Those that ran on a node at some time in that period."""
+    def on(self, site: str | None, nodes: Iterable[str], since: float, until: float, count: int) -> list[Attempt]:
+        """Those that ran on these nodes at some time in that period."""
         then = [_COLUMN.start <= until, or_(_COLUMN.end.is_(None), _COLUMN.end >= since)]
-        there = [_COLUMN.node == node, *[_COLUMN.site == site] * bool(site)]
+        there = [_COLUMN.node.in_(nodes), *[_COLUMN.site == site] * bool(site)]
         return self._find([*there, *then], _COLUMN.start.desc(), count)[::-1]
 
     def _find(self, conditions: list[ColumnElement[bool]], order: ColumnElement[float], count: int) -> list[Attempt]:

@@ -172,6 +172,9 @@ def test_a_ban_by_hand_takes_hold_on_a_running_pilot_and_history_tells_who_ran(l
     lab.release()
     lab.outputs(first)
     assert [(a["job"], a["user"]) for a in lab.json("node", "history", "wn01", "--since", before)] == [("1.0", "alice")]
+    assert len(lab.json("node", "history", "wn0*")) == 1
+    assert "no pilot has joined" in lab.cli("node", "history", "nope", status=1).stderr
+    assert "ten years" in lab.cli("node", "ban", "x", "--for", "99999999999 h", status=2).stderr
     assert lab.json("node", "history", "wn01", "--until", "2020-01-01") == []
     assert "by the pattern" in lab.cli("node", "unban", "wn01", status=1).stderr
     lab.cli("node", "unban", "wn0[1-4]")

@@ -91,6 +91,7 @@ def test_a_bad_submission_is_refused_by_its_cause_and_queues_nothing(lab):
         "": "names no VO. Set accounting_group to one of: cdf, D0",
         "accounting_group = atlas": "no VO atlas",
         'accounting_group = cdf\n+MaxRuntime = "2 h"': "number of seconds",
+        "accounting_group = cdf\n+GlidepoolRerun = 0": "must be true or false",
         "accounting_group = cdf\nrequirements = (": "Parse error",
         "accounting_group = cdf\nexecutable = missing.sh": "missing.sh",
         "accounting_group = cdf\ntransfer_input_files = absent.dat": "absent.dat",
