@@ -33,7 +33,8 @@ def submit(tools: Tools, file: Path, assignments: Sequence[str], queue: str | No
     run = partial(tools.run, "condor_submit", "-terse", stdin=text + "\n", timeout=None, check=False)
     # Missing inputs are looked for in a dry run, since in a real one the same check empties every output file.
     done = run("-dry-run", os.devnull, "-", *more, config={"SUBMIT_SKIP_FILECHECKS": "false"})
-    done = done if done.returncode else run("-", *more)
+    # Only its word on reading counts: it does not know the task's number, and so not the outputs' names.
+    done = done if done.returncode and re.search(r"with flags 0+ ", done.stderr) else run("-", *more)
     said = [" ".join(part.split()) for part in re.split(r"(?=ERROR|WARNING)", done.stderr) if part.strip()]
     if done.returncode:
         errors = [line for line in said if "Failed to commit" not in line and not line.startswith("WARNING")]
