@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import shlex
 import signal
 import socket
 import subprocess
@@ -26,6 +27,7 @@ class Startd:
         for name, secret in (("tokens/pilot", token + "\n"), ("keys/POOL", secrets.token_hex(32))):
             (folder / name).touch(mode=0o600)
             (folder / name).write_text(secret)
+        _remember_answer(folder / "bin/curl_plugin", env)
         pool = socket.gethostbyname(pool)
         facts = f"PILOT_DIR = {folder}\nPOOL_IP = {pool}\nNETWORK_INTERFACE = {_address_towards(pool)}\n"
         if '"CUDA' in (folder / "gpus").read_text():
@@ -85,3 +87,10 @@ def _address_towards(host: str) -> str:
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect((host, 9))
         return str(probe.getsockname()[0])
+
+
+def _remember_answer(plugin: Path, env: Mapping[str, str]) -> None:
+    """Each job's starter asks the plug-in what it can do, which costs a seventh of all that a short job does."""
+    answer = subprocess.run([str(plugin), "-classad"], env=env, capture_output=True, text=True, timeout=120).stdout
+    first, rest = plugin.read_text().split("\n", 1)
+    plugin.write_text(f'{first}\n[ "$1" != -classad ] || {{ printf %s {shlex.quote(answer)}; exit; }}\n{rest}')

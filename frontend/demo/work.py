@@ -3,8 +3,8 @@
 import random
 from pathlib import Path
 
-JOBS = 40  # of each task
-SPAN = 60_000  # numbers that one job searches for primes
+JOBS = 30  # of each task
+SPAN = 80_000  # numbers that one job searches for primes
 BASES = 300_000  # in one job's piece of genome
 
 # No check finds what is wrong with north-3, and every job fails there at once.

@@ -1,7 +1,9 @@
 """A submit file goes in, pilots come up, results come back."""
 
+import http.server
 import json
 import subprocess
+import threading
 from datetime import datetime
 
 import pytest
@@ -108,6 +110,18 @@ def test_a_file_saved_on_windows_gives_the_clean_files_jobs(lab):
     file = lab.submit_file("echo job $1", 2)
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
     assert lab.outputs(lab.pool.submit(file).task) == ["job 0", "job 1"]
+
+
+def test_a_pilot_fetches_an_input_from_its_url(lab):
+    (lab.work / "remote.txt").write_text("from afar")
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            lab.up(site())
+            url = f"http://127.0.0.1:{server.server_port}/remote.txt"
+            assert lab.run("cat remote.txt", more=f"transfer_input_files = {url}") == ["from afar"]
+        finally:
+            server.shutdown()
 
 
 def test_wait_covers_jobs_that_are_made_late(lab):
