@@ -42,7 +42,7 @@ bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/spine.py
 	$(if $(TRACE),$(BIN)/python benchmarks/bad_nodes.py $(TRACE))
 	tests/sites/install
-	tests/sites/isolated $(BIN)/python benchmarks/slurm_peers.py
+	$(BIN)/python benchmarks/slurm_peers.py
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

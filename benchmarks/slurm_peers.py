@@ -1,9 +1,11 @@
 """64 jobs of `sleep 5` from cold, on a Slurm of 32 cores with 8-core allocations: glidepool, Dask and Parsl.
 
-Run it as root inside tests/sites/isolated. The clock starts when the work is handed over, with each system's own
-daemon or client already up and no allocation held. Core-seconds are Slurm's own record, taken once it is empty again.
+Run it as root. The clock starts when the work is handed over, with each system's own daemon or client already up and no
+allocation held. Core-seconds are Slurm's own record, taken once it is empty again. Each run has a Slurm of its own, so
+the next can start while the last only lingers.
 """
 
+import math
 import os
 import statistics
 import subprocess
@@ -11,14 +13,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import chdir
+from contextlib import chdir, suppress
 from datetime import datetime
 from pathlib import Path
 
 from bench import GLIDEPOOL, pool, report, spread
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.services.slurm import Slurm, slurm
+from support.services.slurm import slurm
 
 RUNS, JOBS = int(os.environ.get("RUNS", 5)), 64
 SITE = '[sites.slurm]\nkind = "slurm"\ncores = 8\nmax_cores = 32\nmemory_per_core = "1 GB"\nwalltime = "30 min"\n'
@@ -92,25 +94,53 @@ def parsl(drained: Callable[[], None]) -> float | None:
     return took if each_ran_once() else None
 
 
-def measure(name: str, run: Run, cluster: Slurm) -> tuple[float, float]:
-    def drained() -> None:
-        while cluster.run("squeue", "--noheader"):
-            time.sleep(0.5)
+SYSTEMS = {
+    "glidepool with Dask's linger": glidepool(f'{SITE}linger = "{DASK_LINGER} s"\n'),
+    "dask-jobqueue": dask,
+    "glidepool with its defaults": glidepool(SITE),
+    "Parsl": parsl,
+}
 
-    times, allocated = [], []
-    for _ in range(RUNS):
-        before = len(cluster.completed())
-        with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            took = run(drained)
-        drained()
-        if took is not None:
-            times.append(took)
-            allocated.append(sum(map(core_seconds, cluster.completed()[before:])))
-    if not times:
-        report(name, f"no clean run in {RUNS}")
-        return float("nan"), float("nan")
-    report(f"{name}: {len(times)} clean of {RUNS}", f"{spread(times, 1)} s, {spread(allocated, 0)} core-s")
-    return statistics.median(times), statistics.median(allocated)
+
+def run_once(name: str, folder: Path) -> None:
+    """Touches `done` when the work is, and writes `figures` if the run was clean."""
+    with slurm(folder / "slurm") as cluster, chdir(folder):
+
+        def drained() -> None:
+            (folder / "done").touch()
+            while cluster.run("squeue", "--noheader"):
+                time.sleep(0.5)
+
+        if (took := SYSTEMS[name](drained)) is not None:
+            (folder / "figures").write_text(f"{took} {sum(map(core_seconds, cluster.completed()))}")
+
+
+def start(name: str, grounds: Path) -> tuple[Path, subprocess.Popen[bytes]]:
+    folder = Path(tempfile.mkdtemp(dir=grounds))
+    folder.chmod(0o755)
+    isolated = Path(__file__).parents[1] / "tests/sites/isolated"
+    process = subprocess.Popen([isolated, sys.executable, __file__, name, folder], stderr=subprocess.DEVNULL)
+    while process.poll() is None and not (folder / "done").exists():
+        time.sleep(0.5)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(8)  # a short linger, and the work of leaving, are waited out
+    return folder, process
+
+
+def compare() -> None:
+    medians = []
+    with tempfile.TemporaryDirectory() as grounds:
+        Path(grounds).chmod(0o755)
+        runs = {name: [start(name, Path(grounds)) for _ in range(RUNS)] for name in SYSTEMS}
+        for name, started in runs.items():
+            files = [folder / "figures" for folder, process in started if process.wait() is not None]
+            clean = [tuple(map(float, file.read_text().split())) for file in files if file.exists()]
+            times, allocated = zip(*clean or [(math.nan, math.nan)], strict=True)
+            report(f"{name}: {len(clean)} clean of {RUNS}", f"{spread(times, 1)} s, {spread(allocated, 0)} core-s")
+            medians.append((statistics.median(times), statistics.median(allocated)))
+            if len(medians) % 2 == 0:
+                ratios = (f"{ours / theirs:.2f}" for ours, theirs in zip(*medians[-2:], strict=True))
+                report("  ratios of time and of core-seconds", ", ".join(ratios))
 
 
 def core_seconds(job: dict[str, str]) -> float:
@@ -120,14 +150,4 @@ def core_seconds(job: dict[str, str]) -> float:
 
 if __name__ == "__main__":
     os.environ["PATH"] = f"{sys.prefix}/bin:{os.environ['PATH']}"
-    pairs = {
-        "dask": (glidepool(f'{SITE}linger = "{DASK_LINGER} s"\n'), "glidepool with Dask's linger", dask),
-        "parsl": (glidepool(SITE), "glidepool with its defaults", parsl),
-    }
-    with tempfile.TemporaryDirectory() as grounds:
-        Path(grounds).chmod(0o755)
-        with slurm(Path(grounds, "slurm")) as running:
-            for peer in sys.argv[1:] or pairs:
-                ours, label, theirs = pairs[peer]
-                figures = zip(measure(label, ours, running), measure(peer, theirs, running), strict=True)
-                report("  ratios of time and of core-seconds", ", ".join(f"{a / b:.2f}" for a, b in figures))
+    run_once(sys.argv[1], Path(sys.argv[2])) if sys.argv[1:] else compare()
