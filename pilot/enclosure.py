@@ -27,8 +27,9 @@ def prepare(folder: Path, brief: dict[str, Any], env: Mapping[str, str]) -> tupl
     py_compile.compile(str(folder / "lib/sandbox.py"))
     visible = [os.path.expandvars(path) for path in wanted["visible"]]
     private = ["/tmp", "/var/tmp", "/dev/shm"] * wanted["strangers"]
+    python = Path("/proc/self/exe").resolve()  # with no PATH, as at an HTCondor site, sys.executable is empty
     (folder / WRAPPER).write_text(
-        f"#!{sys.executable} -IS\nimport sys\nsys.path.insert(0, {str(folder / 'lib')!r})\n"
+        f"#!{python} -IS\nimport sys\nsys.path.insert(0, {str(folder / 'lib')!r})\n"
         f"import sandbox\nsandbox.wrap({str(folder.parent)!r}, {private!r}, {visible!r})\n",
         encoding="utf-8",
     )

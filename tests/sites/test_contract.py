@@ -69,6 +69,7 @@ def test_users_jobs_run_there_and_site_test_passes(lab, keys_for, kind):
     assert "0" not in {uid for _, _, uid in outputs}
     assert len(lab.pool.history()) == 4, "the probe's job is not the user's"
     assert lab.site_status()["failures"] == []
+    assert {row["no_sandbox"] for row in lab.rows()} == {""}
 
 
 def test_one_task_spreads_over_three_kinds_of_site(lab, keys_for):
