@@ -2,7 +2,7 @@ PYTHON ?= python3
 PYTHON39 ?= python3.9
 VENV := .venv
 BIN := $(VENV)/bin
-SOURCE := $(shell find frontend factory pool pilot -type f -not -name '*.pyc' | sort)
+SOURCE := $(shell find frontend sim factory pool pilot -type f -not -name '*.pyc' | sort)
 
 .PHONY: install demo test test-sites test-pilot docs lint bench clean FORCE
 

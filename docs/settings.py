@@ -30,6 +30,8 @@ def page() -> str:
         table("`[pool]`", settings.PoolSettings),
         table("`[pool.existing]`", settings.ExistingPool),
         table("`[vos.NAME]`", settings.VO),
+        table("`[vos.NAME.groups.NAME]`", settings.Group),
+        table("`[costs]`", settings.Costs),
         table("`[[checks]]`", settings.Check),
         table("`[sites.NAME]`, of any kind", settings.Site),
         *(table(f'`kind = "{kind.name}"`', kind.load().Settings, settings.Site) for kind in sorted(kinds)),

@@ -7,8 +7,11 @@ import threading
 import time
 from collections.abc import Iterable
 
-from glidepool.factory import launcher, lifecycle, observer, planner, rotation, tuning
+from glidepool.factory import launcher, lifecycle, observer, planner, rotation, steering, tuning
 from glidepool.factory.crew import Crew
+from glidepool.factory.estimates import Estimates
+from glidepool.factory.experience import Experience
+from glidepool.factory.fairness import Fairness
 from glidepool.factory.gateway import Gateway
 from glidepool.factory.health import Health
 from glidepool.factory.probes import Probes
@@ -39,7 +42,12 @@ class Factory:
         connected: dict[str, asyncio.Event] = {}
         self.crew = Crew(setup, Office(self.ledger, self.request, connected))
         self.health = Health(setup.home, settings, self.ledger, self.crew, self._bans_changed)
-        self.reception = Reception(setup, settings, self.ledger, self.crew, self.health)
+        self.experience = Experience()
+        self.fairness = Fairness(settings, self.ledger)
+        self.steering = steering.Steering(self.tools, setup.identity.name)
+        self.estimates = Estimates(self.tools)
+        self.health.listeners.append(self.estimates.learn)
+        self.reception = Reception(setup, settings, self.ledger, self.crew, self.health, self.experience)
         self.gateway = Gateway(self.reception, connected, self._hung_up)
         self.roll_call = RollCall(setup, self.ledger, self.gateway.heard)
         self.probes = Probes(setup, self.ledger)
@@ -51,7 +59,6 @@ class Factory:
         self.problems: dict[str, str] = {}
         self.held = 0
         self.last: tuple[float, Snapshot, Plan] | None = None
-        self._unwanted_since: dict[str, float] = {}
         self._nudged = 0.0
         self.ledger.listeners.append(self._pilot_changed)
 
@@ -65,6 +72,7 @@ class Factory:
         self.health.stop()
         self.gateway.stop()
         self.crew.stop()
+        self.fairness.save()
 
     def configure(self, settings: Settings) -> None:
         self.crew.configure(settings)
@@ -74,19 +82,21 @@ class Factory:
     def cycle(self) -> None:
         queue = self._observe_htcondor()
         now = time.time()
-        seeing = observer.Observer(self.settings, self.ledger, self.crew, self.health.barriers, now)
-        snapshot = seeing.snapshot(queue, self._unwanted_since)
+        if queue:
+            self.fairness.record(queue, self.settings, now)
+        seeing = observer.Observer(self.settings, self.ledger, self.crew, self.health.barriers, self.experience, now)
+        snapshot = seeing.snapshot(queue, self.fairness.usage)
         plan = planner.plan(snapshot)
         self.last = now, snapshot, plan
         self.reception.wanted, self.reception.waiting = plan.wanted, snapshot.waiting or {}
-        unwanted = (pilot.tag for pilot in snapshot.pilots if pilot.tag not in plan.wanted)
-        self._unwanted_since = {tag: self._unwanted_since.get(tag, now) for tag in unwanted}
+        self.experience.remember(snapshot, plan, now)
         if self.closing:
             handed_out = [p for p in self.ledger.live() if p.origin is not Origin.HAND or p.state not in IN_QUEUE]
             self.dismiss(handed_out, "the pool is going down", at_once=self.closing == "now")
         else:
             self._dismiss_the_unwelcome(now)
-            self._act(plan, now)
+            self._act(plan)
+            self._steer_htcondor(snapshot, plan, now)
             self.ledger.add(self.new_pilot(*due, Origin.PROBE) for due in self.probes.due(self.settings, now))
             self.reruns.tend(snapshot, plan, now)
             rotation.drop_old_keys(self.setup, self.ledger.live())
@@ -99,7 +109,7 @@ class Factory:
             return tuning.BUSY_GAP
         _, snapshot, plan = self.last
         # Back-offs, graces and pilots' time left all run out without an event.
-        pending = any(not reason.cause.is_hopeless for reason in plan.reasons.values())
+        pending = any(not reason.cause.is_hopeless for reasons in plan.reasons.values() for reason in reasons)
         if pending or self.roll_call.is_behind() or any(pilot.state in IN_QUEUE for pilot in snapshot.pilots):
             return tuning.BUSY_GAP
         return min([tuning.REST, *(site.probe_every for site in self.settings.sites.values() if site.probe_every)])
@@ -135,7 +145,7 @@ class Factory:
         for pilot in self.ledger.live():
             if pilot.state is State.RUNNING and (ban := barriers.for_everybody(pilot.site, pilot.node or "")):
                 self.dismiss([pilot], f"its node is banned: {ban.reason}")
-        self.gateway.wake_all()
+        self.gateway.wake()
         self.wake.set()
 
     def _observe_htcondor(self) -> demand.Demand | None:
@@ -165,9 +175,10 @@ class Factory:
                     (p for p in live if (p.site, p.origin) == (name, Origin.PLANNER) and p.state in IN_QUEUE), why
                 )
 
-    def _act(self, plan: Plan, now: float) -> None:
+    def _act(self, plan: Plan) -> None:
         """Only the ledger changes here. Each site's worker sees to the rest."""
         pilots = [self.new_pilot(send.site, send.vo, send.asked) for send in plan.send]
+        self.experience.reserved |= {pilot.tag: send.reserved for pilot, send in zip(pilots, plan.send, strict=True)}
         self.ledger.add(pilots)
         for pilot, send in zip(pilots, plan.send, strict=True):
             log.info(
@@ -179,6 +190,13 @@ class Factory:
             [(tag, IN_QUEUE, cancelled | {"detail": why}) for tag, why in plan.cancel.items()]
             + [(tag, {State.RUNNING}, retired | {"detail": why}) for tag, why in plan.retire.items()]
         )
+
+    def _steer_htcondor(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
+        before, self.reception.contended = self.reception.contended, steering.contended(snapshot)
+        self.gateway.wake(None if before != self.reception.contended else plan.reserve)
+        if not self.setup.identity.collector:  # an existing pool's negotiator and schedds are not ours to order about
+            self.steering.steer(snapshot, plan.due, now)
+            self.estimates.tend(snapshot, plan, self.settings.pool.default_runtime, now)
         # A pilot's arrival starts no negotiation by itself.
         joined = [p.joined for tag in plan.wanted if (p := self.ledger.get(tag)) and p.joined]
         if joined and (max(joined) > self._nudged or now - self._nudged > tuning.NUDGE_GAP):

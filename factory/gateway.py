@@ -6,7 +6,7 @@ import ssl
 import threading
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -78,12 +78,12 @@ class Gateway:
             await web.TCPSite(runner, ip, getattr(setup.identity, key), ssl_context=context, backlog=2048).start()
             self._runners.append(runner)
 
-    def wake_all(self) -> None:
-        """Have every pilot's orders looked at again."""
+    def wake(self, tags: Iterable[str] | None = None) -> None:
+        """Have these pilots' orders looked at again, or every pilot's."""
 
         def wake() -> None:
-            for changed in self.connected.values():
-                changed.set()
+            for tag in self.connected.keys() & (self.connected if tags is None else tags):
+                self.connected[tag].set()
 
         self._loop.call_soon_threadsafe(wake)
 
@@ -151,12 +151,8 @@ class Gateway:
         return self.reception.orders(message)
 
     def _changed(self, pilot: Pilot) -> None:
-        def wake() -> None:
-            if pilot.tag in self.connected:
-                self.connected[pilot.tag].set()
-
         if pilot.ending:
-            self._loop.call_soon_threadsafe(wake)
+            self.wake([pilot.tag])
         if not self.reception.ledger.get(pilot.tag):
             self.heard.pop(pilot.tag, None)
 

@@ -29,6 +29,7 @@ class Health:
     def __init__(self, home: Home, settings: Settings, ledger: Ledger, crew: Crew, changed: Callable[[], None]) -> None:
         self.settings = settings
         self.barriers = Barriers(ledger.bans.all, time.time())
+        self.listeners: list[Callable[[list[Attempt]], None]] = []
         self._home, self._ledger, self._crew, self._changed = home, ledger, crew, changed
         self._lock, self._stopped = threading.RLock(), threading.Event()
         self._cursor = epochs.Cursor(*ledger.attempts.cursor())
@@ -109,6 +110,8 @@ class Health:
                     self._close_attempts(pilot)
         self._cursor = cursor
         self._weigh(attempts)
+        for listener in self.listeners:
+            listener(attempts)
         return True
 
     def _weigh(self, attempts: Iterable[Attempt]) -> None:

@@ -1,5 +1,7 @@
 """Turning settings, ledger and queue into the planner's snapshot."""
 
+import heapq
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,22 +10,39 @@ from datetime import UTC
 
 from glidepool.factory import tuning
 from glidepool.factory.crew import Crew
+from glidepool.factory.experience import Experience
+from glidepool.factory.outlook import Outlook
 from glidepool.factory.quarantine import Barriers
 from glidepool.factory.snapshot import Access, Cause, Offer, PilotView, Reason, SiteView, Snapshot
-from glidepool.factory.standing import Standing
+from glidepool.factory.usage import Usage
 from glidepool.pool import matching
 from glidepool.pool.demand import Demand, Shape
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import IN_QUEUE, Node, Origin, Pilot, State
 from glidepool.pool.matching import Host
-from glidepool.pool.resources import Resources
-from glidepool.pool.settings import Settings, Site
+from glidepool.pool.resources import ANY_WIDTH, Resources
+from glidepool.pool.settings import VO, Settings, Site
 
 
-def linger(site: Site, history: Sequence[Pilot]) -> float:
-    """An idle pilot stays about as long as the site would take to replace it."""
-    delays = [p.joined - p.created for p in history if p.joined and p.origin is not Origin.HAND][-20:]
-    return site.linger or min(max(statistics.median(delays or [0]), tuning.MIN_LINGER), tuning.MAX_LINGER)
+def linger(site: Site, delays: Sequence[float]) -> float:
+    """An idle pilot stays about as long as the site has lately taken to bring one into the pool."""
+    usual = statistics.median(delays[-tuning.STARTS_RECALLED :] or [0])
+    return site.linger or min(max(usual, tuning.MIN_LINGER), tuning.MAX_LINGER)
+
+
+def delays(history: Sequence[Pilot]) -> list[float]:
+    return [pilot.joined - pilot.created for pilot in history if pilot.joined and pilot.origin is not Origin.HAND]
+
+
+def access(site: Site, name: str, vo: VO, usage: float, outlook: Outlook) -> Access:
+    return Access(
+        share=site.shares.get(name, vo.share),
+        floor=site.floors.get(name, 0),
+        cap=site.caps.get(name, math.inf),
+        usage=usage,
+        outlook=outlook,
+        own_account=name in site.per_vo,
+    )
 
 
 def default_runtime(settings: Settings, life: float) -> float:
@@ -56,9 +75,11 @@ class Observer:
     ledger: Ledger
     crew: Crew
     barriers: Barriers
+    experience: Experience
     now: float
 
-    def snapshot(self, demand: Demand | None, unwanted_since: Mapping[str, float]) -> Snapshot:
+    def snapshot(self, demand: Demand | None, usage: Usage) -> Snapshot:
+        by_vo, by_account = usage.averages()
         live, nodes = self.ledger.live(), self.ledger.nodes()
         pilots_at: dict[str, list[Pilot]] = defaultdict(list)
         for pilot in live:
@@ -66,17 +87,30 @@ class Observer:
         nodes_at: dict[str, list[Node]] = defaultdict(list)
         for node in sorted(nodes.values(), key=lambda node: -node.seen):
             nodes_at[node.site].append(node)
-        sites = {name: self._site(name, pilots_at[name], nodes_at[name]) for name in self.settings.sites}
-        pilots = [
-            self._pilot(pilot, sites.get(pilot.site), nodes, demand, self.now - unwanted_since.get(pilot.tag, self.now))
-            for pilot in live
+        sites = {name: self._site(name, pilots_at[name], nodes_at[name], by_vo) for name in self.settings.sites}
+        pilots: list[PilotView] = []
+        full: list[PilotView] = []
+        for pilot in live:
             # A launcher that was handed out may never be run.
-            if not (pilot.origin is Origin.HAND and pilot.state in IN_QUEUE)
-        ]
-        shares = {name: vo.share for name, vo in self.settings.vos.items()}
-        waiting = demand.waiting if demand else None
+            if not (pilot.origin is Origin.HAND and pilot.state in IN_QUEUE):
+                view = self._pilot(pilot, sites.get(pilot.site), nodes, demand)
+                (full if view.state is State.RUNNING and view.jobs and view.free.cores <= 0 else pilots).append(view)
+        running: Counter[Shape] = Counter()
+        for jobs in demand.running.values() if demand else ():
+            for shape, count in jobs.items():
+                running[shape] += count
         return Snapshot(
-            waiting, list(sites.values()), pilots, shares, matching.accepts, matching.asks_about_node, self.shuns
+            waiting=demand.waiting if demand else None,
+            sites=list(sites.values()),
+            pilots=pilots,
+            vos=self.settings.vos,
+            accepts=matching.accepts,
+            asks_about_node=matching.asks_about_node,
+            shuns=self.shuns,
+            full=full,
+            running=running,
+            usage=by_account,
+            costs=self.settings.costs,
         )
 
     def shuns(self, shape: Shape, site: str, node: str) -> Reason | None:
@@ -91,27 +125,39 @@ class Observer:
             return Reason(Cause.NOWHERE_ELSE, f"failed at {shape.avoids}, and looks for another place")
         return None
 
-    def _site(self, name: str, pilots: list[Pilot], nodes: list[Node]) -> SiteView:
+    def _site(
+        self, name: str, pilots: list[Pilot], nodes: list[Node], usage: Mapping[tuple[str, str], float]
+    ) -> SiteView:
         site, now = self.settings.sites[name], self.now
         sent = [pilot for pilot in pilots if pilot.origin is not Origin.HAND]
         history = [pilot for pilot in self.ledger.recent(name) if pilot.origin is not Origin.HAND] + sent
         coming = Counter(id(self.crew.standing(name, p.vo)) for p in sent if p.state in IN_QUEUE | {State.STARTING})
         by_operator = shut(site, self.ledger.pauses.get(name), now)
 
-        def access(standing: Standing) -> Access:
-            return Access(by_operator or standing.closed(now, coming[id(standing)]), on_trial=standing.failures > 0)
+        held: Counter[str] = Counter()
+        for pilot in sent:
+            held[pilot.vo] += pilot.asked.cores
+        under: dict[str, list[Pilot]] = {account: [] for account in ("", *site.per_vo)}
+        for pilot in history:
+            under[pilot.vo if pilot.vo in under else ""].append(pilot)
+        outlooks = {account: self.experience.outlook(name, account, pilots, now) for account, pilots in under.items()}
+
+        def way(vo: str) -> Access:
+            standing, outlook = self.crew.standing(name, vo), outlooks.get(vo, outlooks[""])
+            return access(site, vo, self.settings.vos[vo], usage.get((name, vo), 0), outlook)._replace(
+                closed=by_operator or standing.closed(now, coming[id(standing)]), on_trial=standing.failures > 0
+            )
 
         return SiteView(
             name=name,
-            offers=tuple(self._offer(name, cores, history, nodes) for cores in sorted(site.cores)),
+            offers=tuple(self._offer(name, cores, history, nodes) for cores in sorted(set(site.cores))),
             max_cores=site.max_cores,
-            vos={vo: access(self.crew.standing(name, vo)) for vo in site.vos or self.settings.vos},
-            linger=linger(site, history),
-            max_new=min(
-                site.max_pilots - len(sent),
-                site.max_queued - sum(pilot.state in IN_QUEUE for pilot in sent),
-                site.pilots_per_minute - sum(now - pilot.created < 60 for pilot in history),
-            ),
+            vos={vo: way(vo) for vo in site.vos or self.settings.vos},
+            linger=linger(site, delays(history)),
+            held=held,
+            more_pilots=site.max_pilots - len(sent),
+            more_queued=site.max_queued - sum(pilot.state in IN_QUEUE for pilot in sent),
+            more_now=site.pilots_per_minute - sum(now - pilot.created < 60 for pilot in history),
             unexplored=not nodes or now - nodes[0].seen > tuning.MEMORY,
         )
 
@@ -119,59 +165,59 @@ class Observer:
         site = self.settings.sites[name]
         wanted = size = asked(site, cores)
         life = site.walltime - tuning.margin(site.walltime)
+        alike = (p for p in reversed(history) if p.granted and (p.asked, p.walltime) == (wanted, site.walltime))
         grants = [
             (pilot.granted, pilot.deadline - pilot.started)
-            for pilot in sorted(history, key=lambda pilot: pilot.created)
+            for pilot in heapq.nlargest(tuning.SHORTFALLS, alike, key=lambda pilot: pilot.created)
             if pilot.granted and pilot.deadline and pilot.started and self.now - pilot.started < tuning.MEMORY
-            if (pilot.asked, pilot.walltime) == (wanted, site.walltime)
-        ][-tuning.SHORTFALLS :]
+        ]
         if len(grants) == tuning.SHORTFALLS:
             size = Resources(*map(max, *(granted for granted, _ in grants)))
             life = min(life, max(lasted for _, lasted in grants))
         hosts = tuple(Host(name, size, node.name, node.facts) for node in nodes[: tuning.NODES_KNOWN])
-        until_downtime = _usable(walltime(site, self.now)) if walltime(site, self.now) < site.walltime else life
+        until_downtime = usable(walltime(site, self.now)) if walltime(site, self.now) < site.walltime else life
         return Offer(wanted, size, life - tuning.start_up(life), hosts or (Host(name, size),), until_downtime)
 
     def _pilot(
-        self,
-        pilot: Pilot,
-        site: SiteView | None,
-        nodes: Mapping[tuple[str, str], Node],
-        demand: Demand | None,
-        unwanted_for: float,
+        self, pilot: Pilot, site: SiteView | None, nodes: Mapping[tuple[str, str], Node], demand: Demand | None
     ) -> PilotView:
-        offer = next((offer for offer in site.offers if offer.asked == pilot.asked), None) if site else None
-        free, time_left = pilot.asked, _usable(pilot.walltime)
-        hosts: tuple[Host, ...] = (Host(pilot.site, free),)
-        if offer:
-            free, time_left, hosts = offer.size, min(time_left, offer.lifetime), offer.hosts
-        life = time_left
+        hosts: tuple[Host, ...] = ()
         if pilot.granted and pilot.deadline and pilot.started and pilot.node:
-            free, time_left, life = pilot.granted, pilot.deadline - self.now, pilot.deadline - pilot.started
+            size, time_left, life = pilot.granted, pilot.deadline - self.now, pilot.deadline - pilot.started
             if node := nodes.get((pilot.site, pilot.node)):
-                hosts = (Host(pilot.site, free, node.name, node.facts),)
-        jobs = demand.running.get(pilot.tag, Counter()) if demand else Counter()
-        for shape, count in jobs.items():
-            free = free.less(shape.need, count)
+                hosts = (Host(pilot.site, size, node.name, node.facts),)
+        else:
+            size, time_left, life = pilot.asked, usable(pilot.walltime), 0
+        if not hosts:
+            offer = next((offer for offer in site.offers if offer.asked == pilot.asked), None) if site else None
+            hosts = offer.hosts if offer else (Host(pilot.site, size),)
+            if offer and not life:
+                size, time_left = offer.size, min(time_left, offer.lifetime)
+        free, jobs = size, 0
+        for shape, count in (demand.running.get(pilot.tag, {}) if demand else {}).items():
+            free, jobs = free.less(shape.need, count), jobs + count
         return PilotView(
             tag=pilot.tag,
             site=pilot.site,
             vo=pilot.vo,
             state=pilot.state,
             cores=0 if pilot.origin is Origin.HAND else pilot.asked.cores,
+            size=Resources(0, 0, 0) if pilot.origin is Origin.PROBE else size,
             free=Resources(0, 0, 0) if pilot.origin is Origin.PROBE else free,
             time_left=time_left,
-            default_runtime=default_runtime(self.settings, life),
+            default_runtime=default_runtime(self.settings, life or time_left),
             hosts=hosts,
-            jobs=jobs.total(),
+            jobs=jobs,
             age=self.now - pilot.created,
-            unwanted_for=unwanted_for,
+            unwanted_for=self.now - self.experience.unwanted_since.get(pilot.tag, self.now),
+            reserved=self.experience.reserved.get(pilot.tag, ANY_WIDTH),
             node=pilot.node or "",
             only_for=pilot.only_for,
             kept=pilot.origin is not Origin.PLANNER,
         )
 
 
-def _usable(walltime: float) -> float:
+def usable(walltime: float) -> float:
+    """The longest job that a pilot with this walltime can run."""
     life = walltime - tuning.margin(walltime)
     return life - tuning.start_up(life)

@@ -11,6 +11,7 @@ from typing import Any
 
 from glidepool.factory import launcher, observer, tuning
 from glidepool.factory.crew import Crew
+from glidepool.factory.experience import Experience
 from glidepool.factory.health import Health
 from glidepool.factory.messages import Caller, Enrol, Goodbye, Hello, Idle, Unwell
 from glidepool.pilot import processes
@@ -19,7 +20,7 @@ from glidepool.pool import config, owner
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, IN_USE, Origin, Pilot, State
-from glidepool.pool.resources import Resources
+from glidepool.pool.resources import ANY_WIDTH, Resources
 from glidepool.pool.settings import Settings, Site
 from glidepool.pool.setup import Setup
 from glidepool.pool.slots import Slot
@@ -37,9 +38,13 @@ class Refused(Exception):
 class Reception:
     """Every answer can be asked for again, so a pilot loses nothing when the factory restarts."""
 
-    def __init__(self, setup: Setup, settings: Settings, ledger: Ledger, crew: Crew, health: Health) -> None:
+    def __init__(
+        self, setup: Setup, settings: Settings, ledger: Ledger, crew: Crew, health: Health, experience: Experience
+    ) -> None:
         self.setup, self.settings, self.ledger = setup, settings, ledger
-        self._crew, self._health = crew, health
+        self._crew, self._health, self._experience = crew, health, experience
+        self.contended: Container[str] = set()
+        """The VOs whose users compete for cores."""
         self.waiting: Mapping[Shape, int] = {}
         self.wanted: Container[str] = ()
         """Pilots for which the last plan has waiting jobs."""
@@ -132,7 +137,9 @@ class Reception:
             "collector": identity.collector_address.partition(":")[0],
             "deadline": slot.deadline,
             "hard_end": end - margin / 2,
-            "linger": observer.linger(site, self.ledger.recent(pilot.site) + self.ledger.live(pilot.site)),
+            "linger": observer.linger(
+                site, observer.delays(self.ledger.recent(pilot.site) + self.ledger.live(pilot.site))
+            ),
         }
 
     def orders(self, caller: Caller) -> Reply:
@@ -140,7 +147,8 @@ class Reception:
         if not pilot or pilot.state not in ENROLLED:
             return {"order": "leave", "config": ""}
         barred = self._health.barriers.users(pilot.site, pilot.node or "")
-        return {"order": "retire" if pilot.state is State.RETIRING else "stay", "config": config.barred(barred)}
+        terms = config.orders(barred, self._experience.reserved.get(pilot.tag, ANY_WIDTH), pilot.vo in self.contended)
+        return {"order": "retire" if pilot.state is State.RETIRING else "stay", "config": terms}
 
     def unwell(self, message: Unwell) -> Reply:
         """A check has failed while the pilot runs. Its jobs may finish."""

@@ -1,5 +1,6 @@
 """What the factory tells `status`: sites, pilots and waiting work, as of its last cycle."""
 
+import math
 import os
 import time
 from collections import Counter
@@ -7,7 +8,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
-from glidepool.factory import lifecycle, quarantine
+from glidepool.factory import lifecycle, quarantine, tuning
 from glidepool.factory.daemon import Factory
 from glidepool.factory.snapshot import Reason
 from glidepool.pilot.endings import Ending
@@ -21,13 +22,14 @@ FAILURES_SHOWN_FOR = 86400  # seconds
 
 def status(factory: Factory) -> dict[str, Any]:
     observed, snapshot, plan = factory.last or (None, None, None)
-    views = {view.tag: view for view in snapshot.pilots} if snapshot else {}
+    views = {view.tag: view for view in snapshot.all_pilots()} if snapshot else {}
     access = {site.name: site.vos for site in snapshot.sites} if snapshot else {}
     live = [p for p in factory.ledger.live() if not (p.origin is Origin.HAND and p.state in IN_QUEUE)]
     waiting: Counter[tuple[str, ...]] = Counter()
     if snapshot and plan:
-        for shape, reason in plan.reasons.items():
-            waiting[shape.vo, shape.user, reason.cause, reason.text] += (snapshot.waiting or {})[shape]
+        for shape, reasons in plan.reasons.items():
+            for reason, jobs in reasons.items():
+                waiting[shape.vo, shape.user, reason.cause, reason.text] += jobs
 
     def busy(pilot: Pilot) -> int:
         view = views.get(pilot.tag)
@@ -60,6 +62,10 @@ def status(factory: Factory) -> dict[str, Any]:
             "busy_cores": sum(map(busy, running)),
             "max_cores": settings.max_cores,
             "closed": {vo: way.closed for vo, way in vos.items() if way.closed},
+            "start_delay": {
+                vo: round(way.outlook.delay, 1) for vo, way in vos.items() if way.outlook.delay != tuning.UNKNOWN_DELAY
+            },
+            "capacity": {vo: way.outlook.capacity for vo, way in vos.items() if way.outlook.capacity < math.inf},
             "unreachable": any(standing.unlisted for standing in standings),
             "warnings": list(dict.fromkeys(filter(None, warnings))),
             "failures": _failures(history),
@@ -95,11 +101,12 @@ def reasons(factory: Factory, which: str) -> list[dict[str, Any]]:
     planned = factory.last[2].reasons if factory.last else {}
     found: Counter[Reason] = Counter()
     for shape, jobs in demand.read(factory.tools, which).waiting.items():
-        if shape in planned:
-            found[planned[shape]] += jobs
+        for reason, count in planned.get(shape, {}).items():
+            found[reason] += min(jobs, count)
+            jobs -= min(jobs, count)
     return [
         {"cause": reason.cause, "reason": reason.text, "jobs": jobs, "hopeless": reason.cause.is_hopeless}
-        for reason, jobs in found.most_common()
+        for reason, jobs in (+found).most_common()
     ]
 
 

@@ -17,19 +17,19 @@ from glidepool.pool.tools import Tools
 def to_relent(snapshot: Snapshot, plan: Plan, waited: Mapping[Shape, float]) -> list[Shape]:
     """A site is soon given up on. A node is only when no other is in sight: it may be one that fails every job."""
     due = []
-    for shape, reason in plan.reasons.items():
+    for shape, reasons in plan.reasons.items():
         if not shape.avoids:
             continue
         site, _, node = shape.avoids.partition("/")
         others = (
             pilot
-            for pilot in snapshot.pilots
+            for pilot in snapshot.all_pilots()
             if pilot.vo == shape.vo and pilot.state in IN_USE and (pilot.site != site or pilot.node not in ("", node))
             if pilot.cores >= shape.need.cores and not snapshot.shuns(shape, pilot.site, pilot.node)
             if any(snapshot.accepts(shape, host) for host in pilot.hosts)
         )
         patience_is_over = waited.get(shape, 0) > tuning.RERUN_PATIENCE and not (node and any(others))
-        if reason.cause is Cause.NOWHERE_ELSE or patience_is_over:
+        if any(reason.cause is Cause.NOWHERE_ELSE for reason in reasons) or patience_is_over:
             due.append(shape)
     return due
 

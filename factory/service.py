@@ -64,7 +64,7 @@ class Service:
         for_operator: list[Verb] = [self.close, self.open, orders.pause, orders.resume, orders.launcher]
         for_operator += [orders.start_probe, orders.probe, orders.stop_probe]
         for_operator += [orders.ban, orders.unban, orders.rotate_key, self.attempts]
-        api = Api(self.home, for_users=[self.status, self.reasons, self.nodes], for_operator=for_operator)
+        api = Api(self.home, for_users=[self.status, self.reasons, self.nodes, self.shares], for_operator=for_operator)
         log.info("ready")
         try:
             while not self.stopped:
@@ -93,6 +93,10 @@ class Service:
     def reasons(self, which: str) -> list[dict[str, Any]]:
         self._catch_up()
         return report.reasons(self.factory, which)
+
+    def shares(self) -> list[dict[str, Any]]:
+        self._catch_up()
+        return self.factory.fairness.report(self.factory.last and self.factory.last[1])
 
     def nodes(self) -> list[dict[str, Any]]:
         return report.nodes(self.factory)
@@ -130,7 +134,7 @@ class Service:
     def _sleep(self) -> None:
         """Until a pilot has news, the queue or the settings change, or it is time to look anyway."""
         began, rest = time.monotonic(), self.factory.rest()
-        busy = any(pilot.jobs for pilot in self.factory.last[1].pilots) if self.factory.last else False
+        busy = self.factory.last and self.factory.last[1].running
         large = self._cycle_took > tuning.QUICK_CYCLE
         time.sleep(min(self._cycle_took / tuning.DUTY, tuning.REST) if large else tuning.WATCH)
         while not self.stopped and not self.factory.wake.wait(tuning.WATCH):

@@ -1,18 +1,21 @@
 """All that the planner may know, and all that it may say."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
-from glidepool.pool.demand import Shape
+from glidepool.factory.outlook import Outlook
+from glidepool.pool.demand import Account, Shape
 from glidepool.pool.ledger.records import State
 from glidepool.pool.matching import Host
-from glidepool.pool.resources import Resources
+from glidepool.pool.resources import ANY_WIDTH, Resources, Width
+from glidepool.pool.settings import VO, Costs
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
+class Offer(NamedTuple):
     """One size of pilot that a site can be asked for."""
 
     asked: Resources
@@ -26,45 +29,58 @@ class Offer:
     """The longest job that it can run before the site's next downtime."""
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
+class Access(NamedTuple):
     """How a site stands for one VO."""
 
     closed: str = ""
     """Why it takes no pilot now."""
     on_trial: bool = False
     """After a failure it is sent one pilot, and no more until that joins."""
+    share: float = 1
+    floor: int = 0
+    cap: float = math.inf
+    usage: float = 0
+    """In cores, averaged over the past few half-lives."""
+    outlook: Outlook = Outlook()
+    own_account: bool = False
+    """The site tells this VO's pilots from the others'."""
 
 
-@dataclass(frozen=True, slots=True)
-class SiteView:
+class SiteView(NamedTuple):
     name: str
     offers: tuple[Offer, ...]
+    """Smallest first."""
     max_cores: int
     vos: Mapping[str, Access]
     linger: float
-    max_new: int = 1000
-    """Pilots that it may be asked for in this cycle."""
+    held: Mapping[str, int] = {}
+    """By VO, the cores of all its pilots that count against the caps."""
+    more_pilots: int = 10_000
+    """How many more it may have."""
+    more_queued: int = 1000
+    more_now: int = 1000
+    """How many it may be sent in this cycle."""
     unexplored: bool = False
     """No pilot has lately told us what its nodes are like."""
 
 
-@dataclass(frozen=True, slots=True)
-class PilotView:
+class PilotView(NamedTuple):
     tag: str
     site: str
     vo: str
     state: State
     cores: int
     """As counted against the site's cap."""
+    size: Resources
     free: Resources
     time_left: float
     default_runtime: float
-    """What it must have left for a job that declares no run time."""
+    """What it must have left for a job of which no run time is known."""
     hosts: tuple[Host, ...]
     jobs: int = 0
     age: float = 0
     unwanted_for: float = 0
+    reserved: Width = ANY_WIDTH
     node: str = ""
     only_for: str = ""
     kept: bool = False
@@ -77,13 +93,27 @@ class Snapshot:
     """None when the queue could not be read."""
     sites: Sequence[SiteView]
     pilots: Sequence[PilotView]
-    """Oldest first."""
-    shares: Mapping[str, float]
+    """Oldest first, and without those in `full`."""
+    vos: Mapping[str, VO]
     accepts: Callable[[Shape, Host], bool]
     """The table of HTCondor's verdicts, filled as it is read."""
     asks_about_node: Callable[[Shape], bool]
     shuns: Callable[[Shape, str, str], "Reason | None"] = lambda shape, site, node: None
     """Why these jobs may not run on this node of this site; with no node, on any that the site would give."""
+    full: Iterable[PilotView] = ()
+    """Running pilots with no free core. They are most, and are looked at only when jobs find no room."""
+    running: Mapping[Shape, int] = field(default_factory=dict)
+    usage: Mapping[Account, float] = field(default_factory=dict)
+    costs: Costs = field(default_factory=Costs)
+
+    def all_pilots(self) -> list[PilotView]:
+        return [*self.pilots, *self.full]
+
+    def cores_by_account(self) -> Counter[Account]:
+        cores: Counter[Account] = Counter()
+        for shape, count in self.running.items():
+            cores[shape.account] += shape.need.cores * count
+        return cores
 
 
 class Cause(StrEnum):
@@ -91,8 +121,11 @@ class Cause(StrEnum):
 
     MATCHING = "matching"  # a pilot has room for them
     COMING = "coming"
+    MAKING_ROOM = "making-room"  # pilots are being emptied for them
     SCOUTING = "scouting"
     CAP = "cap"
+    SHARE = "share"
+    LIMIT = "limit"  # on their group's running jobs
     SITE_CLOSED = "site-closed"
     BANNED = "banned"
     NOWHERE_ELSE = "nowhere-else"  # than where they have just failed
@@ -106,18 +139,17 @@ class Cause(StrEnum):
         return self in (Cause.NO_SITE, Cause.TOO_LARGE, Cause.TOO_LONG, Cause.REQUIREMENTS)
 
 
-@dataclass(frozen=True, slots=True)
-class Reason:
+class Reason(NamedTuple):
     cause: Cause
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
+class Send(NamedTuple):
     site: str
     vo: str
     asked: Resources
     reason: str
+    reserved: Width = ANY_WIDTH
 
 
 @dataclass(slots=True)
@@ -126,6 +158,13 @@ class Plan:
     cancel: dict[str, str] = field(default_factory=dict)
     """Tags of pilots in a site's queue, each with its reason."""
     retire: dict[str, str] = field(default_factory=dict)
+    reserve: dict[str, Width] = field(default_factory=dict)
+    """The pilots whose reservation changes."""
     wanted: set[str] = field(default_factory=set)
     """Tags of the pilots that waiting jobs are counted against."""
-    reasons: dict[Shape, Reason] = field(default_factory=dict)
+    reasons: dict[Shape, dict[Reason, int]] = field(default_factory=dict)
+    """For every waiting job. Those of a shape that will start first come first."""
+    due: dict[Account, float] = field(default_factory=dict)
+    """The cores of its VO's pilots that each account should have now."""
+    shorten: dict[Shape, float] = field(default_factory=dict)
+    """Jobs whose estimated run time is more than any pilot has, and the most that they can be given."""

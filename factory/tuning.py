@@ -42,7 +42,39 @@ PARKING = 600  # the longest that a pilot keeps a banned node occupied
 RERUN_PATIENCE = 120  # how long a job that failed waits for another place
 BARRING_GAP = 5  # between two lists of ended pilots, each of which has the schedd read its configuration again
 
+# ---- Where pilots go
+PROMPT = 20  # waits up to this long are all as good as none
+ALIKE = 1.5  # and longer ones are as good as each other within this factor
+HEDGE = 2  # a queued pilot is relied on unless a new one elsewhere would start this many times sooner
+EXPLORE_AFTER = 4  # pilots that a VO is sent in one cycle before one may be risked on a site with a poor record
+WAVES = 5  # pilots are large enough for all waiting jobs to start after this many rounds through a limited queue
+
+# ---- Shares
+MOST_HALVINGS = 2  # past usage lowers a weight to a quarter at most, which is half of what a fair user is left with
+SHARE_NOISE = 0.05  # of a pilot: nothing moves for less
+WHOLE_PILOT = 0.75  # one that is this far from its share gets or gives a pilot at once; nearer, VOs take turns
+LEAD = 1.25  # a turn ends when its VO has used this many times its share of what the other has
+SHORTEST_TURN = 60
+DELAYS_PER_TURN = 10  # so that changing over costs a tenth at most
+USAGE_SAVED = 30  # how often; a crash loses no more
+DRIFT_TIME = 60  # an account with none of its due gains a doubling of its weight in this long,
+MOST_DRIFT = 0.4  # up to this many; more would swing cores to and fro
+URGENT_AFTER = 40  # if it lasts this long with no break, cores are coming free one at a time,
+URGENCY_TIME = 5  # and it gains a doubling in each of these,
+MOST_URGENCY = 12  # until it is ahead of a user with thousands of cores
+FACTORS_PER_CYCLE = 12  # each is a call to the negotiator,
+FACTOR_NOISE = 0.04  # which a smaller change is not worth
+
+# ---- Run times
+SIBLINGS = 3  # jobs of a task that must have succeeded before they tell anything of the rest
+ESTIMATE_MARGIN = 1.25  # on the longest of them
+SHORTENED = 0.9  # of the longest pilot: the most that a mere estimate may ask for
+
 # ---- What the factory believes of a site
+UNKNOWN_DELAY = 15  # hopeful, so that a new site is tried
+STARTS_RECALLED = 20
+STALL_AFTER = 15  # a queue stands still if nothing has started for this long,
+STALL_FACTOR = 3  # plus this many times the usual wait
 SHORTFALLS = 3  # when this many pilots running got less than they asked for, that is what the site gives
 MEMORY = 3600  # and that is believed for this long; after it, one pilot may also look for new kinds of node
 NODES_KNOWN = 100  # the latest nodes of a site stand for all of them

@@ -78,6 +78,10 @@ class Pool:
         report: dict[str, Any] = control.ask(self.home, "status")
         return report
 
+    def shares(self) -> list[dict[str, Any]]:
+        """Each VO's target and delivered share, and its users'; what `share --json` prints."""
+        return list(control.ask(self.home, "shares"))
+
     def reasons(self, *targets: Target) -> list[dict[str, Any]]:
         """Why jobs wait, each reason with its number of jobs. Nothing is known while the factory is down."""
         try:

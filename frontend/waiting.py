@@ -13,7 +13,7 @@ from glidepool.pool.tools import Tools
 
 NOTE_EVERY = 2  # seconds
 _GIVE_UP = ". It waits until the sites change; to give it up: glidepool rm"
-_ON_THEIR_WAY = ("matching", "coming", "cap")
+_ON_THEIR_WAY = ("matching", "coming", "making-room", "cap", "share")
 # Spooling ends by itself, as does a hold that may be the node's fault, and so may one with a periodic_release.
 _HELD_FOR_NOW = (
     "JobStatus == 5 && (HoldReasonCode =?= 16 || GlidepoolWillRelease =?= true"

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 LOOK_EVERY = 0.25  # seconds
+SETTLE = 3  # seconds for a job that is on its way to be turned down, which a startd that has gone cannot do
 STOP_GRACE = 3  # seconds for the startd to hand back its jobs; it may otherwise stay for minutes
 
 
@@ -123,8 +124,7 @@ class Pilot:
             if leaving and idle > STOP_GRACE:
                 break
             if not leaving and (leaving := self._reason_to_leave(idle)):
-                # Not a plain stop: a job may have been handed to us this very moment.
-                self.startd.retire()
+                self.startd.retire(settle=SETTLE if idle < SETTLE else 0)
         if leaving:
             return self._unwell or Ended(leaving)
         return Ended(Ending.BROKEN, f"exit status {self.startd.process.returncode}", "startd")

@@ -21,6 +21,7 @@ class Startd:
         """The pool's `terms` hold its policy, which relies on the facts of this node that are put before it."""
         config, token, pool = terms["config"], terms["token"], terms["collector"]
         (folder / "ordered").write_text(terms["orders"]["config"], encoding="utf-8")
+        (folder / "closing").touch()
         self._folder = folder
         for name in ("x", "log", "tokens", "keys"):
             (folder / name).mkdir()
@@ -66,8 +67,11 @@ class Startd:
             time.sleep(max(0, self._listens_from - time.monotonic()))
             self.process.send_signal(signal.SIGHUP)
 
-    def retire(self) -> None:
-        """Take no more jobs, and exit when those that run have ended."""
+    def retire(self, settle: float) -> None:
+        """Take no more jobs, and exit when those that run have ended. One may have been handed to us just now."""
+        if settle:
+            self.change("closing", "START = false\nCLAIM_WORKLIFE = 0\n")
+            time.sleep(settle)
         self.process.send_signal(signal.SIGTERM)
         self._last_busy = time.monotonic()
 

@@ -1,6 +1,7 @@
 """Writing the configuration of HTCondor's daemons: the pool's own, and each pilot's startd."""
 
 import socket
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -8,15 +9,18 @@ import classad2
 import jinja2
 
 from glidepool.pilot import sandbox
-from glidepool.pool import daemons, files, owner
+from glidepool.pool import daemons, files, owner, priorities
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
 from glidepool.pool.keys import Keys
+from glidepool.pool.resources import Width
 from glidepool.pool.settings import Settings
 from glidepool.pool.slots import START, Slot
 
 WALLTIME_CUTS = 3  # how often a job may outlive its pilot before it is held
+# Seconds for which a user keeps a core, from job to job, before it is offered to all. Each offer idles it for a moment.
+CLAIM, CONTENDED_CLAIM = 60, 12
 QUICK_FAILURE = 600  # seconds; running such a job once more costs little
 HOLDS_AT_NODE = (6, 7, 8, 12, 13)  # HTCondor's codes: no process, no output or input stream, no transfer either way
 # What tells a starter to touch files or run programs for a job.
@@ -93,6 +97,8 @@ def _render(template: str, home: Home, settings: Settings, identity: Identity, *
         service=owner.service_account() if identity.shared else None,
         stand_in=owner.STAND_IN,
         members=members,
+        limit_name=limit_name,
+        default_factor=priorities.factor(priorities.NEWCOMER),
         cuts=WALLTIME_CUTS,
         quick=QUICK_FAILURE,
         holds=str(set(HOLDS_AT_NODE)),
@@ -117,9 +123,18 @@ def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacat
     )
 
 
-def barred(users: Sequence[str]) -> str:
-    """The part of a startd's configuration that says whose jobs it turns down."""
-    return f"GlidepoolBarred = {_quote(','.join(users))}\n"
+def orders(barred: Sequence[str], reserved: Width, contended: bool) -> str:
+    """The part of a startd's configuration that says whose jobs it turns down, which, and how soon."""
+    return (
+        f"GlidepoolBarred = {_quote(','.join(barred))}\n"
+        f"GlidepoolReservedCores = {reserved.cores}\nGlidepoolReservedMemory = {reserved.memory}\n"
+        f"CLAIM_WORKLIFE = {CONTENDED_CLAIM if contended else CLAIM}\n"
+    )
+
+
+def limit_name(vo: str, group: str) -> str:
+    """HTCondor allows fewer letters in the name of a concurrency limit than we do in these."""
+    return f"glidepool_{zlib.crc32(f'{vo}.{group}'.encode()):08x}"
 
 
 def resolve(address: str) -> str:

@@ -9,6 +9,7 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import classad2
 
@@ -21,29 +22,48 @@ _REQUESTS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
 _GROUP_BY = (
     *_REQUESTS,
     *("JobStatus", "GlidepoolVO", "GlidepoolUser", "Requirements", "RequireGPUs", "MaxRuntime"),
-    "MachineAttrGlidepoolPilot0",
+    *("GlidepoolGroup", "GlidepoolRuntime", "MachineAttrGlidepoolPilot0"),
 )
 _BOOKKEEPING = re.compile(
-    "Id|JobCount|JobIds|JobStatus|MachineAttrGlidepool.*|Glidepool(Requirements|Elsewhere|Avoid|Failed|Held.*|MayReturn.*)"
+    "Id|JobCount|JobIds|JobStatus|MachineAttrGlidepool.*|NumVacatesByReason|LastRemoteWallClockTime"
+    "|Glidepool(Requirements|Elsewhere|Avoid|Failed|Held.*|MayReturn.*|Runtime|Estimate|Longest|Guess|Cut)"
 )
 _WAITING, _HELD = 1, 5
 # A request may be an expression over the slot. It is read against a modest one.
 _MODEST_SLOT = classad2.ClassAd({"Cpus": 1, "Memory": 2048, "Disk": 1 << 20, "TotalSlotCpus": 1, "GPUs": 1})
 
 
-@dataclass(frozen=True)
-class Shape:
+class Account(NamedTuple):
+    """Whose share a job is charged to."""
+
+    vo: str
+    group: str
+    user: str
+
+    def __str__(self) -> str:
+        """As the negotiator knows it."""
+        return ".".join(self)
+
+
+class Shape(NamedTuple):
     """Jobs that any pilot treats alike."""
 
     vo: str
     user: str
     need: Resources
     runtime: float | None
-    """Seconds, if the jobs declare them."""
+    """Seconds that a pilot must have left for them, if anything is known."""
     ad: str
     """The jobs' requirements and all that those refer to."""
     avoids: str = ""
     """The site, or the "site/node", where they have just failed."""
+    group: str = ""
+    declared: float | None = None
+    """The run time that they state themselves."""
+
+    @property
+    def account(self) -> Account:
+        return Account(self.vo, self.group, self.user)
 
 
 @dataclass(frozen=True)
@@ -119,7 +139,8 @@ def _shape(ad: classad2.ClassAd) -> Shape:
     need = Resources(
         max(1, math.ceil(cores)), max(1, math.ceil(memory / 128)) * 128, math.ceil(disk / 1024), math.ceil(gpus)
     )
-    runtime = _number(ad, "MaxRuntime")
+    declared = _number(ad, "MaxRuntime")
+    runtime = _number(ad, "GlidepoolRuntime") or declared
     avoids = ad.eval("GlidepoolAvoid") if "GlidepoolAvoid" in ad else ""
     if "GlidepoolRequirements" in ad:  # the user's own, without our clause on where to run again
         ad["Requirements"] = ad.lookup("GlidepoolRequirements")
@@ -133,6 +154,8 @@ def _shape(ad: classad2.ClassAd) -> Shape:
         runtime,
         text,
         avoids if isinstance(avoids, str) else "",
+        str(ad.get("GlidepoolGroup", "")),
+        declared,
     )
 
 

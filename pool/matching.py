@@ -39,8 +39,13 @@ def accepts(shape: Shape, host: Host) -> bool:
 
 def asks_about_node(shape: Shape) -> bool:
     """Whether the requirements name something that only a pilot on a node can find out."""
+    return _asks_about_node(shape.ad)
+
+
+@lru_cache(_CACHED)
+def _asks_about_node(job: str) -> bool:
     known = _slot(Host("", Resources(1, 1, 1)))[1]
-    return any(name not in known for name in references(shape.ad))
+    return any(name not in known for name in references(job))
 
 
 def unmet(shape: Shape, hosts: Sequence[Host]) -> str:

@@ -12,6 +12,7 @@ from pydantic import model_validator as validator
 
 from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.resources import Resources
 
 SYNONYMS = {"queue": "partition", "cpus": "cores", "time": "walltime", "url": "host", "command": "run"}
 EVERYBODY = "everybody"  # the one VO of a pool whose settings name none
@@ -45,6 +46,9 @@ def _long_enough(walltime: float) -> float:
 Size = Annotated[int, BeforeValidator(units.megabytes), Field(gt=0)]
 Duration = Annotated[float, BeforeValidator(units.seconds), Field(gt=0)]
 Count = Annotated[int, Field(strict=True, gt=0)]
+Amount = Annotated[int, Field(strict=True, ge=0)]
+Weight = Annotated[float, Field(strict=True, ge=1e-6, le=1e9)]
+Price = Annotated[float, Field(strict=True, ge=0, le=1e9)]
 Flag = Annotated[bool, Field(strict=True)]
 Port = Annotated[int, Field(strict=True, gt=0, lt=65536)]
 Line = Annotated[str, matching(r"[^\x00-\x1f]+", "one line of text")]
@@ -94,6 +98,20 @@ class Downtime(Section):
         return self
 
 
+class Costs(Section):
+    core: Weight = 1
+    """What one core counts toward fair share, for as long as a job has it."""
+    gigabyte: Price = 0.1
+    """And a gigabyte of memory that a job asks for."""
+    gpu: Price = 10
+    """And a GPU."""
+    half_life: Duration = written("1 d")
+    """After this long, past usage counts half."""
+
+    def of(self, need: Resources) -> float:
+        return need.cores * self.core + need.memory / 1024 * self.gigabyte + need.gpus * self.gpu
+
+
 class PoolSettings(Section):
     address: Host = "127.0.0.1"
     """The name or IPv4 address at which workers reach this machine. Everything listens there alone."""
@@ -116,7 +134,7 @@ class PoolSettings(Section):
     probe: Line = "true"
     """The shell command that a probe runs as its job."""
     default_runtime: Duration = written("1 h")
-    """The time that a pilot must have left to start a job that declares none; at most half its life."""
+    """The time that a pilot must have left to start a job whose run time is unknown; at most half its life."""
 
 
 class Site(Section):
@@ -130,11 +148,11 @@ class Site(Section):
     """Memory that a pilot asks for, per core."""
     disk_per_core: Size = written("20 GB")
     """Scratch space that a pilot offers at most, per core."""
-    gpus: Annotated[int, Field(strict=True, ge=0)] = 0
+    gpus: Amount = 0
     """GPUs per pilot."""
     walltime: Annotated[Duration, AfterValidator(_long_enough)] = written("12 h")
     """How long a pilot may run."""
-    max_cores: Annotated[int, Field(strict=True, ge=0)] = 100
+    max_cores: Amount = 100
     """Cores of all this site's pilots together, queued ones included."""
     max_pilots: Count = 10_000
     """Pilots at the site, queued ones included."""
@@ -144,6 +162,12 @@ class Site(Section):
     """The most that are submitted in any minute, whatever the factory believes of the site."""
     vos: Several[Name] = ()
     """The VOs that may use the site; all of them if unset."""
+    shares: dict[Name, Weight] = {}
+    """VOs' shares of this site, such as `{ cdf = 3 }`. A VO that is not named has its usual `share`."""
+    floors: dict[Name, Amount] = {}
+    """By VO, cores that it gets here before shares count, if it has the jobs."""
+    caps: dict[Name, Amount] = {}
+    """By VO, the most cores that it may have here, even if others stay unused."""
     per_vo: dict[Name, Any] = {}
     """A table for each VO that has an identity of its own at the site, with the keys that its kind marks with *."""
     downtimes: tuple[Downtime, ...] = ()
@@ -191,14 +215,51 @@ class Site(Section):
     def _a_pilot_fits(self) -> Self:
         if 0 < self.max_cores < max(self.cores):
             raise ValueError(f"a pilot of {max(self.cores)} cores is more than max_cores = {self.max_cores}")
+        if 0 < self.max_cores < sum(self.floors.values()):
+            raise ValueError(f"the floors add up to more than max_cores = {self.max_cores}")
+        for vo, cap in self.caps.items():
+            if cap < self.floors.get(vo, 0):
+                raise ValueError(f"{vo}'s cap is below its floor")
+            if 0 < cap < min(self.cores):
+                raise ValueError(f"{vo}'s cap is less than one pilot of {min(self.cores)} cores")
         return self
 
 
+class Group(Section):
+    share: Weight = 1
+    """Weight against the VO's other groups of the same priority. Jobs in no group together have 1."""
+    priority: Annotated[int, Field(strict=True)] = 0
+    """A higher one gets every core of the VO that comes free, for as long as it has jobs."""
+    max_jobs: Amount | None = None
+    """The most of its jobs that run at a time."""
+    users: Several[User] = ()
+    """In a shared pool, who may use it; all of the VO if unset."""
+
+
+_NO_GROUP = Group()
+
+
 class VO(Section):
-    share: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)] = 1
+    share: Weight = 1
     """Weight against the other VOs."""
+    max_cores: Amount | None = None
+    """The most cores that it may have at all sites together."""
     users: Several[User] = ()
     """Members. Their jobs belong to this VO unless they name another; a private pool's owner may name any."""
+    weights: dict[User, Weight] = {}
+    """Users' weights against each other, such as `{ alice = 2 }`. A user who is not named has 1."""
+    groups: dict[Name, Group] = {}
+    """A table for each group. A job joins one with `accounting_group = VO.GROUP`."""
+
+    def group(self, name: str) -> Group:
+        return self.groups.get(name, _NO_GROUP)
+
+    @validator(mode="after")
+    def _only_members(self) -> Self:
+        for user in (*self.weights, *(user for group in self.groups.values() for user in group.users)):
+            if self.users and user not in self.users:
+                raise ValueError(f"{user!r} is not among its users; {nearest(user, self.users)}")
+        return self
 
 
 class Check(Section):
@@ -220,15 +281,17 @@ class Settings(Section):
     pool: PoolSettings = PoolSettings()
     sites: dict[Name, Site] = {}
     vos: Annotated[dict[Name, VO], AfterValidator(lambda vos: vos or {EVERYBODY: VO()})] = {}
+    costs: Costs = Costs()
     checks: tuple[Check, ...] = ()
 
     @validator(mode="after")
     def _names_agree(self) -> Self:
-        for table, names in (("sites", self.sites), ("vos", self.vos)):
+        groups = {f"vos.{name}.groups": list(vo.groups) for name, vo in self.vos.items()}
+        for table, names in {"sites": list(self.sites), "vos": list(self.vos), **groups}.items():
             if len({name.lower() for name in names}) < len(names):
                 raise ValueError(f"{table}: two names differ only in letter case, which HTCondor ignores")
-        for name, site_settings in self.sites.items():
-            for vo in (*site_settings.vos, *site_settings.per_vo):
+        for name, place in self.sites.items():
+            for vo in (*place.vos, *place.per_vo, *place.shares, *place.floors, *place.caps):
                 if vo not in self.vos:
                     raise ValueError(f"sites.{name}: no VO {vo!r}; {nearest(vo, self.vos)}")
         if self.pool.shared and self.pool.existing:

@@ -14,7 +14,8 @@ START = (
     ' && (TARGET.GlidepoolProbe ?: "") =?= MY.GlidepoolProbe'
     ' && member(MY.GlidepoolOnlyFor, {"", TARGET.GlidepoolUser})'
     " && !stringListMember(TARGET.GlidepoolUser, MY.GlidepoolBarred)"
-    " && time() + (TARGET.MaxRuntime ?: MY.GlidepoolDefaultRuntime) <= MY.GlidepoolDeadline"
+    " && (TARGET.RequestCpus >= MY.GlidepoolReservedCores || TARGET.RequestMemory > MY.GlidepoolReservedMemory)"
+    " && time() + (TARGET.GlidepoolRuntime ?: TARGET.MaxRuntime ?: MY.GlidepoolDefaultRuntime) <= MY.GlidepoolDeadline"
 )
 
 

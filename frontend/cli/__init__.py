@@ -7,13 +7,14 @@ from typing import Any
 
 import click
 
-from glidepool.frontend.cli import for_nodes, for_operators, for_sites, for_users
+from glidepool.frontend.cli import for_nodes, for_operators, for_shares, for_sites, for_users
 from glidepool.pool.errors import GlidepoolError
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Jobs": for_users.COMMANDS,
     "The pool": for_operators.COMMANDS,
     "Sites and nodes": [*for_sites.COMMANDS, *for_nodes.COMMANDS],
+    "Fair share": for_shares.COMMANDS,
 }
 
 

@@ -105,3 +105,11 @@ bans = Table(
 cursor = Table(
     "cursor", metadata, Column("inode", BigInteger, nullable=False), Column("offset", BigInteger, nullable=False)
 )
+
+usage = Table(
+    "usage",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("site", "vo", "group", "user")),
+    Column("amount", Double, nullable=False),
+    Column("at", Double, nullable=False),
+)

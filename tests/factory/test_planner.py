@@ -1,17 +1,20 @@
 """The planner, on snapshots made by hand and at random."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from glidepool.factory.outlook import Outlook
 from glidepool.factory.planner import plan
-from glidepool.factory.snapshot import Access, Cause, Offer, PilotView, SiteView, Snapshot
-from glidepool.pool.demand import Shape
+from glidepool.factory.snapshot import Access, Cause, Offer, PilotView, Reason, SiteView, Snapshot
+from glidepool.pool.demand import Account, Shape
 from glidepool.pool.ledger.records import IN_QUEUE, State
 from glidepool.pool.matching import Host
-from glidepool.pool.resources import Resources
+from glidepool.pool.resources import ANY_WIDTH, Resources
+from glidepool.pool.settings import VO
 
 HOUR = 3600
 
@@ -20,24 +23,53 @@ def size(cores, gpus=0):
     return Resources(cores, 2048 * cores, 10_000 * cores, gpus)
 
 
-def jobs(cores=1, memory=1024, gpus=0, runtime=None, vo="a", barred=""):
-    return Shape(vo, "user", Resources(cores, memory, 100, gpus), runtime, f'[Requirements = "{barred}"]')
+def jobs(cores=1, memory=1024, gpus=0, runtime=None, vo="a", barred="", user="user", group=""):
+    need = Resources(cores, memory, 100, gpus)
+    return Shape(vo, user, need, runtime, f'[Requirements = "{barred}"]', group=group, declared=runtime)
 
 
-def site(name="s", cores=(8,), max_cores=800, gpus=0, closed="", **more):
+def site(name="s", cores=(8,), max_cores=800, gpus=0, closed="", a=None, b=None, outlook=None, **more):
+    """`a` and `b` say how it stands for those VOs."""
     offers = tuple(Offer(size(n, gpus), size(n, gpus), 12 * HOUR, (Host(name, size(n, gpus)),)) for n in cores)
-    return SiteView(name, offers, max_cores, dict.fromkeys("ab", Access(closed)), linger=60, **more)
+    access = Access(closed, outlook=outlook or Outlook())
+    return SiteView(
+        name, offers, max_cores, {"a": access._replace(**a or {}), "b": access._replace(**b or {})}, 60, **more
+    )
 
 
-def pilot(tag, state=State.RUNNING, at="s", cores=8, vo="a", time_left=12 * HOUR, **more):
-    return PilotView(tag, at, vo, state, cores, size(cores), time_left, HOUR, (Host(at, size(cores)),), **more)
+def pilot(tag, state=State.RUNNING, at="s", cores=8, vo="a", time_left=12 * HOUR, jobs=0, **more):
+    free = size(cores - min(jobs, cores))
+    return PilotView(
+        tag, at, vo, state, cores, size(cores), free, time_left, HOUR, (Host(at, size(cores)),), jobs, **more
+    )
 
 
-def snapshot(waiting, sites=(), pilots=(), shares=None):
+def busy(count, vo="a", cores=8, **more):
+    return [pilot(f"{vo}{number}", vo=vo, cores=cores, jobs=cores, **more) for number in range(count)]
+
+
+def queued(count, vo="a", **more):
+    return [pilot(f"queued {vo}{number}", State.QUEUED, vo=vo, **more) for number in range(count)]
+
+
+def snapshot(waiting, sites=(), pilots=(), vos=None, **more):
     def accepts(shape, host):
         return f'"{host.site}"' not in shape.ad
 
-    return Snapshot(waiting, sites or [site()], pilots, shares or {"a": 1, "b": 1}, accepts, lambda shape: False)
+    def held(view):
+        return {vo: sum(p.cores for p in pilots if (p.site, p.vo) == (view.name, vo)) for vo in view.vos}
+
+    full = [other for other in pilots if other.state is State.RUNNING and not other.free.cores]
+    views = [view._replace(held=held(view)) for view in sites or [site()]]
+    rest, vos = [other for other in pilots if other not in full], {"a": VO(), "b": VO()} | (vos or {})
+    return Snapshot(waiting, views, rest, vos, accepts, lambda shape: False, full=full, **more)
+
+
+def causes(made, shape):
+    return {reason.cause: count for reason, count in made.reasons[shape].items()}
+
+
+BOTH = {jobs(vo="a"): 999, jobs(vo="b"): 999}
 
 
 def test_ten_jobs_that_fit_five_sites_get_two_pilots():
@@ -57,26 +89,146 @@ def test_small_jobs_fill_the_gaps_beside_large_ones():
 
 
 def test_the_oldest_queued_pilots_are_kept_and_a_long_wait_earns_a_grace():
-    queued = [pilot(tag, State.QUEUED) for tag in ("old", "young")]
-    assert list(plan(snapshot({jobs(): 8}, pilots=queued)).cancel) == ["young"]
+    assert list(plan(snapshot({jobs(): 8}, pilots=queued(2))).cancel) == ["queued a1"]
     patient = pilot("p", State.QUEUED, age=8 * HOUR, unwanted_for=30)
     assert not plan(snapshot({}, pilots=[patient])).cancel
-    assert plan(snapshot({}, pilots=[replace(patient, unwanted_for=61)])).cancel
+    assert plan(snapshot({}, pilots=[patient._replace(unwanted_for=61)])).cancel
 
 
-def test_a_full_site_is_divided_by_the_shares():
-    sent = plan(snapshot({jobs(vo="a"): 999, jobs(vo="b"): 999}, [site(max_cores=64)], shares={"a": 3, "b": 1})).send
-    assert Counter(send.vo for send in sent) == {"a": 6, "b": 2}
+def test_a_site_is_divided_by_shares_floors_and_caps():
+    def sent(vos=None, **ways):
+        return Counter(send.vo for send in plan(snapshot(BOTH, [site(max_cores=64, **ways)], vos=vos)).send)
+
+    assert sent(a={"share": 3}) == {"a": 6, "b": 2}
+    assert sent(a={"share": 3}, b={"floor": 32}) == {"a": 4, "b": 4}
+    assert sent(a={"share": 3, "cap": 24}) == {"a": 3, "b": 5}
+    assert sent({"a": VO(max_cores=8), "b": VO(max_cores=20)}) == {"a": 1, "b": 2}
 
 
 def test_an_idle_pilot_makes_way_for_another_vo():
     made = plan(snapshot({jobs(vo="b"): 1}, [site(max_cores=16)], [pilot("idle"), pilot("busy", jobs=1)]))
-    assert (list(made.retire), made.reasons[jobs(vo="b")].cause) == (["idle"], Cause.CAP)
+    assert (list(made.retire), causes(made, jobs(vo="b"))) == (["idle"], {Cause.MAKING_ROOM: 1})
+
+
+def test_what_was_lent_is_taken_back_once_and_queued_pilots_go_first():
+    here = [site(max_cores=64, a={"share": 3})]
+    made = plan(snapshot(BOTH, here, busy(7) + queued(1)))
+    assert (list(made.cancel), len(made.retire), made.send) == (["queued a0"], 1, [])
+    assert causes(made, jobs(vo="b")) == {Cause.MAKING_ROOM: 16, Cause.SHARE: 983}
+    draining = busy(6) + busy(2, state=State.RETIRING)
+    assert not plan(snapshot(BOTH, here, draining)).retire
+    assert not plan(snapshot(BOTH, here, busy(6) + busy(2, "b"))).retire
+    assert len(plan(snapshot({jobs(vo="a"): 999, jobs(vo="b"): 1}, here, busy(8))).retire) == 1
+
+
+def test_a_cap_that_is_lowered_retires_pilots():
+    assert len(plan(snapshot({}, [site(a={"cap": 16})], busy(5))).retire) == 3
+    assert len(plan(snapshot({}, pilots=busy(5), vos={"a": VO(max_cores=8)})).retire) == 4
+
+
+def test_vos_take_turns_with_a_pilot_that_cannot_be_divided():
+    def retired(used_by_a, used_by_b, age):
+        here = site(max_cores=8, a={"usage": used_by_a}, b={"usage": used_by_b})
+        return bool(plan(snapshot(BOTH, [here], busy(1, age=age))).retire)
+
+    assert [retired(0.01, 0, 5), retired(0.02, 0.01, 5), retired(0.02, 0.01, 600)] == [True, False, True]
+    assert not retired(0.011, 0.01, 600)
+    (send,) = plan(snapshot(BOTH, [site(max_cores=8, a={"usage": 0.02}, b={"usage": 0.01})])).send
+    assert send.vo == "b"
+
+
+def test_with_accounts_of_their_own_at_a_full_site_each_vo_stays_queued_and_none_is_retired():
+    own = {"own_account": True}
+    here = site(max_cores=64, a=own | {"outlook": Outlook(5, 32, 900)}, b=own)
+    made = plan(snapshot(BOTH, [here], busy(4) + queued(4)))
+    assert (len(made.cancel), made.retire) == (2, {})
+    made = plan(snapshot(BOTH, [here], busy(4) + queued(2) + queued(2, "b")))
+    assert (made.cancel, made.retire) == ({}, {})
+
+
+def test_under_one_account_the_shares_divide_what_the_site_really_gives():
+    here = site(max_cores=800, outlook=Outlook(5, 32, 900), a={"share": 3})
+    made = plan(snapshot(BOTH, [here], busy(4) + queued(20) + queued(20, "b")))
+    assert (len(made.retire), len(made.cancel), made.send) == (1, 39, [])
+    assert "queued b0" not in made.cancel
+    made = plan(snapshot(BOTH, [here], busy(3) + busy(1, "b")))
+    assert (made.retire, len(made.send)) == ({}, 1)
+
+
+def test_work_goes_where_it_will_start_soonest_up_to_the_real_capacity():
+    sites = [site("slow", outlook=Outlook(900)), site("quick", outlook=Outlook(60, capacity=16, stall=HOUR))]
+    assert [send.site for send in plan(snapshot({jobs(): 32}, sites)).send] == ["quick", "quick", "slow", "slow"]
+
+
+def test_a_stalled_pilot_is_hedged_once_and_keeps_its_place_meanwhile():
+    sites = [site("s", outlook=Outlook(900)), site("other", outlook=Outlook(60))]
+    made = plan(snapshot({jobs(): 8}, sites, queued(2)))
+    assert ([send.site for send in made.send], list(made.cancel)) == (["other"], ["queued a1"])
+    hedged = [*queued(1), pilot("hedge", State.QUEUED, at="other")]
+    made = plan(snapshot({jobs(): 8}, sites, hedged))
+    assert (made.send, made.cancel) == ([], {})
+
+
+def test_a_site_with_a_poor_and_old_record_gets_one_pilot_of_a_burst():
+    sites = [site("forgotten", outlook=Outlook(9000, stale=True)), site("quick")]
+    assert Counter(send.site for send in plan(snapshot({jobs(): 80}, sites)).send) == {"quick": 9, "forgotten": 1}
+    assert [send.site for send in plan(snapshot({jobs(): 1}, sites)).send] == ["quick"]
+
+
+def test_pilots_are_as_small_as_the_jobs_and_the_limit_on_their_number_allow():
+    def sizes(waiting, **more):
+        return Counter(send.asked.cores for send in plan(snapshot(waiting, [site(cores=(1, 4, 8), **more)])).send)
+
+    assert sizes({jobs(): 16, jobs(cores=8): 1, jobs(cores=4): 1}) == {1: 16, 8: 1, 4: 1}
+    assert sizes({jobs(): 16}, more_pilots=2) == {8: 2}
+    assert sizes({jobs(): 1}, more_pilots=1) == {1: 1}
+
+
+def test_pilots_are_sized_for_the_jobs_that_will_run_next():
+    vos = {"a": VO(groups={"first": {"priority": 1}, "few": {"max_jobs": 2}})}
+    here = [site(cores=(1, 8), max_cores=16)]
+    waiting = {jobs(cores=8, user="bulk"): 99, jobs(group="first"): 99}
+    assert [send.asked.cores for send in plan(snapshot(waiting, here, vos=vos)).send] == [1] * 16
+    made = plan(snapshot({jobs(group="few"): 99}, here, vos=vos, running={jobs(group="few"): 1}))
+    assert (len(made.send), causes(made, jobs(group="few"))) == (1, {Cause.COMING: 1, Cause.LIMIT: 98})
+
+
+def test_a_vos_cores_are_due_to_groups_and_then_to_users_by_weight_and_cost():
+    vos = {"a": VO(weights={"x": 3}, groups={"g": {"share": 2}})}
+    waiting = {jobs(user="x"): 999, jobs(user="y"): 999, jobs(user="z", group="g"): 999}
+    due = plan(snapshot(waiting, [site(max_cores=96)], busy(12), vos)).due
+    assert {account.user: round(cores) for account, cores in due.items()} == {"x": 24, "y": 8, "z": 64}
+    due = plan(snapshot({jobs(user="y"): 99, jobs(user="z", gpus=1): 99}, [site(max_cores=96)], busy(12))).due
+    assert round(due[Account("a", "", "z")]) == 9
+
+
+def test_pilots_are_reserved_for_wide_jobs_within_their_share_and_released_after():
+    narrow, wide = jobs(user="x"), jobs(cores=8, user="y")
+    here, running = [site(max_cores=32)], {narrow: 32}
+    made = plan(snapshot({narrow: 99, wide: 99}, here, busy(4), running=running))
+    assert ([width.cores for width in made.reserve.values()], made.retire) == ([8, 8], {})
+    reserved = [other._replace(reserved=made.reserve.get(other.tag, ANY_WIDTH)) for other in busy(4)]
+    assert not plan(snapshot({narrow: 99, wide: 99}, here, reserved, running=running)).reserve
+    assert list(plan(snapshot({narrow: 99}, here, reserved, running=running)).reserve.values()) == [ANY_WIDTH] * 2
+
+
+def test_cores_that_come_free_one_by_one_are_saved_for_a_wide_job():
+    waiting, here = {jobs(user="x"): 99, jobs(cores=8, user="y"): 1}, [site(cores=(1, 8), max_cores=16)]
+    assert len(plan(snapshot(waiting, here, busy(16, cores=1), running={jobs(user="x"): 16})).retire) == 8
+    going = busy(8, cores=1) + busy(5, cores=1, state=State.RETIRING)
+    made = plan(snapshot(waiting, here, going, running={jobs(user="x"): 13}))
+    assert (made.send, made.retire) == ([], {})
+
+
+def test_an_estimate_that_no_pilot_can_meet_is_shortened_but_a_declared_time_is_not():
+    guessed = jobs(runtime=99 * HOUR)._replace(declared=None)
+    made = plan(snapshot({guessed: 1, jobs(runtime=99 * HOUR): 1}))
+    assert (list(made.shorten), causes(made, jobs(runtime=99 * HOUR))) == ([guessed], {Cause.TOO_LONG: 1})
 
 
 def test_a_closed_site_gives_its_own_words():
-    (reason,) = plan(snapshot({jobs(): 1}, [site(closed="it is on fire")])).reasons.values()
-    assert (reason.cause, reason.text) == (Cause.SITE_CLOSED, "s: it is on fire")
+    made = plan(snapshot({jobs(): 1}, [site(closed="it is on fire")]))
+    assert made.reasons[jobs()] == {Reason(Cause.SITE_CLOSED, "s: it is on fire"): 1}
 
 
 SITES = st.sampled_from("xyz")
@@ -89,7 +241,19 @@ shapes = st.builds(
     runtime=st.sampled_from([None, 60, 8 * HOUR, 99 * HOUR]),
     vo=VOS,
     barred=st.sampled_from(["", *"xyz"]),
+    user=st.sampled_from("uv"),
 )
+ways = st.fixed_dictionaries(
+    {},
+    optional={
+        "share": st.sampled_from([0.1, 3]),
+        "cap": st.sampled_from([0, 8, 20]),
+        "floor": st.just(8),
+        "usage": st.sampled_from([0.01, 30]),
+        "own_account": st.booleans(),
+    },
+)
+outlooks = st.builds(Outlook, st.sampled_from([5, 900]), st.sampled_from([16, math.inf]), st.just(HOUR), st.booleans())
 site_views = st.builds(
     site,
     name=SITES,
@@ -97,7 +261,10 @@ site_views = st.builds(
     max_cores=st.integers(0, 60),
     gpus=st.integers(0, 1),
     closed=st.sampled_from(["", "", "down"]),
-    max_new=st.sampled_from([1, 1000]),
+    a=ways,
+    b=ways,
+    outlook=outlooks,
+    **{limit: st.sampled_from([1, 1000, 1000]) for limit in ("more_pilots", "more_queued", "more_now")},
 )
 pilot_views = st.builds(
     pilot,
@@ -107,14 +274,18 @@ pilot_views = st.builds(
     cores=st.sampled_from([1, 8]),
     vo=VOS,
     time_left=st.sampled_from([60, 12 * HOUR]),
+    jobs=st.sampled_from([0, 1, 8]),
 )
 snapshots = st.builds(
     snapshot,
     st.dictionaries(shapes, st.integers(1, 40), max_size=5),
     st.lists(site_views, min_size=1, unique_by=lambda view: view.name),
     st.lists(pilot_views, max_size=8),
+    st.fixed_dictionaries({"a": st.builds(VO, max_cores=st.sampled_from([None, 20]))}),
 )
-seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
+seeded = settings(
+    derandomize=True, max_examples=200, deadline=None, database=None
+)
 
 
 @seeded
@@ -123,26 +294,32 @@ def test_no_cap_is_passed_and_no_pilot_goes_without_a_job_that_fits(seen):
     made = plan(seen)
     for view in seen.sites:
         sent = [send for send in made.send if send.site == view.name]
-        held = sum(other.cores for other in seen.pilots if other.site == view.name)
-        assert sum(send.asked.cores for send in sent) <= max(0, view.max_cores - held)
-        assert len(sent) <= (0 if view.vos["a"].closed else view.max_new)
+        assert sum(send.asked.cores for send in sent) <= max(0, view.max_cores - sum(view.held.values()))
+        assert len(sent) <= (0 if view.vos["a"].closed else min(view.more_pilots, view.more_queued, view.more_now))
+        for vo, way in view.vos.items():
+            assert sum(send.asked.cores for send in sent if send.vo == vo) <= max(0, way.cap - view.held[vo])
         for send in sent:
             ours = (s for s in seen.waiting if s.vo == send.vo and f'"{view.name}"' not in s.ad)
             assert any(send.asked.holds(s.need) and (s.runtime or 0) <= 12 * HOUR for s in ours)
     assert len(made.send) <= sum(seen.waiting.values())
-    assert made.reasons.keys() == seen.waiting.keys()
+    allowed = (seen.vos["a"].max_cores or math.inf) - sum(view.held["a"] for view in seen.sites)
+    assert sum(send.asked.cores for send in made.send if send.vo == "a") <= max(0, allowed)
+    assert {shape: sum(reasons.values()) for shape, reasons in made.reasons.items()} == seen.waiting
+    assert all(other.state is State.RUNNING for other in seen.all_pilots() if other.tag in made.retire)
     assert all(other.state in IN_QUEUE for other in seen.pilots if other.tag in made.cancel)
 
 
 @seeded
 @given(snapshots)
 def test_pilots_on_their_way_are_neither_sent_again_nor_cancelled(seen):
-    seen = replace(seen, sites=[replace(view, max_new=1000) for view in seen.sites], pilots=[])
+    unlimited = {"more_pilots": 1000, "more_queued": 1000, "more_now": 1000}
+    sites = [view._replace(vos=dict.fromkeys("ab", Access()), **unlimited) for view in seen.sites]
+    waiting = {shape._replace(vo="a", user="u"): count for shape, count in list(seen.waiting.items())[:1]}
     sent = [
-        replace(pilot(str(n), State.QUEUED, send.site, send.asked.cores, send.vo), free=send.asked)
-        for n, send in enumerate(plan(seen).send)
+        pilot(str(n), State.QUEUED, send.site, send.asked.cores, reserved=send.reserved)._replace(free=send.asked)
+        for n, send in enumerate(plan(snapshot(waiting, sites)).send)
     ]
-    again = plan(replace(seen, pilots=sent))
+    again = plan(snapshot(waiting, sites, sent))
     assert (again.send, again.cancel) == ([], {})
 
 
@@ -150,4 +327,4 @@ def test_pilots_on_their_way_are_neither_sent_again_nor_cancelled(seen):
 @given(snapshots)
 def test_nothing_is_done_while_the_queue_is_unknown(seen):
     made = plan(replace(seen, waiting=None))
-    assert (made.send, made.cancel, made.retire) == ([], {}, {})
+    assert (made.send, made.cancel, made.retire, made.reserve) == ([], {}, {}, {})

@@ -4,8 +4,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
+from sqlalchemy import create_engine
 
 from glidepool.pilot.endings import Ending
 from glidepool.pool.errors import GlidepoolError
@@ -21,6 +24,19 @@ def pilot(tag):
 def test_the_migrations_give_the_schema_that_the_code_uses(tmp_path):
     with Ledger(tmp_path / "ledger").engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_a_ledger_of_the_first_version_opens_whole(tmp_path):
+    config = Config()
+    config.set_main_option("script_location", "glidepool.pool.ledger:migrations")
+    with create_engine(f"sqlite:///{tmp_path}/old").begin() as config.attributes["connection"]:
+        command.upgrade(config, "1")
+        write = config.attributes["connection"].exec_driver_sql
+        write("insert into pauses values ('site', 'repairs')")
+        write("insert into attempts values (7, 0, 1, 'vo', 'alice', 'site', 'n', 'p', 10, 20, 3, 'application', '')")
+    ledger = Ledger(tmp_path / "old")
+    (attempt,) = ledger.attempts.latest(9)
+    assert (ledger.pauses, attempt.task, attempt.user, attempt.exit_code) == ({"site": "repairs"}, 7, "alice", 3)
 
 
 def test_everything_is_there_after_a_restart(tmp_path):

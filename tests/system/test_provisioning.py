@@ -129,3 +129,44 @@ def test_one_pilot_finds_out_what_nodes_offer(lab):
     lab.cycles()
     assert lab.reasons(impossible)[0]["cause"] == "requirements"
     assert len(lab.rows()) == 1
+
+
+def test_work_moves_when_a_queue_stands_still_and_the_surplus_goes_later(lab):
+    lab.up(site("stuck", kind="gated"), site("free"))
+    lab.pool.pause_site("free")
+    task = lab.submit(lab.gated_script() + "; echo $GLIDEPOOL_SITE", 2)
+    (launcher,) = until(lambda: lab.queued_at("stuck"))
+    lab.pool.resume_site("free")
+    lab.cycles()
+    assert len(lab.rows()) == 1
+    until(lambda: len(lab.rows()) == 2, 90)
+    assert not launcher.with_suffix(".cancelled").exists()
+    lab.started(2)
+    until(launcher.with_suffix(".cancelled").exists)
+    lab.release()
+    assert lab.outputs(task) == ["free", "free"]
+    assert (
+        lab.site_status("stuck")["start_delay"]["everybody"] > 30 > lab.site_status("free")["start_delay"]["everybody"]
+    )
+    lab.submit(lab.gated_script("more"), 4)
+    lab.started(4, "more")
+    assert len(lab.rows(site="stuck")) == 1
+
+
+def test_a_job_that_was_cut_short_asks_for_a_longer_pilot(lab):
+    lab.up(site("short", walltime="20 s"), site("long", walltime="1 h"))
+    lab.pool.pause_site("long")
+    task = lab.submit("[ $GLIDEPOOL_SITE = long ] || sleep 600; echo done")
+    until(lambda: "cut short" in lab.pool.queue()[0].reason)
+    until(lambda: [reason for reason in lab.reasons(task) if reason["reason"] == "long: paused"])
+    lab.pool.resume_site("long")
+    assert lab.outputs(task) == ["done"]
+    assert [attempt.site for attempt in lab.pool.history()[0].attempts] == ["short", "long"]
+
+
+def test_siblings_tell_how_long_a_job_needs(lab):
+    lab.up(site(cores=3, max_cores=3), '[pool]\ndefault_runtime = "1 s"')
+    lab.submit(f"[ $1 -lt 3 ] && sleep 4 || {{ {lab.gated_script()}; }}", 9)
+    query = ("condor_q", "-constraint", "JobStatus == 1", "-af", "GlidepoolRuntime")
+    (estimate,) = until(lambda: set(lab.tools.run(*query).stdout.split()) - {"undefined"})
+    assert int(estimate) >= 4 * 1.25

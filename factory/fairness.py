@@ -1,0 +1,87 @@
+"""The record of usage as the pool runs, and how it stands against the shares."""
+
+import math
+from collections import Counter
+from typing import Any
+
+from glidepool.factory import shares, tuning
+from glidepool.factory.shares import Claim
+from glidepool.factory.snapshot import Snapshot
+from glidepool.factory.usage import Key, Usage
+from glidepool.pool.demand import Account, Demand
+from glidepool.pool.ledger import Ledger, usage
+from glidepool.pool.settings import Settings
+
+
+class Fairness:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self.usage = Usage(*usage.load(ledger.engine), settings.costs.half_life)
+        self._ledger = ledger
+        self._rates: dict[Key, float] = {}
+        self._saved = 0.0
+
+    def record(self, demand: Demand, settings: Settings, now: float) -> None:
+        """What ran at the last look is taken to have run until this one."""
+        self.usage.half_life = settings.costs.half_life
+        self.usage.advance(now, self._rates, min(now - self.usage.at, 2 * tuning.REST))
+        was_busy, self._rates = bool(self._rates), {}
+        for tag, jobs in demand.running.items():
+            if pilot := self._ledger.get(tag):
+                for shape, count in jobs.items():
+                    key = pilot.site, shape.account
+                    self._rates[key] = self._rates.get(key, 0) + settings.costs.of(shape.need) * count
+        if was_busy and (not self._rates or now - self._saved > tuning.USAGE_SAVED):
+            self.save()
+
+    def save(self) -> None:
+        self._saved = self.usage.at
+        usage.save(self._ledger.engine, self.usage.amounts, self.usage.at)
+
+    def report(self, snapshot: Snapshot | None) -> list[dict[str, Any]]:
+        """Targets are among those who have jobs now; with none, among all VOs."""
+        if not snapshot:
+            return []
+        running, waiting = snapshot.cores_by_account(), Counter[Account]()
+        for shape, count in (snapshot.waiting or {}).items():
+            waiting[shape.account] += count
+        active = {*running, *waiting}
+        accounts = sorted(active | snapshot.usage.keys())
+        targets = _targets(snapshot, {account.vo for account in active} or set(snapshot.vos))
+        everything = sum(snapshot.usage.values()) or 1
+
+        def row(members: list[Account], target: float, whole: float) -> dict[str, Any]:
+            return {
+                "target": target,
+                "delivered": sum(snapshot.usage.get(account, 0) for account in members) / whole,
+                "cores": sum(running[account] for account in members),
+                "waiting": sum(waiting[account] for account in members),
+            }
+
+        rows = []
+        for name, vo in snapshot.vos.items():
+            ours = [account for account in accounts if account.vo == name]
+            busy = [account for account in ours if account in active]
+            top = max((vo.group(account.group).priority for account in busy), default=0)
+            first = [account for account in busy if vo.group(account.group).priority == top]
+            groups = {account.group: vo.group(account.group).share for account in first}
+            members = {g: sum(vo.weights.get(a.user, 1) for a in first if a.group == g) for g in groups}
+            parts = {
+                a: groups[a.group] / sum(groups.values()) * vo.weights.get(a.user, 1) / members[a.group] for a in first
+            }
+            used = sum(snapshot.usage.get(account, 0) for account in ours) or 1
+            users = [{"user": a.user, "group": a.group, **row([a], parts.get(a, 0), used)} for a in ours]
+            rows.append({"vo": name, "share": vo.share, **row(ours, targets[name], everything), "users": users})
+        return rows
+
+
+def _targets(snapshot: Snapshot, active: set[str]) -> dict[str, float]:
+    """Each VO's part of all sites together, were these VOs to want everything."""
+    cores = dict.fromkeys(snapshot.vos, 0.0)
+    for site in snapshot.sites:
+        claims = {vo: Claim(way.share, way.cap, way.floor) for vo, way in site.vos.items() if vo in active}
+        for vo, part in shares.divide(site.max_cores, claims).items():
+            cores[vo] += part
+    cores = {
+        vo: min(part, math.inf if (most := snapshot.vos[vo].max_cores) is None else most) for vo, part in cores.items()
+    }
+    return {vo: part / (sum(cores.values()) or 1) for vo, part in cores.items()}

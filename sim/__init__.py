@@ -1,0 +1,18 @@
+"""Replaying a workload trace over a grid of sites, with the factory's own planner and with its rivals' policies."""
+
+from collections.abc import Callable, Sequence
+
+from glidepool.sim.grid import Grid
+from glidepool.sim.policies import POLICIES
+from glidepool.sim.results import Result
+from glidepool.sim.trace import Job
+from glidepool.sim.world import World
+
+
+def simulate(
+    jobs: Sequence[Job], grid: Grid, policy: str, seed: int = 1, progress: Callable[[int], None] = lambda started: None
+) -> Result:
+    """`jobs` must have been fitted to the grid. The same seed gives the same result."""
+    world = World(grid, seed)
+    world.run(jobs, POLICIES[policy](world), progress)
+    return world.books.result(policy)

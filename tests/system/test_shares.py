@@ -1,0 +1,131 @@
+"""Fair share among VOs and among their users, on real daemons."""
+
+import time
+from collections import Counter
+
+from support import until
+from support.lab import site
+
+VOS = "[vos.big]\nshare = 3\n[vos.small]\nshare = 1\n"
+JOB = 4  # seconds
+
+
+def of(vo, user):
+    return f"accounting_group = {vo}\naccounting_group_user = {user}\n"
+
+
+def flood(lab, vo, user, more=""):
+    return lab.submit(f"sleep {JOB}", 500, of(vo, user) + more)
+
+
+def running(lab, by="user"):
+    return Counter(getattr(job, by) for job in lab.pool.queue() if job.state == "running")
+
+
+def window(lab, seconds):
+    """Let the pool work for this long, and return the seconds for which each user's jobs ran meanwhile."""
+    start = time.time()
+    until(lambda: any(row["start"] > start + seconds for row in lab.rows("attempts")), seconds + 60)
+    used = Counter()
+    for row in lab.rows("attempts"):
+        used[row["user"]] += max(0, min(row["end"] or 1e12, start + seconds) - max(row["start"], start))
+    return used
+
+
+def killed(lab):
+    return [row for row in lab.rows("attempts") if row["end"] and row["exit_code"] != 0]
+
+
+def test_vos_and_their_users_get_their_shares_after_one_has_flooded(lab):
+    lab.up(site(cores=2, max_cores=8), VOS)
+    flood(lab, "big", "alice")
+    until(lambda: running(lab)["alice"] == 8)
+    flood(lab, "big", "bob")
+    flood(lab, "small", "carol")
+    until(lambda: len(running(lab)) == 3)
+    used = window(lab, 75)
+    print(used)
+    assert abs(used["carol"] / used.total() - 0.25) < 0.05
+    assert abs(used["bob"] / (used["alice"] + used["bob"]) - 0.5) < 0.05
+    assert killed(lab) == []
+
+    big, small = lab.json("share")
+    assert [(vo["vo"], vo["target"]) for vo in (big, small)] == [("big", 0.75), ("small", 0.25)]
+    assert [(user["user"], user["target"], user["waiting"] > 0) for user in big["users"]] == [
+        ("alice", 0.5, True),
+        ("bob", 0.5, True),
+    ]
+    assert 0.1 < small["delivered"] < 0.3
+    assert "carol" in lab.cli("share").stdout
+    lab.stop_factory()
+    lab.up(site(cores=2, max_cores=8), "[vos.big]\nshare = 3\n[vos.small]\nshare = 1\n")
+    assert abs(lab.pool.shares()[1]["delivered"] - small["delivered"]) < 0.05
+
+    lab.configure(site(cores=2, max_cores=8), "[vos.big]\nshare = 1\n[vos.small]\nshare = 3\n")
+    until(lambda: running(lab, "vo") == {"big": 2, "small": 6})
+    assert killed(lab) == []
+
+
+def test_behind_long_jobs_a_newcomer_takes_the_first_core_that_frees_anywhere(lab):
+    lab.up(site(cores=2, max_cores=4), "[vos.only]\n")
+    script = f"touch {lab.public}/on.$1; until [ -e {lab.public}/end.$1 ]; do sleep 0.2; done"
+    lab.submit(script, 20, of("only", "alice"))
+    lab.started(4, "on")
+    lab.submit(lab.gated_script(), 1, of("only", "bob"))
+    # A job is long if it outlasts its claim.
+    until(lambda: all(time.time() - row["start"] > 15 for row in lab.rows("attempts")))
+    assert "others have jobs too" in lab.reasons(1)[0]["reason"]
+    lab.release("end.2")
+    lab.started()
+    assert len(list(lab.public.glob("on.*"))) == 4
+    assert running(lab) == {"alice": 3, "bob": 1}
+
+
+def test_a_group_with_priority_goes_first_but_only_up_to_its_limit(lab):
+    groups = "[vos.only.groups.calibration]\npriority = 1\nmax_jobs = 3\n"
+    lab.up(site(cores=4, max_cores=4), groups)
+    flood(lab, "only", "alice")
+    until(lambda: running(lab)["alice"] == 4)
+    urgent = lab.submit(lab.gated_script(), 10, of("only.Calibration", "bob"))
+    lab.started(3)
+    assert window(lab, 2 * JOB + 12)["alice"] > 0
+    assert running(lab)["bob"] == 3
+    assert lab.reasons(urgent)[0]["reason"] == "the group only.calibration may run 3 jobs at a time"
+    assert killed(lab) == []
+
+
+def test_a_limit_holds_on_a_pilot_that_has_room_for_more(lab):
+    lab.up(site(cores=4, max_cores=40), "[vos.only.groups.careful]\nmax_jobs = 2\n")
+    lab.submit(lab.gated_script(), 30, of("only.careful", "bob"))
+    lab.started(2)
+    lab.run(more=of("only", "alice"))
+    assert (running(lab), len(lab.rows())) == ({"bob": 2}, 1)
+
+
+def test_users_get_cores_by_their_weights(lab):
+    lab.up(site(cores=8, max_cores=8), "[vos.only]\nweights = { alice = 3 }\n")
+    flood(lab, "only", "bob")
+    flood(lab, "only", "alice")
+    until(lambda: running(lab) == {"alice": 6, "bob": 2})
+    used = window(lab, 45)
+    print(used)
+    assert abs(used["alice"] / used.total() - 0.75) < 0.05
+
+
+def test_a_wide_job_does_not_starve_behind_narrow_ones(lab):
+    lab.up(site(cores=4, max_cores=8), "[vos.only]\n")
+    lab.submit("sleep $((2 + $1 % 4))", 2000, of("only", "alice"))
+    until(lambda: running(lab)["alice"] == 8)
+    assert lab.run("echo wide", 2, of("only", "bob") + "request_cpus = 4") == ["wide"] * 2
+    assert lab.run("echo large", 1, of("only", "alice") + "request_memory = 2 GB") == ["large"]
+    until(lambda: running(lab)["alice"] == 8)
+    assert (len(lab.rows()), killed(lab)) == (2, [])
+
+
+def test_small_pilots_make_way_for_one_that_a_wide_job_fits(lab):
+    lab.up(site(cores=[1, 4], max_cores=4), "[vos.only]\n")
+    flood(lab, "only", "alice")
+    until(lambda: running(lab)["alice"] == 4)
+    assert len(lab.rows()) == 4
+    assert lab.run("echo wide", 1, of("only", "bob") + "request_cpus = 4") == ["wide"]
+    assert killed(lab) == []
