@@ -40,7 +40,10 @@ lint: install $(VENV)/dev
 # As root, on Debian, for the part that needs Slurm.
 bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/spine.py
+	$(BIN)/python benchmarks/fair_share.py
+	$(BIN)/python benchmarks/planning.py
 	$(if $(TRACE),$(BIN)/python benchmarks/bad_nodes.py $(TRACE))
+	$(if $(TRACES),$(BIN)/python benchmarks/policies.py $(TRACES))
 	tests/sites/install
 	$(BIN)/python benchmarks/slurm_peers.py
 

@@ -1,5 +1,6 @@
 """One planning cycle, from the ledger's rows and the queue's shapes to the plan, at full size and at a tenth."""
 
+import gc
 import random
 import statistics
 import time
@@ -7,7 +8,7 @@ from collections import Counter
 from types import SimpleNamespace
 from typing import Any
 
-from glidepool.factory import observer, planner
+from glidepool.factory import observer, planner, tuning
 from glidepool.factory.experience import Experience
 from glidepool.factory.quarantine import Barriers
 from glidepool.factory.standing import Standing
@@ -66,4 +67,5 @@ def measure(part: int) -> float:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(tuning.GARBAGE)  # as in the factory
     print(f"Ten times the size takes {measure(1) / measure(10):.1f} times as long.")

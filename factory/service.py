@@ -1,5 +1,6 @@
 """The factory as a process: one to a pool, awake when something happens, until it is told to stop."""
 
+import gc
 import logging
 import logging.handlers
 import signal
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 def serve(home: Home, progress: Progress = lambda *_: None, echo: bool = False, closing: str = "") -> None:
     """Run the factory until SIGTERM or SIGINT. With `echo`, its log goes to standard error too."""
     home.make()
+    gc.set_threshold(tuning.GARBAGE)
     with _sole_factory(home):
         home.factory_socket.unlink(missing_ok=True)
         _start_log(home, echo)

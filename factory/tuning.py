@@ -7,6 +7,7 @@ MIN_GAP = 0.3  # the shortest, so that a burst of events is one cycle
 BUSY_GAP = 2  # the shortest while only the queue changes, as it does all the time when jobs are short
 QUICK_CYCLE = 0.7  # a longer one means a large pool,
 DUTY = 0.2  # whose cycles take at most this share of the time
+GARBAGE = 200_000  # new objects between collections; with Python's 700 a large cycle spends a third of its time on them
 NUDGE_GAP = 1.5  # between requests for a negotiation, unless a pilot has just joined
 
 # ---- Sites
@@ -56,6 +57,7 @@ WHOLE_PILOT = 0.75  # one that is this far from its share gets or gives a pilot 
 LEAD = 1.25  # a turn ends when its VO has used this many times its share of what the other has
 SHORTEST_TURN = 60
 DELAYS_PER_TURN = 10  # so that changing over costs a tenth at most
+RECLAIMED_PER_CYCLE = 500  # pilots; further sites wait for the next cycle
 USAGE_SAVED = 30  # how often; a crash loses no more
 DRIFT_TIME = 60  # an account with none of its due gains a doubling of its weight in this long,
 MOST_DRIFT = 0.4  # up to this many; more would swing cores to and fro

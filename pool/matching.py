@@ -28,12 +28,18 @@ class Host(NamedTuple):
 
 
 def accepts(shape: Shape, host: Host) -> bool:
+    return _accepts(shape.ad, host)
+
+
+@lru_cache(_CACHED)
+def _accepts(job: str, host: Host) -> bool:
+    """Hosts that differ only in what the job does not ask about get one evaluation."""
     ad, values = _slot(host)
-    key = (shape.ad, tuple(values.get(name) for name in references(shape.ad)))
+    key = (job, tuple(values.get(name) for name in references(job)))
     if key not in _verdicts:
         if len(_verdicts) > _CACHED:
             _verdicts.clear()
-        _verdicts[key] = classad2.ExprTree("Requirements").eval(_job(shape.ad), ad) is True
+        _verdicts[key] = classad2.ExprTree("Requirements").eval(_job(job), ad) is True
     return _verdicts[key]
 
 

@@ -43,6 +43,7 @@ class Draft:
         self.starved: Counter[tuple[str, Width]] = Counter()
         """Cores, by VO, that wide jobs should have and that no pilot is large enough to give them."""
         self._per_core: dict[str, int] = {}
+        self._widths: dict[Shape, Width] = {}
         self._asks: dict[Shape, bool] = {}
 
     @cached_property
@@ -55,6 +56,11 @@ class Draft:
 
     def width(self, shape: Shape) -> Width:
         """The cores that a job keeps from others, by using them or their memory."""
+        if (width := self._widths.get(shape)) is None:
+            width = self._widths[shape] = self._width(shape)
+        return width
+
+    def _width(self, shape: Shape) -> Width:
         if shape.vo not in self._per_core:
             sizes = (room.site.offers[0].size for room in self.rooms_of[shape.vo])
             self._per_core[shape.vo] = max((size.memory // size.cores for size in sizes), default=0) or 1 << 40
@@ -117,7 +123,9 @@ class Draft:
     def explain(self, shape: Shape, reason: Reason, count: int) -> None:
         """Of each cause only the first reason is kept: a shape may be spread over hundreds of sites."""
         reasons = self.plan.reasons.setdefault(shape, {})
-        reason = next((earlier for earlier in reasons if earlier.cause is reason.cause), reason)
+        for earlier in reasons:
+            if earlier.cause is reason.cause:
+                reason = earlier
         reasons[reason] = reasons.get(reason, 0) + count
 
     def reserve(self, pilot: PilotView, width: Width) -> None:

@@ -123,11 +123,13 @@ class Picker:
     def _in_turn(self) -> Iterator[Shape]:
         heap = self._heap
         while heap:
-            priority, level, number, claimant, shapes = heap[0]
-            start = next((index for index, shape in enumerate(shapes) if self._is_open(shape)), None)
-            if start is None:
+            _, level, number, claimant, shapes = heap[0]
+            start = 0
+            while start < len(shapes) and not self._is_open(shapes[start]):
+                start += 1
+            if start == len(shapes):
                 heapq.heappop(heap)
-            elif start or (priority, level) != _turn(claimant):
+            elif start or level != claimant.held / claimant.weight:
                 heapq.heapreplace(heap, (*_turn(claimant), number, claimant, shapes[start:]))
             else:
                 yield from filter(self._is_open, shapes)

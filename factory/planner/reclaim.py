@@ -18,6 +18,8 @@ Victims = dict[str, list[PilotView]]
 def shares(draft: Draft) -> None:
     for room in draft.rooms.values():
         _enforce_caps(draft, room)
+        if len(draft.plan.retire) + len(draft.plan.cancel) >= tuning.RECLAIMED_PER_CYCLE:
+            continue
         wanting = draft.wanting(room)
         room.divide(wanting)
         if room.site.max_cores and (wanting or room.beyond_capacity > room.cores):

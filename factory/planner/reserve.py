@@ -26,8 +26,11 @@ def _reserve(draft: Draft, vo: str, line: Line) -> None:
     free = {pilot.tag: pilot for pilot in pilots if pilot.size.cores > 1}
     for pilot in claimed:
         del free[pilot.tag]
+    reserved = Counter[Width]()
+    for pilot in claimed:
+        reserved[_now(draft, pilot)] += pilot.size.cores
     for width in sorted(budgets, reverse=True):
-        budget = budgets[width] - sum(pilot.size.cores for pilot in claimed if _now(draft, pilot) == width)
+        budget = budgets[width] - reserved[width]
         shapes = [shape for shape in line.left if draft.width(shape) == width]
         # Those that are reserved already, and then those that are nearest to empty.
         large = (pilot for pilot in free.values() if pilot.size.cores >= width.cores)

@@ -283,9 +283,7 @@ snapshots = st.builds(
     st.lists(pilot_views, max_size=8),
     st.fixed_dictionaries({"a": st.builds(VO, max_cores=st.sampled_from([None, 20]))}),
 )
-seeded = settings(
-    derandomize=True, max_examples=200, deadline=None, database=None
-)
+seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
 
 @seeded
