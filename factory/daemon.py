@@ -192,8 +192,8 @@ class Factory:
         )
 
     def _steer_htcondor(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
-        before, self.reception.contended = self.reception.contended, steering.contended(snapshot)
-        self.gateway.wake(None if before != self.reception.contended else plan.reserve)
+        before, self.reception.unbalanced = self.reception.unbalanced, steering.unbalanced(snapshot, plan.due)
+        self.gateway.wake(None if before != self.reception.unbalanced else plan.reserve)
         if not self.setup.identity.collector:  # an existing pool's negotiator and schedds are not ours to order about
             self.steering.steer(snapshot, plan.due, now)
             self.estimates.tend(snapshot, plan, self.settings.pool.default_runtime, now)

@@ -43,8 +43,8 @@ class Reception:
     ) -> None:
         self.setup, self.settings, self.ledger = setup, settings, ledger
         self._crew, self._health, self._experience = crew, health, experience
-        self.contended: Container[str] = set()
-        """The VOs whose users compete for cores."""
+        self.unbalanced: Container[str] = set()
+        """The VOs in which cores should change hands."""
         self.waiting: Mapping[Shape, int] = {}
         self.wanted: Container[str] = ()
         """Pilots for which the last plan has waiting jobs."""
@@ -147,7 +147,7 @@ class Reception:
         if not pilot or pilot.state not in ENROLLED:
             return {"order": "leave", "config": ""}
         barred = self._health.barriers.users(pilot.site, pilot.node or "")
-        terms = config.orders(barred, self._experience.reserved.get(pilot.tag, ANY_WIDTH), pilot.vo in self.contended)
+        terms = config.orders(barred, self._experience.reserved.get(pilot.tag, ANY_WIDTH), pilot.vo in self.unbalanced)
         return {"order": "retire" if pilot.state is State.RETIRING else "stay", "config": terms}
 
     def unwell(self, message: Unwell) -> Reply:

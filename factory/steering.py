@@ -60,6 +60,13 @@ class Steering:
                 self._courses[account].told = aims[account]
 
 
+def unbalanced(snapshot: Snapshot, dues: Mapping[Account, float]) -> set[str]:
+    """The VOs in which cores should change hands: one account waits for what another has beyond its due."""
+    running, waiting = snapshot.cores_by_account(), {shape.account for shape in snapshot.waiting or {}}
+    short = {a.vo for a in waiting & dues.keys() if dues[a] - running[a] > min(tuning.WHOLE_PILOT, dues[a] / 2)}
+    return short & {account.vo for account, due in dues.items() if running[account] - due > 1 - tuning.WHOLE_PILOT}
+
+
 def contended(snapshot: Snapshot) -> set[str]:
     """The VOs in which one account waits for cores that another has, or waits for too."""
     waiting = {shape.account for shape in snapshot.waiting or {}}

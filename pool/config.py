@@ -20,7 +20,7 @@ from glidepool.pool.slots import START, Slot
 
 WALLTIME_CUTS = 3  # how often a job may outlive its pilot before it is held
 # Seconds for which a user keeps a core, from job to job, before it is offered to all. Each offer idles it for a moment.
-CLAIM, CONTENDED_CLAIM = 60, 12
+CLAIM, SHORT_CLAIM = 60, 1
 QUICK_FAILURE = 600  # seconds; running such a job once more costs little
 HOLDS_AT_NODE = (6, 7, 8, 12, 13)  # HTCondor's codes: no process, no output or input stream, no transfer either way
 # What tells a starter to touch files or run programs for a job.
@@ -123,12 +123,12 @@ def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacat
     )
 
 
-def orders(barred: Sequence[str], reserved: Width, contended: bool) -> str:
+def orders(barred: Sequence[str], reserved: Width, unbalanced: bool) -> str:
     """The part of a startd's configuration that says whose jobs it turns down, which, and how soon."""
     return (
         f"GlidepoolBarred = {_quote(','.join(barred))}\n"
         f"GlidepoolReservedCores = {reserved.cores}\nGlidepoolReservedMemory = {reserved.memory}\n"
-        f"CLAIM_WORKLIFE = {CONTENDED_CLAIM if contended else CLAIM}\n"
+        f"CLAIM_WORKLIFE = {SHORT_CLAIM if unbalanced else CLAIM}\n"
     )
 
 

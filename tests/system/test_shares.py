@@ -42,9 +42,8 @@ def test_vos_and_their_users_get_their_shares_after_one_has_flooded(lab):
     until(lambda: running(lab)["alice"] == 8)
     flood(lab, "big", "bob")
     flood(lab, "small", "carol")
-    until(lambda: len(running(lab)) == 3)
-    used = window(lab, 75)
-    print(used)
+    until(lambda: running(lab) == {"alice": 3, "bob": 3, "carol": 2})
+    used = window(lab, 45)
     assert abs(used["carol"] / used.total() - 0.25) < 0.05
     assert abs(used["bob"] / (used["alice"] + used["bob"]) - 0.5) < 0.05
     assert killed(lab) == []
@@ -72,9 +71,9 @@ def test_behind_long_jobs_a_newcomer_takes_the_first_core_that_frees_anywhere(la
     lab.submit(script, 20, of("only", "alice"))
     lab.started(4, "on")
     lab.submit(lab.gated_script(), 1, of("only", "bob"))
-    # A job is long if it outlasts its claim.
-    until(lambda: all(time.time() - row["start"] > 15 for row in lab.rows("attempts")))
-    assert "others have jobs too" in lab.reasons(1)[0]["reason"]
+    until(lambda: "others have jobs too" in lab.reasons(1)[0]["reason"])
+    claims = ("condor_status", "-af", "CLAIM_WORKLIFE")
+    until(lambda: set(lab.tools.run(*claims).stdout.split()) == {"1"})
     lab.release("end.2")
     lab.started()
     assert len(list(lab.public.glob("on.*"))) == 4
@@ -88,7 +87,7 @@ def test_a_group_with_priority_goes_first_but_only_up_to_its_limit(lab):
     until(lambda: running(lab)["alice"] == 4)
     urgent = lab.submit(lab.gated_script(), 10, of("only.Calibration", "bob"))
     lab.started(3)
-    assert window(lab, 2 * JOB + 12)["alice"] > 0
+    assert window(lab, 2 * JOB)["alice"] > 0
     assert running(lab)["bob"] == 3
     assert lab.reasons(urgent)[0]["reason"] == "the group only.calibration may run 3 jobs at a time"
     assert killed(lab) == []
@@ -107,8 +106,7 @@ def test_users_get_cores_by_their_weights(lab):
     flood(lab, "only", "bob")
     flood(lab, "only", "alice")
     until(lambda: running(lab) == {"alice": 6, "bob": 2})
-    used = window(lab, 45)
-    print(used)
+    used = window(lab, 20)
     assert abs(used["alice"] / used.total() - 0.75) < 0.05
 
 
