@@ -42,6 +42,7 @@ bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/spine.py
 	$(BIN)/python benchmarks/fair_share.py
 	$(BIN)/python benchmarks/planning.py
+	$(BIN)/python benchmarks/large_queue.py
 	$(if $(TRACE),$(BIN)/python benchmarks/bad_nodes.py $(TRACE))
 	$(if $(TRACES),$(BIN)/python benchmarks/policies.py $(TRACES))
 	tests/sites/install

@@ -1,5 +1,6 @@
 """The factory's side of the line to commands. The kernel tells who is asking."""
 
+import inspect
 import json
 import logging
 import os
@@ -10,13 +11,15 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pydantic_core
+
 from glidepool.pool import control
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 
 log = logging.getLogger(__name__)
 Verb = Callable[..., Any]
-MAX_QUESTION = 1 << 20  # bytes
+MAX_QUESTION = 8 << 20  # bytes
 
 
 class Api(socketserver.ThreadingUnixStreamServer):
@@ -42,10 +45,12 @@ class _Question(socketserver.StreamRequestHandler):
             question = json.loads(self.rfile.readline(MAX_QUESTION))
             if uid not in (0, os.getuid()) and question["verb"] not in self.server.open_to_all:
                 raise GlidepoolError("only the pool's operator may do that")
-            reply = {"result": self.server.verbs[question["verb"]](**question["arguments"])}
+            verb = self.server.verbs[question["verb"]]
+            caller = {"caller": uid} if "caller" in inspect.signature(verb).parameters else {}
+            reply = {"result": verb(**question["arguments"] | caller)}
         except GlidepoolError as error:
             reply = {"error": str(error)}
         except Exception as error:
             log.exception("answering a command")
             reply = {"error": f"the factory failed to answer ({error!r}); see its log"}
-        self.wfile.write(json.dumps(reply).encode())
+        self.wfile.write(pydantic_core.to_json(reply))

@@ -23,6 +23,7 @@ from glidepool.factory.snapshot import Plan, Snapshot
 from glidepool.factory.worker import Office
 from glidepool.pilot.endings import Ending
 from glidepool.pool import demand, slots
+from glidepool.pool.books import Books
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Origin, Pilot, State
@@ -41,12 +42,13 @@ class Factory:
         self.ledger = Ledger(setup.ledger)
         connected: dict[str, asyncio.Event] = {}
         self.crew = Crew(setup, Office(self.ledger, self.request, connected))
-        self.health = Health(setup.home, settings, self.ledger, self.crew, self._bans_changed)
+        self.books = Books(setup.home, self.ledger)
+        self.health = Health(setup.home, settings, self.books, self.crew, self._bans_changed)
         self.experience = Experience()
         self.fairness = Fairness(settings, self.ledger)
         self.steering = steering.Steering(self.tools, setup.identity.name)
         self.estimates = Estimates(self.tools)
-        self.health.listeners.append(self.estimates.learn)
+        self.books.listeners.append(self.estimates.learn)
         self.reception = Reception(setup, settings, self.ledger, self.crew, self.health, self.experience)
         self.gateway = Gateway(self.reception, connected, self._hung_up)
         self.roll_call = RollCall(setup, self.ledger, self.gateway.heard)
@@ -57,7 +59,9 @@ class Factory:
         self.closing = ""
         """How the pool is going down, if it is: "drain" or "now"."""
         self.problems: dict[str, str] = {}
-        self.held = 0
+        self.demand = demand.Demand()
+        """As last read."""
+        self._booked = 0.0
         self.last: tuple[float, Snapshot, Plan] | None = None
         self._nudged = 0.0
         self.ledger.listeners.append(self._pilot_changed)
@@ -73,6 +77,7 @@ class Factory:
         self.gateway.stop()
         self.crew.stop()
         self.fairness.save()
+        self._book()
 
     def configure(self, settings: Settings) -> None:
         self.crew.configure(settings)
@@ -87,7 +92,7 @@ class Factory:
         seeing = observer.Observer(self.settings, self.ledger, self.crew, self.health.barriers, self.experience, now)
         snapshot = seeing.snapshot(queue, self.fairness.usage)
         plan = planner.plan(snapshot)
-        self.last = now, snapshot, plan
+        self.last, self.demand = (now, snapshot, plan), queue or self.demand
         self.reception.wanted, self.reception.waiting = plan.wanted, snapshot.waiting or {}
         self.experience.remember(snapshot, plan, now)
         if self.closing:
@@ -100,6 +105,9 @@ class Factory:
             self.ledger.add(self.new_pilot(*due, Origin.PROBE) for due in self.probes.due(self.settings, now))
             self.reruns.tend(snapshot, plan, now)
             rotation.drop_old_keys(self.setup, self.ledger.live())
+        if now - self._booked > tuning.BOOKING:
+            self._booked = now
+            self._book()
 
     def rest(self) -> float:
         """How long the factory may sleep if nothing happens."""
@@ -139,6 +147,10 @@ class Factory:
             )
         )
 
+    def _book(self) -> None:
+        if not self.setup.identity.collector:
+            self.books.catch_up(schedd_runs="HTCondor" not in self.problems)
+
     def _bans_changed(self) -> None:
         """At once, and not at the next cycle: a ban for everybody retires pilots, and the others learn whom to bar."""
         barriers = self.health.barriers
@@ -159,7 +171,6 @@ class Factory:
                 log.warning("%s", error)
             self.problems["HTCondor"] = str(error)
             return None
-        self.held = queue.held
         self.problems.pop("HTCondor", None)
         if queue.problem:
             self.problems["HTCondor"] = queue.problem

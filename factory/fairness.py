@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from glidepool.factory import shares, tuning
@@ -37,10 +38,8 @@ class Fairness:
         self._saved = self.usage.at
         usage.save(self._ledger.engine, self.usage.amounts, self.usage.at)
 
-    def report(self, snapshot: Snapshot | None) -> list[dict[str, Any]]:
+    def report(self, snapshot: Snapshot, dues: Mapping[Account, float]) -> list[dict[str, Any]]:
         """Targets are among those who have jobs now; with none, among all VOs."""
-        if not snapshot:
-            return []
         running, waiting = snapshot.cores_by_account(), Counter[Account]()
         for shape, count in (snapshot.waiting or {}).items():
             waiting[shape.account] += count
@@ -60,14 +59,8 @@ class Fairness:
         rows = []
         for name, vo in snapshot.vos.items():
             ours = [account for account in accounts if account.vo == name]
-            busy = [account for account in ours if account in active]
-            top = max((vo.group(account.group).priority for account in busy), default=0)
-            first = [account for account in busy if vo.group(account.group).priority == top]
-            groups = {account.group: vo.group(account.group).share for account in first}
-            members = {g: sum(vo.weights.get(a.user, 1) for a in first if a.group == g) for g in groups}
-            parts = {
-                a: groups[a.group] / sum(groups.values()) * vo.weights.get(a.user, 1) / members[a.group] for a in first
-            }
+            whole = sum(dues.get(account, 0) for account in ours) or 1
+            parts = {account: round(dues.get(account, 0) / whole, 2) for account in ours}
             used = sum(snapshot.usage.get(account, 0) for account in ours) or 1
             users = [{"user": a.user, "group": a.group, **row([a], parts.get(a, 0), used)} for a in ours]
             rows.append({"vo": name, "share": vo.share, **row(ours, targets[name], everything), "users": users})

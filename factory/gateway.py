@@ -1,4 +1,4 @@
-"""The ports that pilots call: HTTPS for enrolment and orders, and HTTP, which caches keep, for the payload."""
+"""The ports that pilots and remote users call: HTTPS, and for the payload HTTP, which caches keep."""
 
 import asyncio
 import resource
@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from glidepool.factory import messages, tuning
 from glidepool.factory.reception import PIECE, Reception, Refused, Reply
+from glidepool.factory.relay import Relay
 from glidepool.pool import config, daemons
 from glidepool.pool.ledger.records import Pilot
 
@@ -39,6 +40,7 @@ class Gateway:
         self._hung_up = hung_up
         self._loop = asyncio.new_event_loop()
         self._calls: Counter[str] = Counter()
+        self._relay = Relay(reception.setup.home, self._count)
         self._runners: list[web.AppRunner] = []
         reception.ledger.listeners.append(self._changed)
 
@@ -63,9 +65,11 @@ class Gateway:
             ("idle", messages.Idle, _in_thread(reception.idle)),
             ("goodbye", messages.Goodbye, _in_thread(reception.goodbye)),
             ("unwell", messages.Unwell, _in_thread(reception.unwell)),
+            ("answer", messages.Answer, _in_thread(reception.peeks.answer)),
             ("orders", messages.Orders, self._orders),
         ):
             pilots.router.add_post(f"/pilot/{verb}", self._handler(kind, answer))
+        pilots.router.add_post("/user", self._relay.handle)
         payloads = web.Application(client_max_size=MAX_REQUEST)
         payloads.router.add_get(f"/payload/{reception.payload_digest}/{{piece:[0-9]{{1,4}}}}", self._payload)
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -118,6 +122,7 @@ class Gateway:
         """Start counting calls afresh, and hang up on connections that have outlived any honest request."""
         self._calls.clear()
         connections = [link for runner in self._runners if runner.server for link in runner.server.connections]
+        connections = [link for link in connections if link not in self._relay.busy]
         for link in connections:
             if seen.get(link, 0) * SWEEP > tuning.ORDERS_HELD + SLOW_CLIENT:
                 link.force_close()

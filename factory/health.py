@@ -12,11 +12,11 @@ from glidepool.factory.crew import Crew
 from glidepool.factory.evidence import WHOLE_SITE, Finding, Outcome, Place, Record, Verdict
 from glidepool.factory.quarantine import EVERYBODY, Barriers
 from glidepool.pilot.endings import Ending
-from glidepool.pool import epochs, units
+from glidepool.pool import units
+from glidepool.pool.books import Books
 from glidepool.pool.demand import Shape
 from glidepool.pool.epochs import Attempt, Blame
 from glidepool.pool.home import Home
-from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
 from glidepool.pool.settings import Settings
 
@@ -26,19 +26,18 @@ log = logging.getLogger(__name__)
 class Health:
     """It reads attempts in a thread of its own, because a bad node eats jobs faster than the factory cycles."""
 
-    def __init__(self, home: Home, settings: Settings, ledger: Ledger, crew: Crew, changed: Callable[[], None]) -> None:
-        self.settings = settings
+    def __init__(self, home: Home, settings: Settings, books: Books, crew: Crew, changed: Callable[[], None]) -> None:
+        self.settings, self._books, ledger = settings, books, books.ledger
         self.barriers = Barriers(ledger.bans.all, time.time())
-        self.listeners: list[Callable[[list[Attempt]], None]] = []
         self._home, self._ledger, self._crew, self._changed = home, ledger, crew, changed
         self._lock, self._stopped = threading.RLock(), threading.Event()
-        self._cursor = epochs.Cursor(*ledger.attempts.cursor())
         self._records: dict[str, Record] = defaultdict(Record)
         self._last_failure: dict[tuple[str, Place], float] = {}
         self._suspensions: dict[str, list[Ban]] = {}
         self._judged: set[str] = set()
         """Live pilots whose failure has been dealt with."""
         ledger.listeners.append(self._pilot_changed)
+        books.listeners.append(self._attempts_read)
 
     def start(self) -> None:
         self._weigh(self._ledger.attempts.latest(tuning.ATTEMPTS_RECALLED))
@@ -90,8 +89,8 @@ class Health:
         while not self._stopped.wait(tuning.HEALTH_WATCH):
             try:
                 stamp = path.stat().st_mtime_ns if path.exists() else None
-                while stamp != seen and self._read_attempts():
-                    pass
+                if stamp != seen:
+                    self._books.read_attempts()
                 seen = stamp
                 if not all(ban.holds(time.time()) for ban in self.barriers.bans):
                     self._publish()
@@ -99,20 +98,12 @@ class Health:
                 log.exception("reading attempts")
                 self._stopped.wait(tuning.REST)
 
-    def _read_attempts(self) -> bool:
-        attempts, cursor = epochs.read(self._home.spool, self._cursor)
-        if cursor == self._cursor:
-            return False
-        self._ledger.attempts.store(attempts, cursor)
+    def _attempts_read(self, attempts: list[Attempt]) -> None:
         for site, tag in {(a.site, a.pilot) for a in attempts if a.end and a.exit_code is None}:
             for pilot in self._ledger.recent(site):
                 if pilot.tag == tag:
                     self._close_attempts(pilot)
-        self._cursor = cursor
         self._weigh(attempts)
-        for listener in self.listeners:
-            listener(attempts)
-        return True
 
     def _weigh(self, attempts: Iterable[Attempt]) -> None:
         with self._lock:

@@ -62,3 +62,25 @@ class Goodbye(Caller):
 class Unwell(Caller):
     step: Annotated[Text, Field(max_length=100)]
     detail: Text
+
+
+class Process(BaseModel):
+    cpu_seconds: Time
+    memory: Amount
+    command: Text
+
+
+class File(BaseModel):
+    name: Text
+    size: Annotated[int, Field(ge=0)]
+
+
+class Answer(Caller):
+    id: Annotated[str, Field(max_length=16)]
+    problem: Text = ""
+    elsewhere: bool = False
+    """The job writes that stream to no file on the node."""
+    data: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")] = ""
+    offset: Annotated[int, Field(ge=0)] = 0
+    processes: list[Process] = []
+    files: list[File] = []

@@ -174,9 +174,17 @@ class Observer:
         if len(grants) == tuning.SHORTFALLS:
             size = Resources(*map(max, *(granted for granted, _ in grants)))
             life = min(life, max(lasted for _, lasted in grants))
-        hosts = tuple(Host(name, size, node.name, node.facts) for node in nodes[: tuning.NODES_KNOWN])
+        hosts = tuple(
+            Host(name, size, node.name, node.facts, site.shared_filesystem) for node in nodes[: tuning.NODES_KNOWN]
+        )
         until_downtime = usable(walltime(site, self.now)) if walltime(site, self.now) < site.walltime else life
-        return Offer(wanted, size, life - tuning.start_up(life), hosts or (Host(name, size),), until_downtime)
+        return Offer(
+            wanted,
+            size,
+            life - tuning.start_up(life),
+            hosts or (Host(name, size, shares_files=site.shared_filesystem),),
+            until_downtime,
+        )
 
     def _pilot(
         self, pilot: Pilot, site: SiteView | None, nodes: Mapping[tuple[str, str], Node], demand: Demand | None
@@ -185,7 +193,9 @@ class Observer:
         if pilot.granted and pilot.deadline and pilot.started and pilot.node:
             size, time_left, life = pilot.granted, pilot.deadline - self.now, pilot.deadline - pilot.started
             if node := nodes.get((pilot.site, pilot.node)):
-                hosts = (Host(pilot.site, size, node.name, node.facts),)
+                hosts = (
+                    Host(pilot.site, size, node.name, node.facts, bool(site and site.offers[0].hosts[0].shares_files)),
+                )
         else:
             size, time_left, life = pilot.asked, usable(pilot.walltime), 0
         if not hosts:

@@ -1,5 +1,6 @@
 """What the operator can tell a running factory to do."""
 
+import pwd
 import re
 import time
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 
 from glidepool.factory import observer, rotation
 from glidepool.factory.daemon import Factory
+from glidepool.pool import owner, users
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
 from glidepool.pool.settings import Site, nearest
@@ -89,6 +91,18 @@ class Orders:
         factory.dismiss((pilot for pilot in factory.ledger.live() if pilot.granted), "the signing key was rotated")
         return name
 
+    def issue_token(self, user: str | None, seconds: float) -> str:
+        setup = self._factory.setup
+        user = user or owner.person()
+        if not setup.identity.shared and user != owner.person():
+            raise GlidepoolError(f"this pool is private, so only {owner.person()} can have a token")
+        if setup.identity.shared and not _is_account(user):
+            raise GlidepoolError(f"name a user who has an account on this machine, or make one: useradd {user}")
+        return users.issue(setup.home, setup.identity, user, seconds)
+
+    def revoke_token(self, user: str | None) -> None:
+        users.revoke(self._factory.setup.home, user or owner.person())
+
     def _pilot(self, name: str, vo: str | None, cores: int | None, origin: Origin) -> Pilot:
         site = self._site(name)
         served = list(site.vos or self._factory.settings.vos)
@@ -105,3 +119,10 @@ class Orders:
         if name not in sites:
             raise GlidepoolError(f"there is no site {name!r}; {nearest(name, sites)}")
         return sites[name]
+
+
+def _is_account(user: str) -> bool:
+    try:
+        return pwd.getpwnam(user).pw_uid != 0
+    except KeyError:
+        return False

@@ -80,7 +80,7 @@ class Probes:
     def _job(self, pilot: Pilot, command: str, waited: float) -> str | None:
         """None while the job is under way; else what went wrong with it, which may be nothing."""
         its = f"GlidepoolProbe =?= {classad2.quote(pilot.tag)}"
-        found = jobs.queued(self._tools, its) or jobs.ended(self._tools, its, attempts=False)
+        found = jobs.in_schedd(self._tools, its)
         if not found:
             self._submit(pilot, command)
         elif found[0].state not in (JobState.WAITING, JobState.RUNNING):
@@ -103,6 +103,7 @@ class Probes:
             "+GlidepoolProbe": classad2.quote(pilot.tag),
             "+MaxRuntime": 1,
             "periodic_remove": f"time() - QDate > {tuning.PROBE_PATIENCE * 2}",
+            "leave_in_queue": "JobStatus == 4 && time() - EnteredCurrentStatus < 120",  # until its ending is seen
         }
         command = [*owner.submitter(home.condor), f"{home.runtime}/bin/condor_submit", "-terse", "-"]
         text = "".join(f"{key} = {value}\n" for key, value in lines.items()) + "queue\n"

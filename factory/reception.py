@@ -14,6 +14,7 @@ from glidepool.factory.crew import Crew
 from glidepool.factory.experience import Experience
 from glidepool.factory.health import Health
 from glidepool.factory.messages import Caller, Enrol, Goodbye, Hello, Idle, Unwell
+from glidepool.factory.peeks import Peeks
 from glidepool.pilot import processes
 from glidepool.pilot.endings import Ending
 from glidepool.pool import config, owner
@@ -24,11 +25,12 @@ from glidepool.pool.resources import ANY_WIDTH, Resources
 from glidepool.pool.settings import Settings, Site
 from glidepool.pool.setup import Setup
 from glidepool.pool.slots import Slot
+from glidepool.pool.tools import Tools
 
 Reply = dict[str, Any]
 NOT_NEEDED: Reply = {"leave": "the pool no longer needs this pilot"}
 PIECE = 480 * 1024  # bytes of the payload in one request: Squid as it comes keeps nothing above 512 KB
-JOB_PATH = "/usr/local/bin:/usr/bin:/bin"  # HTCondor would give a job none
+JOB_PATH = "/usr/local/bin:/usr/bin:/bin"  # HTCondor would give a job none. The pilot adds its tools.
 
 
 class Refused(Exception):
@@ -45,6 +47,7 @@ class Reception:
         self._crew, self._health, self._experience = crew, health, experience
         self.unbalanced: Container[str] = set()
         """The VOs in which cores should change hands."""
+        self.peeks = Peeks(Tools(setup.home))
         self.waiting: Mapping[Shape, int] = {}
         self.wanted: Container[str] = ()
         """Pilots for which the last plan has waiting jobs."""
@@ -127,6 +130,7 @@ class Reception:
             is_probe=pilot.origin is Origin.PROBE,
             only_for=only_for,
             first_avoid=self._first_avoid(pilot),
+            shares_files=site.shared_filesystem,
         )
         identity, environment = self.setup.identity, {"PATH": JOB_PATH} | _environment(pilot, site)
         subject, lifetime = f"{slot.subject()}@pilot.{identity.name}", deadline - now + tuning.TOKEN_SLACK
@@ -136,6 +140,7 @@ class Reception:
             "orders": self.orders(message),
             "collector": identity.collector_address.partition(":")[0],
             "deadline": slot.deadline,
+            "memory_per_core": granted.memory // granted.cores,
             "hard_end": end - margin / 2,
             "linger": observer.linger(
                 site, observer.delays(self.ledger.recent(pilot.site) + self.ledger.live(pilot.site))
@@ -148,7 +153,8 @@ class Reception:
             return {"order": "leave", "config": ""}
         barred = self._health.barriers.users(pilot.site, pilot.node or "")
         terms = config.orders(barred, self._experience.reserved.get(pilot.tag, ANY_WIDTH), pilot.vo in self.unbalanced)
-        return {"order": "retire" if pilot.state is State.RETIRING else "stay", "config": terms}
+        questions = {"questions": asked} if (asked := self.peeks.questions(pilot.tag)) else {}
+        return {"order": "retire" if pilot.state is State.RETIRING else "stay", "config": terms, **questions}
 
     def unwell(self, message: Unwell) -> Reply:
         """A check has failed while the pilot runs. Its jobs may finish."""

@@ -10,9 +10,7 @@ from typing import Any
 
 from glidepool.factory import lifecycle, quarantine, tuning
 from glidepool.factory.daemon import Factory
-from glidepool.factory.snapshot import Reason
 from glidepool.pilot.endings import Ending
-from glidepool.pool import demand
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Ban, Ground, Origin, Pilot, State
 
@@ -74,7 +72,7 @@ def status(factory: Factory) -> dict[str, Any]:
     return {
         "pid": os.getpid(),
         "observed": _iso(observed),
-        "held": factory.held,
+        "held": factory.demand.held,
         "payloads_served": factory.gateway.served / factory.reception.payload.stat().st_size,
         "bans": len(factory.health.barriers.bans),
         "closing": factory.closing,
@@ -94,20 +92,6 @@ def status(factory: Factory) -> dict[str, Any]:
             for (vo, user, cause, text), jobs in waiting.most_common()
         ],
     }
-
-
-def reasons(factory: Factory, which: str) -> list[dict[str, Any]]:
-    """Why the jobs that match the constraint `which` wait, as far as the last plan knew of them."""
-    planned = factory.last[2].reasons if factory.last else {}
-    found: Counter[Reason] = Counter()
-    for shape, jobs in demand.read(factory.tools, which).waiting.items():
-        for reason, count in planned.get(shape, {}).items():
-            found[reason] += min(jobs, count)
-            jobs -= min(jobs, count)
-    return [
-        {"cause": reason.cause, "reason": reason.text, "jobs": jobs, "hopeless": reason.cause.is_hopeless}
-        for reason, jobs in (+found).most_common()
-    ]
 
 
 def nodes(factory: Factory) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """The factory as a process: one to a pool, awake when something happens, until it is told to stop."""
 
+import functools
 import gc
 import logging
 import logging.handlers
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from glidepool.factory import report, sites, tuning
+from glidepool.factory.answers import Answers
 from glidepool.factory.api import Api, Verb
 from glidepool.factory.daemon import Factory
 from glidepool.factory.orders import Orders
@@ -65,8 +67,18 @@ class Service:
         orders = Orders(factory)
         for_operator: list[Verb] = [self.close, self.open, orders.pause, orders.resume, orders.launcher]
         for_operator += [orders.start_probe, orders.probe, orders.stop_probe]
-        for_operator += [orders.ban, orders.unban, orders.rotate_key, self.attempts]
-        api = Api(self.home, for_users=[self.status, self.reasons, self.nodes, self.shares], for_operator=for_operator)
+        for_operator += [
+            orders.ban,
+            orders.unban,
+            orders.rotate_key,
+            orders.issue_token,
+            orders.revoke_token,
+            self.attempts,
+        ]
+        answers = Answers(factory)
+        for_users: list[Verb] = [self.status, self.nodes, self.shares, answers.history, answers.past, answers.peek]
+        for_users += [self._fresh(answers.tasks), self._fresh(answers.reasons), answers.preview]
+        api = Api(self.home, for_users, for_operator)
         log.info("ready")
         try:
             while not self.stopped:
@@ -92,13 +104,18 @@ class Service:
             with self._cycled:
                 self._cycled.wait_for(lambda: self._cycle_began > asked, timeout=1)
 
-    def reasons(self, which: str) -> list[dict[str, Any]]:
-        self._catch_up()
-        return report.reasons(self.factory, which)
+    def _fresh(self, verb: Verb) -> Verb:
+        @functools.wraps(verb)
+        def fresh(**arguments: Any) -> Any:
+            self._catch_up()
+            return verb(**arguments)
+
+        return fresh
 
     def shares(self) -> list[dict[str, Any]]:
         self._catch_up()
-        return self.factory.fairness.report(self.factory.last and self.factory.last[1])
+        last = self.factory.last
+        return self.factory.fairness.report(last[1], last[2].due) if last else []
 
     def nodes(self) -> list[dict[str, Any]]:
         return report.nodes(self.factory)

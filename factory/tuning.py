@@ -7,6 +7,8 @@ MIN_GAP = 0.3  # the shortest, so that a burst of events is one cycle
 BUSY_GAP = 2  # the shortest while only the queue changes, as it does all the time when jobs are short
 QUICK_CYCLE = 0.7  # a longer one means a large pool,
 DUTY = 0.2  # whose cycles take at most this share of the time
+BOOKING = 60  # between two entries of ended jobs in the books, unless somebody asks for them
+TASKS_NAMED = 500  # whose commands are looked up for one question
 GARBAGE = 200_000  # new objects between collections; with Python's 700 a large cycle spends a third of its time on them
 NUDGE_GAP = 1.5  # between requests for a negotiation, unless a pilot has just joined
 
@@ -29,6 +31,7 @@ JOIN_PATIENCE = 120  # from enrolment to the collector
 UNHEARD = 900  # a pilot that neither the gateway nor the collector has heard for this long is lost
 ORPHAN_GRACE = 5  # a job on a dead pilot may yet be writing its result for this long
 TOKEN_SLACK = 1200  # a pilot's token outlives its deadline by this, which covers its margin
+PEEK_PATIENCE = 20  # for a pilot to answer a user's question about a job
 ORDERS_HELD = 50  # a pilot's question is held open for this long, which any NAT remembers
 
 # ---- Bad nodes. The statistical test's own constants are beside it, in evidence.py.

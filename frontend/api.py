@@ -1,33 +1,189 @@
 """The Python API. Each command of `glidepool` is a call to it."""
 
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from glidepool.frontend import site_test, submission, waiting
+from glidepool.frontend import site_test, submission
+from glidepool.frontend.desk import Desk
+from glidepool.frontend.peeking import Output
+from glidepool.frontend.records import Overview, Past
 from glidepool.frontend.site_test import SiteTest
-from glidepool.frontend.submission import Task
+from glidepool.frontend.submission import Task, command, source
+from glidepool.frontend.submission.command import Needs
+from glidepool.frontend.submission.source import Source
 from glidepool.frontend.waiting import Outcome, Tally
+from glidepool.frontend.why import Finding, Why
 from glidepool.pool import control, daemons, jobs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.jobs import Attempt, Job, JobState
+from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
 from glidepool.pool.tools import Tools
 
-__all__ = ["Attempt", "GlidepoolError", "Job", "JobState", "Outcome", "Pool", "SiteTest", "Tally", "Task"]
+__all__ = ["Attempt", "Finding", "GlidepoolError", "Job", "JobState", "Needs", "Outcome", "Output", "Overview"]
+__all__ += ["Past", "Pool", "SiteTest", "Summary", "Tally", "Task", "Why"]
 
-Target = str | int
-"""A task, such as 12, or one of its jobs, such as "12.3"."""
+NOTE_EVERY = 2  # seconds
 
 
 class Pool:
-    """The pool in the folder `home`; by default $GLIDEPOOL_HOME, or the user's state folder."""
+    """The pool in the folder `home`, or the one that it is logged in to; by default $GLIDEPOOL_HOME.
+
+    A target is a task, such as 12, or one of its jobs, such as "12.3".
+    """
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self.home = Home(home)
-        self._tools = Tools(self.home)
+
+    @property
+    def is_remote(self) -> bool:
+        return os.access(self.home.login, os.R_OK)
+
+    # ---- Jobs
+
+    def submit(
+        self,
+        file: str | os.PathLike[str],
+        *assignments: str,
+        queue: str | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> Task:
+        """Queue the jobs of a submit file or a DAG. Assignments ("name=value") and `queue` are as for condor_submit.
+
+        Jobs that no site could ever run are refused, unless by `force`.
+        """
+        if Path(file).suffix.lower() != ".dag":
+            return self._desk.submit(Source(str(file), source.read(Path(file)), assignments, queue, force, dry_run))
+        if self.is_remote or assignments or queue:
+            raise GlidepoolError("a DAG is submitted on the pool's own machine, and takes no name=value or --queue")
+        daemons.require_running(self.home)
+        return submission.submit_dag(Tools(self.home), Path(file), dry_run)
+
+    def run(
+        self,
+        words: Sequence[str],
+        each: Sequence[object] | None = None,
+        inputs: Sequence[str] = (),
+        needs: Needs | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> Task:
+        """Run a command once, or for `each` item, which takes the place of {} or comes last.
+
+        Files that the words name travel with it, as do `inputs`. Its output arrives in task-N/.
+        """
+        text = command.describe(words, each, inputs, needs or Needs())
+        return self._desk.submit(Source("run", text, force=force, dry_run=dry_run))
+
+    def tasks(self, *numbers: int) -> Overview:
+        """How many jobs of these tasks are in each state; with none, of the tasks in the queue. Quick at any size."""
+        return self._desk.overview(numbers)
+
+    def queue(self, *targets: Target) -> list[Job]:
+        """The jobs that have not ended."""
+        return self._desk.queue(targets)
+
+    def history(self, *targets: Target, state: JobState | None = None, most: int | None = None) -> list[Job]:
+        """The jobs that have ended, with their attempts. It works while the pool is down."""
+        return self._desk.history(targets, state, most)
+
+    def past(self, *targets: Target, most: int | None = None) -> Past:
+        """Ended jobs summed up by task, the `most` latest, and their failures by cause."""
+        return self._desk.past(targets, most)
+
+    def why(self, target: Target) -> Why:
+        """Where a job or a task stands, and what to do."""
+        return self._desk.why(target)
+
+    def reasons(self, *targets: Target) -> list[dict[str, Any]]:
+        """Why jobs wait, each reason with its number of jobs. Nothing is known while the factory is down."""
+        try:
+            return list(self._ask("reasons", targets=targets))
+        except control.FactoryDown:
+            return []
+
+    def wait(
+        self, *targets: Target, timeout: float | None = None, progress: Callable[[Tally], None] = lambda _: None
+    ) -> Outcome:
+        """Wait until each job has ended or is held. With no target, wait for the tasks now in the queue."""
+        targets = targets or tuple(sorted({job.task for job in self.queue()}))
+        began = noted = time.monotonic()
+        while targets:
+            asked = time.monotonic()
+            noted = asked if asked - noted > NOTE_EVERY else noted
+            if tally := self._desk.tally(targets, noted == asked):
+                if tally.done:
+                    return self._desk.outcome(targets)
+                progress(tally)
+            now = time.monotonic()
+            if timeout is not None and now - began > timeout:
+                raise GlidepoolError(f"still not done after {timeout:g} s; the jobs stay in the queue")
+            time.sleep(min(max(0.25, (now - began) / 60, (now - asked) * 10), 5))
+        return Outcome([])
+
+    def logs(self, job: str, error: bool = False, follow: bool = False) -> Iterator[Output]:
+        """A job's standard output or error, in pieces; of one that runs, from near its end. `follow` waits for more."""
+        offset = None
+        while True:
+            piece = self._desk.output(job, error, offset)
+            yield piece
+            # An attempt that starts afresh starts its output afresh.
+            offset = 0 if piece.state is JobState.WAITING else piece.offset + len(piece.data)
+            if not (piece.more or (follow and piece.state not in (*ENDED, JobState.HELD))):
+                return
+            time.sleep(0.5 * (piece.state not in ENDED) + 0.5 * (not piece.data))
+
+    def inspect(self, job: str) -> dict[str, Any]:
+        """A running job's `processes` and `files`."""
+        return self._desk.inside(job)
+
+    def hold(self, *targets: Target) -> list[str]:
+        """Keep jobs from running, stopping those that do. This and the next three return the jobs' ids."""
+        return self._desk.hold(targets)
+
+    def release(self, *targets: Target) -> list[str]:
+        return self._desk.release(targets)
+
+    def remove(self, *targets: Target) -> list[str]:
+        return self._desk.remove(targets)
+
+    def retry(self, *targets: Target, memory: int | None = None, seconds: float | None = None) -> list[str]:
+        """Run again the jobs that failed or that a fault has held, if wanted with more megabytes or time."""
+        if retried := self._desk.retry(targets, memory, seconds):
+            return retried
+        if not (failed := self.history(*targets, state=JobState.FAILED, most=1)):
+            self.why(targets[0])  # is there such a task?
+            return []
+        how = "submit the DAG again" if failed[0].dag_node or failed[0].command.endswith(".dag") else "submit it again"
+        raise GlidepoolError(f"{failed[0].id} has left HTCondor's queue, and so cannot be retried: {how}")
+
+    # ---- From another machine
+
+    def log_in(self, token: str) -> str:
+        """Make this folder stand for the pool that issued the token, and say who and where that is."""
+        from glidepool.frontend.remote import client
+
+        self.__dict__.pop("_desk", None)
+        return client.log_in(self.home, token)
+
+    def fetch(self, task: int, to: str | os.PathLike[str] = ".", remove: bool = False) -> list[str]:
+        """Copy here the outputs that a task has so far, and return their names. `remove` then frees their space."""
+        if not self.is_remote:
+            raise GlidepoolError("this pool is on this machine, so outputs arrive where the task was submitted")
+        return list(cast(Any, self._desk).fetch(jobs.parse(task)[0], Path(to), remove))
+
+    def issue_token(self, user: str | None, seconds: float) -> str:
+        return str(self._ask("issue_token", user=user, seconds=seconds))
+
+    def revoke_token(self, user: str | None) -> None:
+        self._ask("revoke_token", user=user)
+
+    # ---- The pool
 
     def up(self, progress: Callable[[str, int, int], None] = lambda *_: None) -> None:
         """Start whatever is not running, and return when the pool takes jobs."""
@@ -41,53 +197,13 @@ class Pool:
 
         return operation.down(self.home, drain, now, note)
 
-    def submit(self, file: str | os.PathLike[str], *assignments: str, queue: str | None = None) -> Task:
-        """Queue the jobs of a submit file. Assignments ("name=value") and `queue` are as for condor_submit."""
-        return submission.submit(self._running(), Path(file), assignments, queue)
-
-    def queue(self, *targets: Target) -> list[Job]:
-        """The jobs that have not ended."""
-        return jobs.queued(self._running(), jobs.constraint(targets))
-
-    def history(self, *targets: Target) -> list[Job]:
-        """The jobs that have ended, with their attempts. It works while the pool is down."""
-        return jobs.ended(self._tools, jobs.constraint(targets), schedd_runs=bool(daemons.master(self.home)))
-
-    def wait(
-        self, *targets: Target, timeout: float | None = None, progress: Callable[[Tally], None] = lambda _: None
-    ) -> Outcome:
-        """Wait until each job has ended or is held. With no target, wait for the tasks now in the queue."""
-        return waiting.wait(self._running(), targets, timeout, progress)
-
-    def remove(self, *targets: Target) -> list[str]:
-        """Remove jobs from the queue, stopping those that run, and return their ids."""
-        if not targets:
-            raise GlidepoolError("name the tasks or jobs to remove")
-        which = jobs.constraint(targets)
-        found = dict.fromkeys(job.id for job in self.queue(*targets))
-        if not found:
-            raise GlidepoolError(f"nothing of {' '.join(map(str, targets))} is in the queue. See: glidepool q")
-        self._tools.run("condor_rm", "-reason", "by glidepool rm", "-constraint", which, check=False)
-        # condor_rm passes over other users' jobs in silence.
-        if kept := [job for job in self.queue(*targets) if job.id in found]:
-            raise GlidepoolError(f"{len(kept)} of {len(found)} not removed: {kept[0].id} belongs to {kept[0].user}")
-        return list(found)
-
     def status(self) -> dict[str, Any]:
         """Sites, pilots and waiting work as the factory last saw them; what `status --json` prints."""
-        report: dict[str, Any] = control.ask(self.home, "status")
-        return report
+        return dict(self._ask("status"))
 
     def shares(self) -> list[dict[str, Any]]:
         """Each VO's target and delivered share, and its users'; what `share --json` prints."""
-        return list(control.ask(self.home, "shares"))
-
-    def reasons(self, *targets: Target) -> list[dict[str, Any]]:
-        """Why jobs wait, each reason with its number of jobs. Nothing is known while the factory is down."""
-        try:
-            return list(control.ask(self.home, "reasons", which=jobs.constraint(targets)))
-        except control.FactoryDown:
-            return []
+        return list(self._ask("shares"))
 
     def test_site(
         self,
@@ -101,18 +217,18 @@ class Pool:
 
     def pause_site(self, site: str, reason: str = "", drain: bool = False) -> None:
         """Send it no more pilots, and cancel its queued ones. With `drain`, running ones take no more jobs."""
-        control.ask(self.home, "pause", site=site, reason=reason, drain=drain)
+        self._ask("pause", site=site, reason=reason, drain=drain)
 
     def resume_site(self, site: str) -> None:
-        control.ask(self.home, "resume", site=site)
+        self._ask("resume", site=site)
 
     def pilot_script(self, site: str, vo: str | None = None, cores: int | None = None) -> str:
         """A launcher to run by hand, once, with that site's settings."""
-        return str(control.ask(self.home, "launcher", site=site, vo=vo, cores=cores))
+        return str(self._ask("launcher", site=site, vo=vo, cores=cores))
 
     def nodes(self) -> list[dict[str, Any]]:
         """The nodes that pilots have been on, with their bans; what `node list --json` prints."""
-        return list(control.ask(self.home, "nodes"))
+        return list(self._ask("nodes"))
 
     def ban(
         self,
@@ -123,23 +239,30 @@ class Pool:
         seconds: float | None = None,
     ) -> None:
         """Start no more jobs on a node, or on those that match a pattern. Running jobs finish."""
-        control.ask(self.home, "ban", nodes=nodes, site=site, user=user, reason=reason, seconds=seconds)
+        self._ask("ban", nodes=nodes, site=site, user=user, reason=reason, seconds=seconds)
 
     def unban(self, nodes: str, site: str | None = None) -> int:
         """Lift bans, automatic ones too, and return how many."""
-        return int(control.ask(self.home, "unban", nodes=nodes, site=site))
+        return int(self._ask("unban", nodes=nodes, site=site))
 
     def attempts_on(
         self, node: str, site: str | None = None, since: datetime | None = None, until: datetime | None = None
     ) -> list[dict[str, Any]]:
         """Whose jobs ran on a node in that period."""
         period = {"since": since.timestamp() if since else 0, "until": until.timestamp() if until else 1e12}
-        return list(control.ask(self.home, "attempts", node=node, site=site, **period))
+        return list(self._ask("attempts", node=node, site=site, **period))
 
     def rotate_key(self) -> str:
         """Replace the key that signs tokens, stopping no job, and return the new one's name."""
-        return str(control.ask(self.home, "rotate_key"))
+        return str(self._ask("rotate_key"))
 
-    def _running(self) -> Tools:
-        daemons.require_running(self.home)
-        return self._tools
+    def _ask(self, verb: str, **arguments: Any) -> Any:
+        return self._desk.ask(verb, arguments)
+
+    @cached_property
+    def _desk(self) -> Desk:
+        if not self.is_remote:
+            return Desk(self.home)
+        from glidepool.frontend.remote.client import Client
+
+        return cast(Desk, Client(self.home.login.read_text()))

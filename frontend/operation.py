@@ -77,6 +77,8 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
 
 
 def _require_operator(home: Home) -> None:
+    if os.access(home.login, os.R_OK):
+        raise GlidepoolError(f"you are logged in to another machine's pool. For one of your own, delete {home.login}")
     if home.path.exists() and os.getuid() not in (0, home.path.stat().st_uid):
         raise GlidepoolError(
             f"only the operator of {home.path} may do that. For a pool of your own, set $GLIDEPOOL_HOME."

@@ -44,7 +44,7 @@ class Simulation:
         jobs, unknown = trace.read(self.trace)
         jobs, notes = where.fit(grid.widen(jobs, self.wide, 8, self.seed))
         queues = ", ".join(f"{name} {units.duration(sum(queue))}" for name, queue in where.queues.items())
-        note(f"{units.count(len(jobs), 'job')} on {self.settings or 'the reference grid'}. Mean queue waits: {queues}.")
+        note(f"{units.count(len(jobs), 'job')} on {self.settings or 'the built-in grid'}. Mean queue waits: {queues}.")
         for text in notes + [f"{unknown:,} jobs have no run time and are left out."] * bool(unknown):
             note(text)
 
@@ -60,7 +60,10 @@ class Simulation:
             usual = {
                 name: LOCAL_DELAY if site.kind == "local" else USUAL_DELAY for name, site in settings.sites.items()
             }
-            where = grid.Grid(settings, {name: grid.Queue.averaging(learnt.get(name, usual[name])) for name in usual})
+            where = grid.Grid(
+                settings,
+                {name: grid.Queue.averaging(max(learnt.get(name, usual[name]), LOCAL_DELAY)) for name in usual},
+            )
         for name in self.delays.keys() - where.queues.keys():
             raise GlidepoolError(f"there is no site {name!r}; {nearest(name, where.queues)}")
         given = {name: grid.Queue.averaging(seconds) for name, seconds in self.delays.items()}

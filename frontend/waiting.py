@@ -1,17 +1,16 @@
-"""Waiting for jobs to end, and saying meanwhile what holds them up."""
+"""Whether jobs have ended, and what holds them up meanwhile."""
 
-import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from glidepool.frontend import records
 from glidepool.pool import control, daemons, jobs
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.jobs import Job, JobState
+from glidepool.pool.jobs import Job, JobState, Target
 from glidepool.pool.programs import ProgramError
 from glidepool.pool.tools import Tools
 
-NOTE_EVERY = 2  # seconds
 _GIVE_UP = ". It waits until the sites change; to give it up: glidepool rm"
 _ON_THEIR_WAY = ("matching", "coming", "making-room", "cap", "share")
 # Spooling ends by itself, as does a hold that may be the node's fault, and so may one with a periodic_release.
@@ -28,6 +27,8 @@ class Tally:
     held: int
     notes: tuple[str, ...]
     """What keeps waiting jobs from starting, if it is more than the usual wait."""
+    done: bool = False
+    """Each job has ended, or is held for good."""
 
 
 @dataclass(frozen=True)
@@ -44,38 +45,25 @@ class Outcome:
         return Counter(job.state for job in self.jobs)
 
 
-def wait(
-    tools: Tools, targets: Sequence[str | int], timeout: float | None, progress: Callable[[Tally], None]
-) -> Outcome:
-    targets = targets or sorted({job.task for job in jobs.queued(tools, jobs.constraint([]))})
-    if not targets:
-        return Outcome([])
-    which, began = jobs.constraint(targets), time.monotonic()
-    notes: tuple[str, ...] = ()
-    noted = began - NOTE_EVERY / 2
-    while True:
-        asked = time.monotonic()
-        try:
-            counts = jobs.tally(tools, which)
-            if not (counts[JobState.WAITING] or counts[JobState.RUNNING] or _more_to_come(tools, which)):
-                break
-            if asked - noted > NOTE_EVERY:
-                notes, noted = (
-                    _notes(tools, which) if counts[JobState.WAITING] or counts[JobState.HELD] else (),
-                    asked,
-                )
-            progress(Tally(counts[JobState.WAITING], counts[JobState.RUNNING], counts[JobState.HELD], notes))
-        except ProgramError:
-            daemons.require_running(tools.home)  # if it is, the schedd is restarting
-        now = time.monotonic()
-        if timeout is not None and now - began > timeout:
-            raise GlidepoolError(f"still not done after {timeout:g} s; the jobs stay in the queue")
-        time.sleep(min(max(0.25, (now - began) / 60, (now - asked) * 10), 5))
-    found = jobs.queued(tools, which) + jobs.ended(tools, which, attempts=False)
-    known = {name for job in found for name in (job.id, str(job.task))}
-    if unknown := [str(target) for target in targets if str(target) not in known]:
-        raise GlidepoolError(f"there is no task or job {unknown[0]}. See: glidepool q, glidepool history")
-    return Outcome(list({job.id: job for job in found}.values()))
+def tally(tools: Tools, targets: Sequence[Target], notes: bool) -> Tally | None:
+    """None while the schedd restarts."""
+    which = jobs.constraint(targets)
+    try:
+        counts = jobs.tally(tools, which)
+        waiting, running, held = (counts[state] for state in (JobState.WAITING, JobState.RUNNING, JobState.HELD))
+        done = not (waiting or running or _more_to_come(tools, which))
+        return Tally(waiting, running, held, _notes(tools, targets) if notes and (waiting or held) else (), done)
+    except ProgramError:
+        daemons.require_running(tools.home)
+        return None
+
+
+def outcome(tools: Tools, targets: Sequence[Target]) -> Outcome:
+    found = records.history(tools, targets, attempts=False) + jobs.queued(tools, jobs.constraint(targets))
+    known = {name for job in found for name in (job.id, str(job.task), job.id.partition(".")[0])}
+    if unknown := [target for target in targets if str(target) not in known]:
+        raise jobs.unknown(unknown[0])
+    return Outcome(sorted({job.id: job for job in found}.values(), key=jobs.order))
 
 
 def _more_to_come(tools: Tools, which: str) -> bool:
@@ -87,15 +75,11 @@ def _more_to_come(tools: Tools, which: str) -> bool:
     return bool(tools.ads("condor_q", "-allusers", "-factory", "-constraint", unmade, attributes=["ClusterId"]))
 
 
-def _notes(tools: Tools, which: str) -> tuple[str, ...]:
+def _notes(tools: Tools, targets: Sequence[Target]) -> tuple[str, ...]:
     try:
-        reasons = control.ask(tools.home, "reasons", which=which)
+        reasons = control.ask(tools.home, "reasons", targets=targets)
     except GlidepoolError as error:
         return (str(error),)
-    held = tools.ads(
-        "condor_q", "-allusers", "-limit", "1", "-constraint", f"({which}) && JobStatus == 5", attributes=["HoldReason"]
-    )
-    waits = (
-        reason["reason"] + _GIVE_UP * reason["hopeless"] for reason in reasons if reason["cause"] not in _ON_THEIR_WAY
-    )
-    return (*(f"waiting: {text}" for text in waits), *(f"held: {ad.get('HoldReason')}" for ad in held))
+    held = jobs.queued(tools, f"{jobs.constraint(targets)} && JobStatus == 5", most=1)
+    waits = (r["reason"] + _GIVE_UP * r["hopeless"] for r in reasons if r["cause"] not in _ON_THEIR_WAY)
+    return (*(f"waiting: {text}" for text in waits), *(f"held: {job.reason}" for job in held))

@@ -18,6 +18,14 @@ WRAPPER = "bin/sandbox"
 _JOB_IDS = ("SLURM_JOB_ID", "JOB_ID", "PBS_JOBID", "LSB_JOBID")
 
 
+def add_tools(folder: Path, brief: dict[str, Any]) -> None:
+    """What jobs find on their PATH."""
+    (folder / "tools").mkdir()
+    step = folder / "tools/glidepool-step"
+    step.write_text(f"#!{_python()} -I\n{brief['program']['pilot.step']}", encoding="utf-8")
+    step.chmod(0o755)
+
+
 def prepare(folder: Path, brief: dict[str, Any], env: Mapping[str, str]) -> tuple[Callable[[], None] | None, str]:
     """What puts a process into the outer layer; or None, and why this node does not allow it."""
     wanted = brief["sandbox"]
@@ -27,10 +35,9 @@ def prepare(folder: Path, brief: dict[str, Any], env: Mapping[str, str]) -> tupl
     py_compile.compile(str(folder / "lib/sandbox.py"))
     visible = [os.path.expandvars(path) for path in wanted["visible"]]
     private = ["/tmp", "/var/tmp", "/dev/shm"] * wanted["strangers"]
-    python = Path("/proc/self/exe").resolve()  # with no PATH, as at an HTCondor site, sys.executable is empty
     (folder / WRAPPER).write_text(
-        f"#!{python} -IS\nimport sys\nsys.path.insert(0, {str(folder / 'lib')!r})\n"
-        f"import sandbox\nsandbox.wrap({str(folder.parent)!r}, {private!r}, {visible!r})\n",
+        f"#!{_python()} -IS\nimport sys\nsys.path.insert(0, {str(folder / 'lib')!r})\n"
+        f"import sandbox\nsandbox.wrap({str(folder)!r}, {private!r}, {visible!r})\n",
         encoding="utf-8",
     )
     (folder / WRAPPER).chmod(0o755)
@@ -45,6 +52,10 @@ def prepare(folder: Path, brief: dict[str, Any], env: Mapping[str, str]) -> tupl
     )
     problem = _try(folder, enter, env)
     return (None, problem) if problem else (enter, "")
+
+
+def _python() -> Path:
+    return Path("/proc/self/exe").resolve()  # with no PATH, as at an HTCondor site, sys.executable is empty
 
 
 def _secrets(folder: Path, wanted: dict[str, Any]) -> list[str]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import allocation, checks, enclosure, gpus, payload, processes
 from .endings import Ended, Ending
+from .jobs import Jobs
 from .scratch import Scratch, free_megabytes
 from .startd import Startd
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 LOOK_EVERY = 0.25  # seconds
+WEIGH_EVERY = 1  # seconds between two looks at the jobs' memory
 SETTLE = 3  # seconds for a job that is on its way to be turned down, which a startd that has gone cannot do
 STOP_GRACE = 3  # seconds for the startd to hand back its jobs; it may otherwise stay for minutes
 
@@ -83,6 +85,7 @@ class Pilot:
         checks.built_in(folder, granted.memory, brief["clock_offset"], plain)
         self.round = checks.Round(brief["checks"], folder, {**theirs, **ours})
         (folder / "published").write_text(self.round.run(), encoding="utf-8")
+        enclosure.add_tools(folder, brief)
         enclose, no_sandbox = enclosure.prepare(folder, brief, plain)
         gpu_count, inventory = gpus.inventory(
             brief["gpus"], {**theirs, **plain}, [str(folder / "bin/condor_gpu_discovery")]
@@ -102,12 +105,14 @@ class Pilot:
         self.terms = self.gateway.call("enrol", offer, self.gateway.patience)
         if "leave" in self.terms:
             raise Ended(Ending(self.terms.get("ending", "retired")), self.terms["leave"], self.terms.get("step", ""))
+        self.jobs = Jobs(folder, self.terms["memory_per_core"])
         self.startd = Startd(folder, self.terms, plain, enclose)
 
     def serve(self) -> Ended:
         """Watch the startd until there is a reason to end."""
         assert self.startd
         threading.Thread(target=self._take_orders, daemon=True).start()
+        threading.Thread(target=self._watch_memory, daemon=True).start()
         leaving, checking = None, threading.Thread()
         while self.startd.process.poll() is None:
             time.sleep(LOOK_EVERY)
@@ -155,11 +160,19 @@ class Pilot:
         while self.order != "leave":
             try:
                 orders = self.gateway.call("orders", orders, 600, timeout=120)
+                for question in orders.pop("questions", ()):
+                    self.gateway.call("answer", {"id": question["id"], **self.jobs.answer(question)}, patience=10)
                 self.order = orders["order"]
                 if self.order == "stay":
                     self.startd.change("ordered", orders["config"])
             except OSError:
                 time.sleep(30)
+
+    def _watch_memory(self) -> None:
+        while self.startd and self.startd.process.poll() is None:
+            time.sleep(WEIGH_EVERY)
+            with suppress(OSError):
+                self.startd.change("over", self.jobs.stop_the_greedy())
 
     def _check_again(self) -> None:
         assert self.startd

@@ -17,6 +17,7 @@ DEFERRED = "GLIDEPOOL_DEFERRED_"  # before the names of variables that would act
 LOADER_VARIABLES = "LD_|GCONV_PATH|LOCPATH|GLIBC_TUNABLES|OPENSSL_"
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_PIDS = 0x20000, 0x8000000, 0x10000000, 0x20000000
 _NO_SUID_DEV_EXEC, _BIND, _RECURSIVE, _SLAVE = 0xE, 0x1000, 0x4000, 0x80000
+_READ_ONLY, _REMOUNT = 0x1, 0x20
 _PARENT_DEATH_SIGNAL = 1
 _FORWARDED = set(range(1, 32)) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -31,24 +32,27 @@ def enclose(hidden: list[str], visible: list[str], secret: list[str], own: str) 
     os.chdir(own)
 
 
-def wrap(pilots: str, private: list[str], visible: list[str]) -> None:
-    """Run the job in `sys.argv` in the inner layer, and end as it does. `pilots` is the folder of all pilots.
+def wrap(pilot: str, private: list[str], visible: list[str]) -> None:
+    """Run the job in `sys.argv` in the inner layer, and end as it does. `pilot` is the folder of its pilot.
 
     Three processes: this one, which HTCondor watches; the namespace's init, since a job cannot be that without
     becoming deaf to signals; and the job.
     """
     signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED | {signal.SIGCHLD})
-    scratch = os.getcwd()
+    pilots, tools, start = os.path.dirname(pilot), f"{pilot}/tools", os.getcwd()
+    # Where files do not travel, a job starts in the folder from which it was submitted.
+    scratch = start if start.startswith(pilot + "/") else f"{pilot}/x/dir_{os.getppid()}/scratch"
     try:
         _unshare(_NEW_USERS | _NEW_PIDS)
         report, reporter = os.pipe()
         init = os.fork()
         if not init:
             _libc.prctl(_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
-            _furnish(pilots, scratch, private, visible)
+            _furnish(pilots, scratch, private, visible, [tools])
+            os.chdir(start)
             job = os.fork()
             if not job:
-                _become_job()
+                _become_job(tools)
             os.write(reporter, b"%d" % _relay(job))
             os._exit(0)
     except OSError as error:
@@ -70,24 +74,29 @@ def wrap(pilots: str, private: list[str], visible: list[str]) -> None:
     os._exit(os.WEXITSTATUS(status))
 
 
-def _furnish(pilots: str, scratch: str, private: list[str], visible: list[str]) -> None:
+def _furnish(pilots: str, scratch: str, private: list[str], visible: list[str], read_only: list[str]) -> None:
     """Each of the `private` folders, such as /tmp, becomes an empty one of the job's own."""
     _unshare(_NEW_MOUNTS | _NEW_IPC)
     outer = os.path.dirname(scratch)
     covers = {folder: f"{outer}/private{index}" for index, folder in enumerate(private)}
     for folder in covers.values():
         os.mkdir(folder)
-    own = _hold([scratch, f"{outer}/user"])
+    own = _hold([scratch, f"{outer}/user", *read_only])
     _arrange(covers, _hold(visible))
     _arrange({pilots: ""}, own)
+    for path in read_only:
+        _mount("none", path, "", _REMOUNT | _BIND | _READ_ONLY | os.statvfs(path).f_flag & _NO_SUID_DEV_EXEC)
     _mount("proc", "/proc", "proc", _NO_SUID_DEV_EXEC)
-    os.chdir(scratch)
 
 
-def _become_job() -> None:
+def _become_job(tools: str) -> None:
     with open("/proc/self/environ", "rb") as file:  # as HTCondor gave it, before Python added to it
         pairs = (item.replace(DEFERRED.encode(), b"").partition(b"=") for item in file.read().split(b"\0"))
-    env = {name: value for name, _, value in pairs if name and name != b"_CONDOR_WRAPPER_ERROR_FILE"}
+    env = {
+        name: value for name, _, value in pairs if name not in (b"", b"_CONDOR_WRAPPER_ERROR_FILE", b"CONDOR_CONFIG")
+    }
+    if not env.get(b"PATH", b"").endswith(os.fsencode(tools)):  # the job brought its own
+        env[b"PATH"] = env.get(b"PATH", b"/usr/bin:/bin") + os.fsencode(f":{tools}")
     for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

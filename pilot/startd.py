@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import secrets
 import shlex
 import signal
@@ -21,7 +23,8 @@ class Startd:
         """The pool's `terms` hold its policy, which relies on the facts of this node that are put before it."""
         config, token, pool = terms["config"], terms["token"], terms["collector"]
         (folder / "ordered").write_text(terms["orders"]["config"], encoding="utf-8")
-        (folder / "closing").touch()
+        for name in ("over", "closing"):
+            (folder / name).touch()
         self._folder = folder
         for name in ("x", "log", "tokens", "keys"):
             (folder / name).mkdir()
@@ -31,6 +34,7 @@ class Startd:
         _remember_answer(folder / "bin/curl_plugin", env)
         pool = socket.gethostbyname(pool)
         facts = f"PILOT_DIR = {folder}\nPOOL_IP = {pool}\nNETWORK_INTERFACE = {_address_towards(pool)}\n"
+        facts += f'GlidepoolHardware = "{_hardware()}"\n'
         if '"CUDA' in (folder / "gpus").read_text():
             # GPUs known by index. This form gives a job "2" for "CUDA2"; HTCondor's default leaves it as it is.
             facts += "ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES\n"
@@ -84,6 +88,12 @@ class Startd:
     def last_words(self) -> str:
         logs = (self._folder / "log" / name for name in ("StartLog", "output"))
         return "".join(log.read_text(errors="replace")[-1000:] for log in logs if log.exists()).strip()
+
+
+def _hardware() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(errors="replace"))
+    name = re.sub(r"[^\w .@()-]", "", model[1] if model else os.uname().machine, flags=re.ASCII)
+    return f"{' '.join(name.split())}, {os.cpu_count()} cores"
 
 
 def _address_towards(host: str) -> str:

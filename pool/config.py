@@ -9,7 +9,7 @@ import classad2
 import jinja2
 
 from glidepool.pilot import sandbox
-from glidepool.pool import daemons, files, owner, priorities
+from glidepool.pool import daemons, files, habits, owner, priorities
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
@@ -97,6 +97,7 @@ def _render(template: str, home: Home, settings: Settings, identity: Identity, *
         service=owner.service_account() if identity.shared else None,
         stand_in=owner.STAND_IN,
         members=members,
+        habits=habits,
         limit_name=limit_name,
         default_factor=priorities.factor(priorities.NEWCOMER),
         cuts=WALLTIME_CUTS,
@@ -117,7 +118,7 @@ def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacat
         identity=identity,
         attributes=slot.attributes(),
         start=START,
-        environment=" ".join(f"{name}='{value}'" for name, value in zip(environment, quoted, strict=True)),
+        environment=dict(zip(environment, quoted, strict=True)),
         vacate_time=vacate_time,
         sandboxed=sandboxed,
     )

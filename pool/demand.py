@@ -22,13 +22,17 @@ _REQUESTS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
 _GROUP_BY = (
     *_REQUESTS,
     *("JobStatus", "GlidepoolVO", "GlidepoolUser", "Requirements", "RequireGPUs", "MaxRuntime"),
-    *("GlidepoolGroup", "GlidepoolRuntime", "MachineAttrGlidepoolPilot0"),
+    *("GlidepoolGroup", "GlidepoolRuntime", "MachineAttrGlidepoolPilot0", "GlidepoolTask"),
+    *("JobMaterializeNextProcId", "JobMaterializeLimit", "JobMaterializePaused", "TotalSubmitProcs"),
 )
 _BOOKKEEPING = re.compile(
     "Id|JobCount|JobIds|JobStatus|MachineAttrGlidepool.*|NumVacatesByReason|LastRemoteWallClockTime"
+    "|JobMaterialize.*|TotalSubmitProcs|GlidepoolTask|GlidepoolImplied"
     "|Glidepool(Requirements|Elsewhere|Avoid|Failed|Held.*|MayReturn.*|Runtime|Estimate|Longest|Guess|Cut)"
 )
 _WAITING, _HELD = 1, 5
+# The bindings lack split, stringListMember and HTCondor's other functions until they have read an ad in the old syntax.
+list(classad2.parseAds("Read = true", classad2.Parser.Old))
 # A request may be an expression over the slot. It is read against a modest one.
 _MODEST_SLOT = classad2.ClassAd({"Cpus": 1, "Memory": 2048, "Disk": 1 << 20, "TotalSlotCpus": 1, "GPUs": 1})
 
@@ -66,6 +70,23 @@ class Shape(NamedTuple):
         return Account(self.vo, self.group, self.user)
 
 
+@dataclass
+class Queued:
+    """What the queue holds of one task."""
+
+    vo: str
+    user: str
+    first: str
+    """The id of its first job there."""
+    waiting: Counter[Shape] = field(default_factory=Counter)
+    running: int = 0
+    held: int = 0
+    unmade: int = 0
+    """Jobs that the schedd has yet to make, beyond those that are counted as waiting."""
+    first_waiting: int = 1 << 40
+    clusters: set[int] = field(default_factory=set)
+
+
 @dataclass(frozen=True)
 class Demand:
     waiting: Counter[Shape] = field(default_factory=Counter)
@@ -74,6 +95,7 @@ class Demand:
     held: int = 0
     problem: str = ""
     """Why some of it is not fresh."""
+    tasks: dict[int, Queued] = field(default_factory=dict)
 
 
 class OwnSchedd:
@@ -117,23 +139,52 @@ def read(tools: Tools, which: str = "", schedd: str = "") -> Demand:
     """One query gives both parts, so a job that starts meanwhile is counted exactly once."""
     # The schedd holds a constraint against the groups too, which lack the attributes that it may name.
     chosen = f" && (JobCount =!= undefined || ({which}))" if which else ""
-    chosen += ' && GlidepoolProbe is undefined && (GlidepoolVO ?: "") != ""'
+    chosen += ' && GlidepoolProbe is undefined && ((GlidepoolVO ?: "") != "" || JobUniverse == 7)'
     grouping = ["-group-by", "-long", "-attributes", ",".join((*_GROUP_BY, "JobUniverse"))]
-    wanted = f"JobUniverse == 5 && member(JobStatus, {{1, 2, 5, 6, 7}}){chosen}"
+    wanted = f"member(JobStatus, {{1, 2, 5, 6, 7}}){chosen}"
     listed = tools.run("condor_q", *["-name", schedd] * bool(schedd), "-allusers", *grouping, "-constraint", wanted)
-    waiting: Counter[Shape] = Counter()
     running: dict[str, Counter[Shape]] = defaultdict(Counter)
-    held = 0
+    tasks: dict[int, Queued] = {}
+    late: dict[int, tuple[int, int]] = {}
     for ad in classad2.parseAds(listed.stdout, classad2.Parser.Old):
         count, status, pilot = ad["JobCount"], ad["JobStatus"], ad.get("MachineAttrGlidepoolPilot0")
+        ids = [(int(cluster), int(job)) for cluster, job in re.findall(r"(\d+)\.(\d+)", ad["JobIds"])]
+        number = int(_number(ad, "GlidepoolTask") or ids[0][0])
+        task = tasks.setdefault(number, Queued(str(ad.get("GlidepoolVO", "")), str(ad.get("GlidepoolUser", "")), ""))
+        if not task.first or ids[0] < tuple(map(int, task.first.split("."))):
+            task.first = "{}.{}".format(*ids[0])
+        task.clusters.update(range(ids[0][0], ids[-1][0] + 1))
+        if (made := _number(ad, "JobMaterializeNextProcId")) and not _number(ad, "JobMaterializePaused"):
+            late[number] = (
+                int((_number(ad, "TotalSubmitProcs") or 0) - made),
+                int(_number(ad, "JobMaterializeLimit") or 1e9),
+            )
         if status == _HELD:
-            held += count
+            task.held += count
+        elif ad["JobUniverse"] != 5:  # it runs here, as DAGMan does
+            task.running += count
+        elif status == _WAITING:
+            task.waiting[shape(ad)] += count
+            task.first_waiting = min(task.first_waiting, ids[0][1])
         else:
-            (waiting if status == _WAITING else running[str(pilot)])[_shape(ad)] += count
-    return Demand(waiting, dict(running), held)
+            task.running += count
+            running[str(pilot)][shape(ad)] += count
+    for number, (unmade, limit) in late.items():
+        _count_unmade(tasks[number], max(0, unmade), limit)
+    waiting: Counter[Shape] = Counter()
+    for task in tasks.values():
+        waiting.update(task.waiting)
+    return Demand(waiting, dict(running), sum(task.held for task in tasks.values()), tasks=tasks)
 
 
-def _shape(ad: classad2.ClassAd) -> Shape:
+def _count_unmade(task: Queued, unmade: int, limit: int) -> None:
+    """They are made as fast as those before them start, up to the task's limit, and taken to be like those."""
+    ready = min(unmade, max(0, limit - task.waiting.total() - task.running - task.held)) if task.waiting else 0
+    task.waiting.update({like: ready for like, _ in task.waiting.most_common(1)})
+    task.unmade = unmade - ready
+
+
+def shape(ad: classad2.ClassAd) -> Shape:
     cores, memory, disk, gpus = (_number(ad, name) or 0 for name in _REQUESTS)
     # As a startd rounds them up.
     need = Resources(
@@ -143,7 +194,9 @@ def _shape(ad: classad2.ClassAd) -> Shape:
     runtime = _number(ad, "GlidepoolRuntime") or declared
     avoids = ad.eval("GlidepoolAvoid") if "GlidepoolAvoid" in ad else ""
     if "GlidepoolRequirements" in ad:  # the user's own, without our clause on where to run again
-        ad["Requirements"] = ad.lookup("GlidepoolRequirements")
+        implied = repr(ad.lookup("GlidepoolImplied")).removeprefix("true") if "GlidepoolImplied" in ad else ""
+        own = repr(ad.lookup("GlidepoolRequirements"))
+        ad["Requirements"] = classad2.ExprTree(f"({own}){implied}" if implied else own)
     for name in [name for name in ad if _BOOKKEEPING.fullmatch(name)]:
         del ad[name]
     text = "[" + "; ".join(f"{name} = {ad.lookup(name)!r}" for name in sorted(ad)) + "]"

@@ -1,11 +1,12 @@
-"""Following the file in which HTCondor records each attempt's beginning and end, across its rotations."""
+"""Attempts, as HTCondor records each one's beginning and end."""
 
 import errno
-import re
+import math
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from glidepool.pool import tail
 
 
 class Blame(StrEnum):
@@ -33,18 +34,22 @@ class Attempt:
     exit_code: int | None
     blame: Blame | None
     reason: str
+    executing: float | None = None
+    """When its inputs had arrived, and its program started."""
+    cpu: float | None = None
+    memory: int | None = None
+    cores: int | None = None
+    hardware: str | None = None
     began: bool = True
     """False if the pilot turned the job down after all. Such a one is not kept."""
 
 
-CHUNK = 16 << 20  # bytes read at a time
-_WANTED = (
+_LINES = tail.lines_of(
     *("ClusterId", "ProcId", "NumShadowStarts", "EpochAdType", "ShadowBday", "EpochWriteDate", "Glidepool(?:VO|User)"),
-    *("MachineAttrGlidepool(?:Site|Node|Pilot)0", "Exit(?:Code|BySignal|Signal)", "JobSuccessExitCode"),
-    *("VacateReason(?:Code|SubCode)?", "GlidepoolProbe"),
+    *("MachineAttrGlidepool(?:Site|Node|Pilot|Hardware)0", "Exit(?:Code|BySignal|Signal)", "JobSuccessExitCode"),
+    *("VacateReason(?:Code|SubCode)?", "GlidepoolProbe", "JobCurrentStartExecutingDate", "Remote(?:User|Sys)Cpu"),
+    *("ResidentSetSize(?:_RAW)?", "MachineAttrCpus0"),
 )
-_LINE = re.compile(rf"^(?:{'|'.join(_WANTED)}) = .*$".encode(), re.MULTILINE)
-_BANNER = re.compile(rb"^\*\*\* .*\n", re.MULTILINE)
 # HTCondor's codes for why an attempt was cut short.
 NEVER_BEGAN = frozenset({1003, 1006, *range(1026, 1037)})
 _OUTPUT, _INPUT, _AT_WALLTIME = 12, 13, 1011
@@ -57,30 +62,9 @@ _BLAMES = {
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EFBIG)
 
 
-class Cursor(NamedTuple):
-    inode: int = 0
-    offset: int = 0
-
-
-def read(spool: Path, cursor: Cursor) -> tuple[list[Attempt], Cursor]:
-    """Some of the whole records after `cursor`, and the place after them."""
-    paths = [*sorted(spool.glob("epoch_history.*")), spool / "epoch_history"]
-    inodes = {path.stat().st_ino: path for path in paths if path.exists()}
-    order = list(inodes)
-    for inode in order[order.index(cursor.inode) :] if cursor.inode in inodes else order:
-        offset = cursor.offset if inode == cursor.inode else 0
-        with inodes[inode].open("rb") as file:
-            file.seek(offset)
-            data = file.read(CHUNK)
-        *records, rest = _BANNER.split(data)
-        if records:
-            return list(filter(None, map(_attempt, records))), Cursor(inode, offset + len(data) - len(rest))
-    return [], cursor
-
-
 def outcome(ad: Any) -> tuple[int | None, Blame, str]:
     """The exit code, blame and reason of an attempt that has ended."""
-    if "VacateReason" in ad:
+    if isinstance(ad.get("VacateReason"), str):
         code, reason = ad.get("VacateReasonCode"), str(ad["VacateReason"])
         at_node = "failure at execution point" in reason and ad.get("VacateReasonSubCode") in _DISK_ERRORS
         blame = Blame.NODE if code in (_INPUT, _OUTPUT) and at_node else _BLAMES.get(code, Blame.NOBODY)
@@ -93,28 +77,39 @@ def outcome(ad: Any) -> tuple[int | None, Blame, str]:
     return code, Blame.NOBODY if code == ad.get("JobSuccessExitCode", 0) else Blame.APPLICATION, ""
 
 
-def _attempt(record: bytes) -> Attempt | None:
-    import classad2  # slow to import, and commands need only `outcome`
-
-    lines = b"\n".join(_LINE.findall(record)).decode(errors="replace")
-    ad: Any = next(classad2.parseAds(lines, classad2.Parser.Old), {})
+def attempt(record: bytes) -> Attempt | None:
+    ad = tail.parse(record, _LINES)
     if ad.get("EpochAdType") not in ("SPAWN", "EPOCH") or "MachineAttrGlidepoolPilot0" not in ad:
         return None
     over = ad["EpochAdType"] == "EPOCH"
     exit_code, blame, reason = outcome(ad) if over else (None, None, "")
+    start, executing = _number(ad, "ShadowBday"), _number(ad, "JobCurrentStartExecutingDate")
+    ran = over and executing >= int(start)  # if not, the figures are an earlier attempt's
     return Attempt(
         task=ad["ClusterId"],
         number=ad["ProcId"],
-        run=ad.get("NumShadowStarts", 0),
+        run=int(_number(ad, "NumShadowStarts")),
         vo=str(ad.get("GlidepoolVO", "")),
         user=str(ad.get("GlidepoolUser", "")),
         site=str(ad.get("MachineAttrGlidepoolSite0")),
         node=str(ad.get("MachineAttrGlidepoolNode0")),
         pilot=str(ad["MachineAttrGlidepoolPilot0"]),
-        start=float(ad.get("ShadowBday", 0)),
-        end=float(ad.get("EpochWriteDate", 0)) if over else None,
+        start=start,
+        end=_number(ad, "EpochWriteDate") if over else None,
         exit_code=exit_code if type(exit_code) is int else None,
         blame=blame,
         reason=reason,
+        executing=executing if ran else None,
+        cpu=_number(ad, "RemoteUserCpu") + _number(ad, "RemoteSysCpu") if ran else None,
+        memory=math.ceil((_number(ad, "ResidentSetSize_RAW") or _number(ad, "ResidentSetSize")) / 1024)
+        if ran
+        else None,
+        cores=int(_number(ad, "MachineAttrCpus0")) or 1,
+        hardware=str(ad.get("MachineAttrGlidepoolHardware0", "")),
         began=ad.get("VacateReasonCode") not in NEVER_BEGAN,
     )
+
+
+def _number(ad: Any, name: str) -> float:
+    value = ad.get(name)
+    return float(value) if type(value) in (int, float) and 0 <= value < 1e15 else 0

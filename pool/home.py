@@ -23,6 +23,8 @@ class Home:
         self.runtime = self.path / "runtime"
         self.good_settings = self.path / "last-good-settings"
         self.sites = self.path / "sites"
+        self.staging = self.path / "staging"
+        self.login = self.path / "login"
         self.start_lock = self.path / "start.lock"
         self.factory_lock = self.path / "factory.lock"
         self.factory_log = self.path / "factory.log"

@@ -1,9 +1,8 @@
-"""Jobs as people see them, read from the schedd's queue and history."""
+"""Jobs and tasks as people see them, and reading them from the schedd's queue."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import PurePath
@@ -13,7 +12,8 @@ from glidepool.pool import epochs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.tools import Tools
 
-Ad = dict[str, Any]
+Target = str | int
+"""A task, such as 12, or one of its jobs, such as "12.3"."""
 
 
 class JobState(StrEnum):
@@ -25,15 +25,25 @@ class JobState(StrEnum):
     REMOVED = "removed"
 
 
+ENDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.REMOVED)
+
+
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    site: str | None
-    node: str | None
+    site: str
+    node: str
+    hardware: str
+    arrived: datetime | None
+    """When it was given to the node, and its inputs began to travel."""
     start: datetime | None
     end: datetime | None
     exit_code: int | None
     """None if the attempt was cut short, or ended by a signal."""
-    reason: str = ""
+    reason: str
+    wall_seconds: float | None
+    cpu_seconds: float | None
+    peak_memory: int | None
+    """Megabytes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,62 +55,89 @@ class Job:
     user: str
     command: str
     submitted: datetime | None
+    since: datetime | None = None
+    """When it came into its state."""
     site: str | None = None
     node: str | None = None
     exit_code: int | None = None
     reason: str = ""
     """Why it is held, failed, was removed, or is waiting again."""
+    output: str = ""
+    """The file of its standard output, if it has one; as is `error`."""
+    error: str = ""
+    step: str = ""
+    """The last command that failed under glidepool-step in its last attempt, and below it the end of its output."""
+    dag_node: str = ""
     attempts: tuple[Attempt, ...] | None = None
     """Only `history` looks them up."""
 
 
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """How many of a task's jobs are in each state."""
+
+    task: int
+    vo: str
+    user: str
+    command: str
+    waiting: int = 0
+    running: int = 0
+    held: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    removed: int = 0
+
+
 _WHERE = ("MachineAttrGlidepoolSite0", "MachineAttrGlidepoolNode0")
 _EXIT = ("ExitCode", "ExitBySignal", "ExitSignal")
-_JOB = (
+ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "GlidepoolVO", "GlidepoolUser", "Cmd", "Args", "Arguments", "QDate"),
     *("JobSuccessExitCode", "HoldReason", "RemoveReason", "VacateReason", "VacateReasonCode", *_WHERE, *_EXIT),
-)
-_ATTEMPT = (
-    *("ClusterId", "ProcId", "NumShadowStarts", "JobCurrentStartDate", "ShadowBday", "EpochAdType"),
-    *("EpochWriteDate", "VacateReason", "VacateReasonCode", *_WHERE, *_EXIT),
+    *("EnteredCurrentStatus", "LastJobStatus", "Iwd", "Out", "Err", "DAGManJobId", "DAGNodeName", "JobUniverse"),
+    *("ChirpGlidepoolStep", "ChirpGlidepoolStepRun", "NumShadowStarts", "GlidepoolCommand", "JobBatchName"),
 )
 _STATES = {1: JobState.WAITING, 3: JobState.REMOVED, 5: JobState.HELD}
-_IN_QUEUE = "JobStatus != 3 && JobStatus != 4"
+IN_QUEUE = "JobStatus != 3 && JobStatus != 4"
 
 
-def constraint(targets: Sequence[str | int]) -> str:
-    """The jobs of these tasks ("12") and these jobs ("12.3"); with no target, every job."""
-    terms = []
-    for target in targets:
-        found = re.fullmatch(r"(\d{1,9})(?:\.(\d{1,9}))?", str(target), re.ASCII)
-        if not found:
-            raise GlidepoolError(f"{target!r} is not a task, such as 12, or a job, such as 12.3")
-        task, index = int(found[1]), found[2] and int(found[2])
-        # The jobs that DAGMan submits belong to its task.
-        whole = f"ClusterId == {task} || DAGManJobId =?= {task}"
-        terms.append(f"({whole if index is None else f'ClusterId == {task} && ProcId == {index}'})")
-    return f"GlidepoolProbe is undefined && ({' || '.join(terms) or 'true'})"
+def parse(target: Target) -> tuple[int, int | None]:
+    found = re.fullmatch(r"(\d{1,9})(?:\.(\d{1,9}))?", str(target), re.ASCII)
+    if not found:
+        raise GlidepoolError(f"{target!r} is not a task, such as 12, or a job, such as 12.3")
+    return int(found[1]), None if found[2] is None else int(found[2])
 
 
-def queued(tools: Tools, which: str) -> list[Job]:
-    return _in_schedd(tools, f"({which}) && {_IN_QUEUE}")
+def constraint(targets: Sequence[Target]) -> str:
+    """The jobs of these tasks and these jobs; with no target, every job. Those that DAGMan submits are its task's."""
+    terms = [
+        f"ClusterId == {task} {f'|| DAGManJobId =?= {task}' if number is None else f'&& ProcId == {number}'}"
+        for task, number in map(parse, targets)
+    ]
+    return f"GlidepoolProbe is undefined && ({' || '.join(f'({term})' for term in terms) or 'true'})"
 
 
-def ended(tools: Tools, which: str, attempts: bool = True, schedd_runs: bool = True) -> list[Job]:
-    """A job that has ended stays in the schedd for a moment, or longer if it asks to, and then is history."""
-    lingering = _in_schedd(tools, f"({which}) && !({_IN_QUEUE})") if schedd_runs else []
-    history = tools.ads("condor_history", "-constraint", which, attributes=_JOB)
-    found = {job.id: job for job in (*lingering, *map(_job, history))}
-    if attempts and found:
-        runs = _attempts(tools, which)
-        found = {job_id: replace(job, attempts=runs.get(job_id, ())) for job_id, job in found.items()}
-    return sorted(found.values(), key=_order)
+def unknown(target: Target) -> GlidepoolError:
+    return GlidepoolError(f"there is no task or job {target}. See: glidepool q, glidepool history")
+
+
+def queued(tools: Tools, which: str, most: int | None = None) -> list[Job]:
+    return in_schedd(tools, f"({which}) && {IN_QUEUE}", most)
+
+
+def in_schedd(tools: Tools, which: str, most: int | None = None) -> list[Job]:
+    limit = ["-limit", str(most)] if most else []
+    ads = tools.ads("condor_q", "-allusers", *limit, "-constraint", which, attributes=ATTRIBUTES)
+    return sorted(map(from_ad, ads), key=order)
+
+
+def by_id(tools: Tools, ids: Sequence[str]) -> list[Job]:
+    return list(map(from_ad, tools.ads("condor_q", "-allusers", *ids, attributes=ATTRIBUTES))) if ids else []
 
 
 def tally(tools: Tools, which: str) -> dict[JobState, int]:
     """How many jobs in the queue are in each state; the schedd counts, so it is quick for any number."""
     counts = dict.fromkeys((JobState.WAITING, JobState.RUNNING, JobState.HELD), 0)
-    wanted = f"({which}) && {_IN_QUEUE}"
+    wanted = f"({which}) && {IN_QUEUE}"
     said = tools.run("condor_q", "-allusers", "-totals", "-constraint", wanted).stdout
     line = next(line for line in said.splitlines() if " jobs; " in line)
     for number, word in re.findall(r"(\d+) (idle|running|held|suspended)", line):
@@ -108,60 +145,56 @@ def tally(tools: Tools, which: str) -> dict[JobState, int]:
     return counts
 
 
-def _in_schedd(tools: Tools, which: str) -> list[Job]:
-    return sorted(map(_job, tools.ads("condor_q", "-allusers", "-constraint", which, attributes=_JOB)), key=_order)
+def order(job: Job) -> tuple[int, ...]:
+    return job.task, *map(int, job.id.split("."))
 
 
-def _order(job: Job) -> tuple[int, int]:
-    return job.task, int(job.id.partition(".")[2])
-
-
-def _job(ad: Ad) -> Job:
-    state = _STATES.get(ad["JobStatus"], JobState.RUNNING)
+def from_ad(ad: Any) -> Job:
+    # Removing a job that has ended only clears it away.
+    status = 4 if (ad["JobStatus"], ad.get("LastJobStatus")) == (3, 4) else ad["JobStatus"]
+    state = _STATES.get(status, JobState.RUNNING)
     exit_code, reason = None, ""
-    if ad["JobStatus"] == 4:
+    if status == 4:
         exit_code, _, reason = epochs.outcome({name: ad[name] for name in _EXIT if name in ad})
         state = JobState.SUCCEEDED if exit_code == ad.get("JobSuccessExitCode", 0) else JobState.FAILED
         reason = "" if state is JobState.SUCCEEDED else reason or f"exit code {exit_code}"
     elif state is JobState.WAITING:
-        reason = epochs.outcome(ad)[2] if "VacateReason" in ad else ""
+        reason = epochs.outcome(ad)[2] if isinstance(ad.get("VacateReason"), str) else ""
     elif state is not JobState.RUNNING:
-        reason = ad.get("HoldReason" if state is JobState.HELD else "RemoveReason") or ""
-    site, node = (None, None) if state is JobState.WAITING else (ad.get(name) for name in _WHERE)
-    command = f"{PurePath(ad.get('Cmd', '')).name} {ad.get('Arguments') or ad.get('Args') or ''}".strip()
+        reason = re.sub(
+            r"^Error from slot\S+: ", "", _text(ad, "HoldReason" if state is JobState.HELD else "RemoveReason")
+        )
+    site, node = (None, None) if state is JobState.WAITING else (_text(ad, name) or None for name in _WHERE)
+    command = f"{PurePath(_text(ad, 'Cmd')).name} {_text(ad, 'Arguments') or _text(ad, 'Args')}".strip()
+    if command.startswith("condor_dagman "):
+        command = _text(ad, "JobBatchName").partition("+")[0]
+    output, error = (PurePath(_text(ad, "Iwd"), _text(ad, name) or "/dev/null") for name in ("Out", "Err"))
     return Job(
         id=f"{ad['ClusterId']}.{ad['ProcId']}",
-        task=ad["ClusterId"],
+        task=ad["DAGManJobId"] if type(ad.get("DAGManJobId")) is int else ad["ClusterId"],
         state=state,
-        vo=ad.get("GlidepoolVO", ""),
-        user=ad.get("GlidepoolUser", ""),
-        command=command,
-        submitted=_time(ad.get("QDate")),
+        vo=_text(ad, "GlidepoolVO"),
+        user=_text(ad, "GlidepoolUser"),
+        command=_text(ad, "GlidepoolCommand") or command,
+        submitted=moment(ad.get("QDate")),
+        since=moment(ad.get("EnteredCurrentStatus")),
         site=site,
         node=node,
-        exit_code=exit_code,
+        exit_code=exit_code if type(exit_code) is int else None,
         reason=reason,
+        output=str(output).replace("/dev/null", ""),
+        error=str(error).replace("/dev/null", ""),
+        step=_text(ad, "ChirpGlidepoolStep").replace("\t", "\n")
+        * (ad.get("ChirpGlidepoolStepRun") == ad.get("NumShadowStarts")),
+        dag_node=_text(ad, "DAGNodeName"),
     )
 
 
-def _attempts(tools: Tools, which: str) -> dict[str, tuple[Attempt, ...]]:
-    """HTCondor writes one ad as an attempt begins and, unless its shadow is killed, one as it ends."""
-    runs: dict[str, dict[int, Attempt]] = defaultdict(dict)
-    ads = tools.ads("condor_history", "-epochs", "-type", "SPAWN,EPOCH", "-constraint", which, attributes=_ATTEMPT)
-    for ad in sorted(ads, key=lambda ad: (ad.get("EpochAdType") == "EPOCH", ad.get("EpochWriteDate", 0))):
-        began, end = ad.get("JobCurrentStartDate") or ad.get("ShadowBday"), ad.get("EpochWriteDate")
-        if ad.get("EpochAdType") != "EPOCH":
-            end, exit_code, reason = None, None, "its pilot was lost"
-        else:
-            exit_code, _, reason = epochs.outcome(ad)
-        site, node = (ad.get(name) for name in _WHERE)
-        attempt = Attempt(site, node, _time(began), _time(end), exit_code, reason)
-        found, run = runs[f"{ad['ClusterId']}.{ad['ProcId']}"], ad.get("NumShadowStarts", 0)
-        found[run] = attempt
-        if ad.get("VacateReasonCode") in epochs.NEVER_BEGAN:
-            del found[run]
-    return {job_id: tuple(found[number] for number in sorted(found)) for job_id, found in runs.items()}
+def moment(seconds: object) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if isinstance(seconds, int | float) and 0 < seconds < 1e11 else None
 
 
-def _time(seconds: float | None) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if seconds else None
+def _text(ad: Any, name: str) -> str:
+    """Users can set most attributes to anything."""
+    value = ad.get(name)
+    return value if isinstance(value, str) else ""

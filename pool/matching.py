@@ -15,6 +15,10 @@ from glidepool.pool.runtime import BINDINGS
 from glidepool.pool.slots import Slot
 
 _CACHED = 1 << 18
+_ANY_STARTDS = re.compile(
+    r"(opsys|utsname|kernel|cpu|condor|gpus_|cuda|has_|glidepool|total)\w*|machine|name|microarch|availablegpus"
+    r"|has(singularity|container|sif|sandboximage|dockerurl|docker|usernamespaces|jobtransferplugins|selfcheckpointtransfers)"
+)
 
 
 class Host(NamedTuple):
@@ -25,6 +29,7 @@ class Host(NamedTuple):
     node: str = ""
     facts: str = ""
     """What a startd found on that node; nothing if no pilot has run there."""
+    shares_files: bool = False
 
 
 def accepts(shape: Shape, host: Host) -> bool:
@@ -65,6 +70,29 @@ def unmet(shape: Shape, hosts: Sequence[Host]) -> str:
     return " && ".join(never or [clause for clause, verdicts in met.items() if not all(verdicts)])
 
 
+def foreign(shape: Shape, hosts: Sequence[Host]) -> list[str]:
+    """What the requirements ask of a slot that no pilot has said, and that no startd says by itself."""
+    said = {name for host in hosts for name in _slot(host)[1]}
+    return [name for name in references(shape.ad) if name not in said and not _ANY_STARTDS.fullmatch(name)]
+
+
+def never_met(shape: Shape, hosts: Sequence[Host], undefined: Sequence[str]) -> str:
+    """A clause that fails whatever a pilot may find out, given that no pilot will have these attributes."""
+    job = _job(shape.ad)
+    settled = {*map(str.lower, undefined), *_slot(Host("", Resources(1, 1, 1)))[1], "my", ""}
+    for clause in _clauses(repr(job.lookup("Requirements"))):
+        expression = classad2.ExprTree(clause)
+        if _slot_names(job, expression) <= settled and not any(
+            expression.eval(job, _slot(h)[0]) is True for h in hosts
+        ):
+            return clause
+    return ""
+
+
+def _slot_names(job: classad2.ClassAd, expression: classad2.ExprTree) -> set[str]:
+    return {name.lower().removeprefix("target.").partition(".")[0] for name in job.externalRefs(expression)}
+
+
 def _clauses(expression: str) -> list[str]:
     """Split at each && that is outside brackets and strings. With a weaker operator out there, it is one clause."""
     depth, cuts = 0, [0]
@@ -75,15 +103,25 @@ def _clauses(expression: str) -> list[str]:
         if not depth and token[0] == "&&":
             cuts += token.span()
     cuts.append(len(expression))
-    return [expression[start:end].strip() for start, end in zip(cuts[::2], cuts[1::2], strict=True)]
+    parts = [expression[start:end].strip() for start, end in zip(cuts[::2], cuts[1::2], strict=True)]
+    inner = {part: _clauses(part[1:-1]) if _is_bracketed(part) else [] for part in parts}
+    return [clause for part in parts for clause in (inner[part] if len(inner[part]) > 1 else [part])]
+
+
+def _is_bracketed(expression: str) -> bool:
+    depth = 0
+    for token in re.finditer(r'"(?:\\.|[^"\\])*"|[()]', expression):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if not depth:
+            return expression.startswith("(") and token.end() == len(expression)
+    return False
 
 
 @lru_cache(_CACHED)
 def references(job: str) -> tuple[str, ...]:
     """The slot's attributes that can change the verdict, in lower case."""
     ad = _job(job)
-    names = {name.lower() for name in ad.externalRefs(ad.lookup("Requirements"))}
-    return tuple(sorted({name.removeprefix("target.").partition(".")[0] for name in names} - {"my", ""}))
+    return tuple(sorted(_slot_names(ad, ad.lookup("Requirements")) - {"my", ""}))
 
 
 _verdicts: dict[tuple[str, tuple[str | None, ...]], bool] = {}
@@ -107,12 +145,15 @@ def _slot(host: Host) -> tuple[classad2.ClassAd, dict[str, str]]:
         "OpSys": '"LINUX"',
         "CondorVersion": classad2.quote(f"$CondorVersion: {BINDINGS} $"),
         "HasFileTransfer": "true",
+        "HasSelfCheckpointTransfers": "true",
         "HasFileTransferPluginMethods": '"data,dav,davs,file,ftp,http,https"',
-        "FileSystemDomain": '"pilot"',
+        "FileSystemDomain": "TARGET.FileSystemDomain" if host.shares_files else '"pilot"',
         "PartitionableSlot": "true",
     }
     ours = Slot("", host.site, host.node, "", size, 0, 0).attributes()
-    attributes |= {name: text for name, text in ours.items() if name in ("GlidepoolSite", "GLIDEIN_Site")}
+    attributes |= {
+        name: text for name, text in ours.items() if name in ("GlidepoolSite", "GLIDEIN_Site", "Runtime", "Walltime")
+    }
     if host.facts:
         attributes |= json.loads(host.facts) | {"GlidepoolNode": ours["GlidepoolNode"]}
     ad = classad2.ClassAd("[" + "; ".join(f"{name} = {text}" for name, text in attributes.items()) + "]")

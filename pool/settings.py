@@ -43,11 +43,17 @@ def _long_enough(walltime: float) -> float:
     return walltime
 
 
+def _weight(weight: float) -> float:
+    if not 1e-6 <= weight <= 1e9:
+        raise ValueError("should be a number greater than 0; a cap of 0 is the way to give nothing")
+    return weight
+
+
 Size = Annotated[int, BeforeValidator(units.megabytes), Field(gt=0)]
 Duration = Annotated[float, BeforeValidator(units.seconds), Field(gt=0)]
 Count = Annotated[int, Field(strict=True, gt=0)]
 Amount = Annotated[int, Field(strict=True, ge=0)]
-Weight = Annotated[float, Field(strict=True, ge=1e-6, le=1e9)]
+Weight = Annotated[float, Field(strict=True), AfterValidator(_weight)]
 Price = Annotated[float, Field(strict=True, ge=0, le=1e9)]
 Flag = Annotated[bool, Field(strict=True)]
 Port = Annotated[int, Field(strict=True, gt=0, lt=65536)]
@@ -131,6 +137,8 @@ class PoolSettings(Section):
     """A table that names an HTCondor pool to feed, instead of starting one."""
     first_ban: Duration = written("5 min")
     """How long a node's first automatic ban lasts. Each one during its probation lasts four times as long."""
+    keep_failed: Duration = written("14 d")
+    """How long a job that has failed stays in HTCondor's queue, and so can be retried."""
     probe: Line = "true"
     """The shell command that a probe runs as its job."""
     default_runtime: Duration = written("1 h")
@@ -186,6 +194,8 @@ class Site(Section):
     """Python 3.9 or later on the nodes. Unset, it is looked for."""
     environment: dict[Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")], Line] = {}
     """Variables for the pilot, its checks and its jobs."""
+    shared_filesystem: Flag = False
+    """Whether its nodes see this machine's files. Jobs with `should_transfer_files = NO` run only at such sites."""
     sandbox: Flag = True
     """Whether to put jobs in a sandbox where a node allows it."""
     visible: Several[Line] = ()
@@ -246,6 +256,8 @@ class VO(Section):
     """The most cores that it may have at all sites together."""
     users: Several[User] = ()
     """Members. Their jobs belong to this VO unless they name another; a private pool's owner may name any."""
+    aliases: Several[Annotated[str, matching(r"\w[\w-]{0,99}", "a name")]] = ()
+    """What submit files call it elsewhere: the first part of their `accounting_group`, or their `+ProjectName`."""
     weights: dict[User, Weight] = {}
     """Users' weights against each other, such as `{ alice = 2 }`. A user who is not named has 1."""
     groups: dict[Name, Group] = {}
@@ -284,16 +296,34 @@ class Settings(Section):
     costs: Costs = Costs()
     checks: tuple[Check, ...] = ()
 
+    def vo_names(self) -> dict[str, str]:
+        """The VO for each name by which a job may ask for it, in lower case."""
+        return {alias.lower(): name for name, vo in self.vos.items() for alias in (name, *vo.aliases)}
+
     @validator(mode="after")
     def _names_agree(self) -> Self:
         groups = {f"vos.{name}.groups": list(vo.groups) for name, vo in self.vos.items()}
-        for table, names in {"sites": list(self.sites), "vos": list(self.vos), **groups}.items():
+        for table, names in {
+            "sites": list(self.sites),
+            "vos": [alias for name, vo in self.vos.items() for alias in (name, *vo.aliases)],
+            **groups,
+        }.items():
             if len({name.lower() for name in names}) < len(names):
-                raise ValueError(f"{table}: two names differ only in letter case, which HTCondor ignores")
+                raise ValueError(
+                    f"{table}: two names are the same, or differ only in letter case, which HTCondor ignores"
+                )
         for name, place in self.sites.items():
             for vo in (*place.vos, *place.per_vo, *place.shares, *place.floors, *place.caps):
                 if vo not in self.vos:
                     raise ValueError(f"sites.{name}: no VO {vo!r}; {nearest(vo, self.vos)}")
+            for vo, floor in place.floors.items():
+                most = self.vos[vo].max_cores
+                if vo not in (place.vos or [vo]) or (most is not None and most < floor):
+                    raise ValueError(f"sites.{name}: {vo} cannot reach its floor, given `vos` and its own `max_cores`")
+        return self
+
+    @validator(mode="after")
+    def _rest_agrees(self) -> Self:
         if self.pool.shared and self.pool.existing:
             raise ValueError("pool: an existing pool has its own users, so it cannot also be shared")
         for check in self.checks:
@@ -331,6 +361,7 @@ def _validated(section: type[S], table: object, origin: str, where: tuple[str, .
         first = error.errors()[0]
         key = ".".join(part for part in where + first["loc"] if isinstance(part, str) and part != "[key]")
         problem = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        problem = problem.replace("a valid dictionary", "a table, such as { name = 3 }")
         if first["type"] == "tuple_type":
             problem = f"should be a list of tables, as in [[{key}]]"
         elif first["type"] == "timezone_aware":

@@ -33,6 +33,7 @@ class Slot:
     only_for: str = ""
     first_avoid: str = ""
     """What a job that fails here keeps away from: the site, or this place, or nothing if there is nowhere else."""
+    shares_files: bool = False
 
     def subject(self) -> str:
         """Who its token says that it is. The collector holds its ad against this."""
@@ -51,6 +52,8 @@ class Slot:
             "GlidepoolProbe": classad2.quote(self.tag if self.is_probe else ""),
             "GlidepoolDeadline": str(int(self.deadline)),
             "GlidepoolDefaultRuntime": str(int(self.default_runtime)),
+            # condor_submit takes +RequestRuntime for a resource, and requires as much. START sees to the real time.
+            **dict.fromkeys(("Runtime", "Walltime"), "1000000000"),
             "GLIDEIN_Site": classad2.quote(self.site),  # the name that submit files from other pools use
         }
 

@@ -8,7 +8,7 @@ import json
 import os
 import pwd
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +43,9 @@ class Tools:
         cwd: Path | None = None,
         timeout: float | None = TIMEOUT,
         check: bool = True,
-        config: Mapping[str, str] = {},
     ) -> subprocess.CompletedProcess[str]:
         command = self.command([self.home.runtime / "bin" / tool, *arguments])
-        env = self.environment() | {f"_CONDOR_{key}": value for key, value in config.items()}
+        env = self.environment()
         return programs.run(command, name=tool, stdin=stdin, env=env, cwd=cwd, timeout=timeout, check=check)
 
     def ads(self, tool: str, *arguments: str | Path, attributes: Sequence[str]) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from glidepool.sim.world import World
 
 
 def simulate(
-    jobs: Sequence[Job], grid: Grid, policy: str, seed: int = 1, progress: Callable[[int], None] = lambda started: None
+    jobs: Sequence[Job], grid: Grid, policy: str, seed: int = 1, progress: Callable[[int], None] = lambda ended: None
 ) -> Result:
     """`jobs` must have been fitted to the grid. The same seed gives the same result."""
     world = World(grid, seed)

@@ -59,9 +59,11 @@ class Grid:
                 longest = max(lives) * tuning.SHORTENED * tuning.SHORTENED
                 shortened += job.runtime > longest
                 fitted.append(job._replace(vo=vo, runtime=min(job.runtime, longest)))
+        notes = [f"{vo} can have no pilot at any site, so its jobs are left out." for vo in vos if not pilots[vo]]
         if not fitted:
-            raise GlidepoolError("no job of the trace fits a pilot of any site; offer larger ones with --cores")
-        notes = [f"{len(jobs) - len(fitted):,} jobs fit no pilot and are left out."] * (len(fitted) < len(jobs))
+            raise GlidepoolError("no job of the trace fits a pilot. Choose --cores between its jobs' and max_cores")
+        if too_wide := sum(bool(pilots[vo_of[job.group]]) for job in jobs) - len(fitted):
+            notes.append(f"{too_wide:,} jobs need more cores than any pilot has, and are left out.")
         return fitted, notes + [f"{shortened:,} jobs are too long for any pilot and are shortened."] * bool(shortened)
 
 

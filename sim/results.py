@@ -40,6 +40,10 @@ class Books:
         self._jobs: list[tuple[Job, float, float, float]] = []
         self._allocations: list[tuple[int, float, float]] = []
 
+    def __len__(self) -> int:
+        """Jobs that have ended."""
+        return len(self._jobs)
+
     def job(self, job: Job, wait: float, start: float, end: float) -> None:
         self._jobs.append((job, wait, start, end))
 

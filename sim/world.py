@@ -55,7 +55,9 @@ class Pilot:
 
 class Policy(Protocol):
     period: float
-    """It is asked this often while jobs wait or pilots are queued, and at once after a longer quiet."""
+    """The least time between two cycles."""
+    rest: float
+    """The longest, while jobs wait or pilots are queued and no job comes and no pilot goes."""
 
     def cycle(self) -> None: ...
 
@@ -102,15 +104,13 @@ class World:
         self._ready: dict[str, deque[Pilot]] = defaultdict(deque)
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._numbers = itertools.count()
-        self._cycled, self._cycle_is_due = -math.inf, False
+        self._cycled, self._cycle_due = -math.inf, math.inf
 
     def run(self, jobs: Sequence[Job], policy: Policy, progress: Callable[[int], None]) -> None:
-        self._policy = policy
-        for index, job in enumerate(jobs):
+        self._policy, self._progress = policy, progress
+        for job in jobs:
             self._advance(job.submit)
             self._enqueue(Kind(job.vo, job.cores), Waiting(self.now, job))
-            if not index % 1000:
-                progress(index)
         self._advance(math.inf)
 
     def submit(self, site: str, vo: str, cores: int, reserved: int = 0, ideal: bool = False) -> None:
@@ -150,16 +150,18 @@ class World:
     def _at(self, time: float, action: Callable[..., None], *arguments: Any) -> None:
         heapq.heappush(self._events, (time, next(self._numbers), action, arguments))
 
-    def _wake_policy(self) -> None:
-        if not self._cycle_is_due:
-            self._cycle_is_due = True
-            self._at(max(self.now, self._cycled + self._policy.period), self._cycle)
+    def _wake_policy(self, after: float = 0) -> None:
+        due = max(self.now, self._cycled + max(self._policy.period, after))
+        if due < self._cycle_due:
+            self._cycle_due = due
+            self._at(due, self._cycle)
 
     def _cycle(self) -> None:
-        self._cycled, self._cycle_is_due = self.now, False
-        self._policy.cycle()
-        if self._policy.period and (self.waiting or any(site.queued for site in self.sites.values())):
-            self._wake_policy()
+        if self.now == self._cycle_due:
+            self._cycled, self._cycle_due = self.now, math.inf
+            self._policy.cycle()
+            if self._policy.rest and (self.waiting or any(site.queued for site in self.sites.values())):
+                self._wake_policy(self._policy.rest)
 
     def _enqueue(self, kind: Kind, waiting: Waiting) -> None:
         listed = self.open[kind.vo]
@@ -212,6 +214,8 @@ class World:
             pilot.idle_since = self.now
             stay = 0 if pilot.retiring else self._policy.linger(pilot)
             self._at(self.now + stay, self._leave_if_idle, pilot, self.now)
+        if pilot.free and self.waiting:
+            self._wake_policy()
 
     def _start(self, pilot: Pilot, kind: Kind, waiting: Waiting) -> None:
         number = next(self._numbers)
@@ -228,6 +232,8 @@ class World:
             pilot.free += kind.cores
             self.sites[pilot.site].busy[kind] -= 1
             self.books.job(waiting.job, waiting.waited + start - waiting.since, start, self.now)
+            if not len(self.books) % 200:
+                self._progress(len(self.books))
             self._fill(pilot, fell_idle=True)
 
     def _leave_if_idle(self, pilot: Pilot, since: float) -> None:

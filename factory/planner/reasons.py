@@ -71,22 +71,29 @@ def _unplaced(draft: Draft, shape: Shape) -> Reason:
 
 
 def _full(draft: Draft, shape: Shape, rooms: list[Room]) -> Reason:
-    vo, line, names = shape.vo, draft.lines[shape.vo], _named([room.site for room in rooms])
-    due = line.due[shape.account]
-    if len(line.claimants) > 1 and draft.held[vo] and due < line.claimants[shape.account].cores:
-        ahead = {a.group for a, c in line.claimants.items() if c.priority > line.claimants[shape.account].priority}
-        why = f"the group {min(ahead)} goes first" if ahead else "others have jobs too"
-        text = f"{vo}'s cores are busy and {why}: {shape.user}'s share of them is {due:.3g}"
-        return Reason(Cause.SHARE, text)
+    vo, line = shape.vo, draft.lines[shape.vo]
+    reason, due, own = _limit(draft, vo, rooms), line.due[shape.account], line.claimants[shape.account]
+    if len(line.claimants) == 1 or not draft.held[vo] or due >= own.cores:
+        return reason
+    ahead = {account.group for account, other in line.claimants.items() if other.priority > own.priority}
+    why = f"the group {min(ahead)} goes first" if ahead else "others have jobs too"
+    text = f"{vo}'s cores are busy and {why}: {shape.user}'s share of them is {round(due, 1):g}"
+    return Reason(Cause.SHARE, f"{text}; {reason.text}")
+
+
+def _limit(draft: Draft, vo: str, rooms: list[Room]) -> Reason:
+    """Why the VO gets no more pilots."""
     if draft.allowance(vo) < rooms[0].site.offers[-1].asked.cores:
-        return Reason(Cause.CAP, f"{vo} has reached its cap of {units.count(line.vo.max_cores or 0, 'core')}")
+        most = draft.lines[vo].vo.max_cores or 0
+        return Reason(Cause.CAP, f"{vo} has reached its cap of {units.count(most, 'core')}")
     for room in rooms:
-        cap = room.site.vos[vo].cap
+        cap, name = room.site.vos[vo].cap, room.site.name
         if room.held[vo] + room.site.offers[0].asked.cores > cap:
-            return Reason(Cause.CAP, f"{vo} has reached its cap of {units.count(int(cap), 'core')} at {room.site.name}")
+            return Reason(Cause.CAP, f"{vo} has reached its cap of {units.count(int(cap), 'core')} at {name}")
         if vo in room.due:
-            text = f"other VOs have jobs too, and {vo} has {room.held[vo]} cores at {room.site.name}"
-            return Reason(Cause.SHARE, f"{text}, where its share is {room.due[vo]:.3g}")
+            text = f"other VOs have jobs too, and {vo} has {units.count(room.held[vo], 'core')} at {name}"
+            return Reason(Cause.SHARE, f"{text}, where its share is {round(room.due[vo], 1):g}")
+    names = _named([room.site for room in rooms])
     return Reason(Cause.CAP, f"every site that fits has as many pilots as its settings allow: {names}")
 
 

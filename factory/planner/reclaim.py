@@ -28,6 +28,10 @@ def shares(draft: Draft) -> None:
 
 def _enforce_caps(draft: Draft, room: Room) -> None:
     """They may have been lowered."""
+    victims = {vo: _victims(draft, room, vo) for vo in room.site.vos if room.held.total() > room.site.max_cores}
+    while room.held.total() > room.site.max_cores and any(victims.values()):
+        vo = max((vo for vo in victims if victims[vo]), key=lambda vo: room.held[vo] / room.site.vos[vo].share)
+        draft.dismiss(victims[vo].pop(), "its site is over its cap")
     for vo in [vo for vo, cores in room.held.items() if cores and vo in room.site.vos]:
         most = draft.snapshot.vos[vo].max_cores
         if room.held[vo] > room.site.vos[vo].cap or (most is not None and draft.held[vo] > most):
@@ -50,6 +54,7 @@ class _Reclaimer:
     def __init__(self, draft: Draft, room: Room) -> None:
         self.draft, self.room = draft, room
         self.victims: Victims = {}
+        self.held_before = room.held
         self.unused = [
             pilot
             for pilot in draft.pilots_at[room.site.name]
@@ -97,6 +102,7 @@ class _Reclaimer:
         draft, room = self.draft, self.room
         key = shape.vo, draft.width(shape)
         chosen: list[tuple[PilotView, str]] = []
+        self.held_before = room.held.copy()
         while self._lacks(cores):
             if not (victim := self._victim(shape.vo, cores, draft.starved[key] > 0)):
                 for pilot, _ in reversed(chosen):
@@ -129,9 +135,11 @@ class _Reclaimer:
         if (pilot.state is State.RUNNING and not self.may_retire) or room.held[giver] - pilot.cores < theirs.floor:
             return False
         short, over = (room.due[taker] - room.held[taker]) / cores, (room.held[giver] - room.due[giver]) / pilot.cores
-        if min(short, over) <= tuning.SHARE_NOISE:
+        # Several small pilots may have to go for one large one.
+        if min(short, (self.held_before[giver] - room.due[giver]) / pilot.cores) <= tuning.SHARE_NOISE:
             return False
-        if room.held[taker] < ours.floor or min(short, over) >= tuning.WHOLE_PILOT or short >= 1 + tuning.WHOLE_PILOT:
+        is_plain = min(short, over) >= tuning.WHOLE_PILOT or (short >= 1 + tuning.WHOLE_PILOT and over > 0)
+        if is_plain or room.held[taker] < ours.floor:
             return True
         # Parts of pilots: they take turns, none of which is over before it has paid for starting a pilot.
         lead = theirs.usage / theirs.share / (ours.usage / ours.share) if ours.usage else math.inf

@@ -7,14 +7,24 @@ from typing import Any
 
 import click
 
-from glidepool.frontend.cli import for_nodes, for_operators, for_shares, for_sites, for_users
+from glidepool.frontend.cli import (
+    for_changing,
+    for_following,
+    for_nodes,
+    for_operators,
+    for_remote,
+    for_shares,
+    for_sites,
+    for_submitting,
+)
 from glidepool.pool.errors import GlidepoolError
 
 SECTIONS: dict[str, list[click.Command]] = {
-    "Jobs": for_users.COMMANDS,
+    "Jobs": [*for_submitting.COMMANDS, *for_following.COMMANDS, *for_changing.COMMANDS],
     "The pool": for_operators.COMMANDS,
     "Sites and nodes": [*for_sites.COMMANDS, *for_nodes.COMMANDS],
     "Fair share": for_shares.COMMANDS,
+    "From another machine": for_remote.COMMANDS,
 }
 
 

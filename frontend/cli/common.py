@@ -1,13 +1,29 @@
 """What the commands share."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from glidepool.pool.errors import GlidepoolError
 
 if TYPE_CHECKING:
     from glidepool.frontend.api import Pool
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def job_argument(name: str, metavar: str, **more: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def complete(context: object, parameter: object, typed: str) -> list[str]:
+        with suppress(GlidepoolError):
+            return [str(row.task) for row in pool().tasks().tasks if str(row.task).startswith(typed)]
+        return []
+
+    return click.argument(name, metavar=metavar, shell_complete=complete, **more)
+
+
+targets_argument = job_argument("targets", "[TASK|JOB]...", nargs=-1)
 
 
 def pool() -> "Pool":

@@ -123,4 +123,17 @@ def rotate_key() -> None:
     click.echo(f"Tokens are now signed with {pool().rotate_key()}. The old key goes when its pilots have finished.")
 
 
-COMMANDS = [demo, init, check, up, down, factory, exec_, pool_config, rotate_key]
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands in a shell.
+
+    For bash, add to ~/.bashrc: eval "$(glidepool completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(context.find_root().command, {}, "glidepool", "_GLIDEPOOL_COMPLETE", f"{shell}_source")
+
+
+COMMANDS = [demo, init, check, up, down, factory, exec_, pool_config, rotate_key, completion]

@@ -84,6 +84,9 @@ def simulate(
     from glidepool.frontend.cli import meters
     from glidepool.frontend.simulation import Simulation
 
+    if mine and settings:
+        raise click.UsageError("choose one of --mine and --settings")
+    policies = tuple(name.strip() for names in policies for name in names.split(","))
     home = pool().home
     settings = settings or (home.settings if mine else None)
     simulation = Simulation(trace, settings, policies, cores or (), dict(delays), max_pilots, wide / 100, seed)

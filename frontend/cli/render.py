@@ -1,57 +1,89 @@
 """Tables and summaries for people. What users or nodes wrote is shown as text, never read as markup."""
 
+import sys
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
 import click
 
+from glidepool.frontend.api import Outcome, Overview, Past, Summary, Why
 from glidepool.frontend.cli.common import say
 from glidepool.frontend.cli.tables import print_table
-from glidepool.frontend.waiting import Outcome
 from glidepool.pool import units
-from glidepool.pool.jobs import Job, JobState
+from glidepool.pool.jobs import ENDED, Job, JobState
 
 IN_QUEUE = (JobState.WAITING, JobState.RUNNING, JobState.HELD)
-ENDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.REMOVED)
 OUTCOMES = (*ENDED, JobState.HELD)
 CAUSES_SHOWN = 8
 
 
-def queue(jobs: Sequence[Job], reasons: Sequence[dict[str, Any]], each_job: bool) -> None:
-    if not jobs:
-        say(
-            "No such job is in the queue. For those that have ended: glidepool history"
-            if each_job
-            else "The queue is empty."
-        )
-    elif each_job:
-        rows = [(job.id, job.state, job.vo, job.user, _where(job), job.command) for job in jobs]
-        print_table(("job", "state", "vo", "user", "where", "command"), rows)
-    else:
-        _tasks(jobs, IN_QUEUE)
-    for line in _few([f"{units.count(reason['jobs'], 'job')} waiting: {reason['reason']}" for reason in reasons]):
+def overview(seen: Overview, reasons: Sequence[dict[str, Any]]) -> None:
+    if not seen.tasks:
+        say("The queue is empty. For jobs that have ended: glidepool history")
+        return
+    _tasks(seen.tasks, IN_QUEUE)
+    _waits(reasons)
+    for line in _few(
+        [f"{units.count(row.held, 'job')} held; see: glidepool why {row.task}" for row in seen.tasks if row.held]
+    ):
         click.echo(line)
+    _stale(seen.age)
+
+
+def queue(jobs: Sequence[Job], reasons: Sequence[dict[str, Any]]) -> None:
+    if not jobs:
+        say("No such job is in the queue. For those that have ended: glidepool history")
+        return
+    rows = [(job.id, job.state, job.vo, job.user, _where(job), job.command) for job in jobs]
+    print_table(("job", "state", "vo", "user", "where", "command"), rows)
+    _waits(reasons)
     _causes(jobs)
 
 
-def history(jobs: Sequence[Job], each_job: bool) -> None:
+def why(answer: Why) -> None:
+    for finding in answer.findings:
+        _wrapped(finding.reason)
+        for line in finding.output.splitlines():
+            click.echo(click.style(f"  | {line}", dim=True))
+        if len(answer.findings) == 1 or finding.next != "Nothing to do.":
+            click.echo(f"  {finding.next}")
+    _stale(answer.age)
+
+
+def past(seen: Past, most: int) -> None:
+    if not seen.tasks:
+        say("No job has ended yet.")
+        return
+    _tasks(seen.tasks, ENDED)
+    lines = [
+        c["first"] + f" and {c['jobs'] - 1:,} more" * (c["jobs"] > 1) + f" failed: {c['reason']}" for c in seen.causes
+    ]
+    for line in _few(lines):
+        click.echo(line)
+    if len(seen.tasks) == most:
+        say(f"These are the latest {most} tasks; --csv and --json have every job.")
+
+
+def history(jobs: Sequence[Job]) -> None:
     if not jobs:
-        say("No such job has ended." if each_job else "No job has ended yet.")
-    elif each_job:
-        rows = [(j.id, j.state, j.exit_code, len(j.attempts or ()), _ran_for(j), _where(j), j.command) for j in jobs]
-        print_table(("job", "state", "exit", "attempts", "ran", "where", "command"), rows)
-    else:
-        _tasks(jobs, ENDED)
+        say("No such job has ended.")
+        return
+    rows = [(j.id, j.state, j.exit_code, len(j.attempts or ()), _ran_for(j), _where(j), j.command) for j in jobs]
+    print_table(("job", "state", "exit", "attempts", "ran", "where", "command"), rows)
     _causes(job for job in jobs if job.state is JobState.FAILED)
 
 
-def outcome(result: Outcome) -> None:
+def outcome(result: Outcome, err: bool = False) -> None:
     parts = [f"{result.counts[state]:,} {state}" for state in OUTCOMES if result.counts[state]]
-    click.echo(f"{units.count(len(result.jobs), 'job')}: {', '.join(parts)}." if parts else "The queue is empty.")
-    _causes(result.jobs)
+    click.echo(
+        f"{units.count(len(result.jobs), 'job')}: {', '.join(parts)}." if parts else "The queue is empty.", err=err
+    )
+    _causes(result.jobs, err)
+    if amiss := [job for job in result.jobs if job.state in (JobState.FAILED, JobState.HELD)]:
+        say(f"To see more: glidepool why {amiss[0].task}")
 
 
 def status(report: dict[str, Any]) -> None:
@@ -77,6 +109,7 @@ def status(report: dict[str, Any]) -> None:
         attention += [f"{site['name']}: {line}" for line in _few(lines)]
     if attention:
         _section("Needs attention", attention, most=len(attention))
+    _stale(_age(report["observed"]) if report["observed"] else 0)
 
 
 def sites(listed: Sequence[dict[str, Any]]) -> None:
@@ -126,18 +159,28 @@ def _closures(site: dict[str, Any]) -> list[str]:
     return [why if names == site["vos"] else f"{why} (for {', '.join(names)})" for why, names in vos.items()]
 
 
-def _tasks(jobs: Sequence[Job], states: Sequence[JobState]) -> None:
-    tasks: dict[int, list[Job]] = defaultdict(list)
-    for job in jobs:
-        tasks[job.task].append(job)
-    rows = []
-    for task, (first, *_) in tasks.items():
-        counts = Counter(job.state for job in tasks[task])
-        rows.append((task, first.vo, first.user, *(counts[state] for state in states), first.command))
+def _tasks(tasks: Sequence[Summary], states: Sequence[JobState]) -> None:
+    rows = [(row.task, row.vo, row.user, *(getattr(row, state) for state in states), row.command) for row in tasks]
     print_table(("task", "vo", "user", *states, "command"), rows)
 
 
-def _causes(jobs: Iterable[Job]) -> None:
+def _waits(reasons: Sequence[dict[str, Any]]) -> None:
+    for line in _few([f"{units.count(reason['jobs'], 'job')} waiting: {reason['reason']}" for reason in reasons]):
+        _wrapped(line)
+
+
+def _wrapped(text: str, err: bool = False) -> None:
+    """Only on a terminal: in a pipe a sentence stays one line."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    click.echo(click.wrap_text(text, 80, subsequent_indent="    ") if sys.stdout.isatty() else text, err=err)
+
+
+def _stale(age: float) -> None:
+    if age >= 1:
+        say(f"As of {units.duration(age)} ago.")
+
+
+def _causes(jobs: Iterable[Job], err: bool = False) -> None:
     groups: dict[tuple[JobState, str], list[str]] = defaultdict(list)
     for job in jobs:
         if job.reason:
@@ -147,7 +190,7 @@ def _causes(jobs: Iterable[Job]) -> None:
         for (state, reason), ids in sorted(groups.items(), key=lambda group: -len(group[1]))
     ]
     for line in _few(lines):
-        click.echo(line)
+        _wrapped(line, err)
 
 
 def _section(title: str, lines: list[str], most: int = CAUSES_SHOWN) -> None:

@@ -10,10 +10,12 @@ from typing import Any
 
 from sqlalchemy import select
 
-from glidepool.pool.ledger import database, schema
+from glidepool.pool.ledger import cursors, database, schema
 from glidepool.pool.ledger.attempts import Attempts
 from glidepool.pool.ledger.bans import Bans
+from glidepool.pool.ledger.jobs import Jobs
 from glidepool.pool.ledger.records import Node, Pilot, State
+from glidepool.pool.tail import Cursor
 
 RECENT = 500  # ended pilots kept at hand for each site; no fewer than a site may be sent in a minute
 
@@ -23,7 +25,7 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self.engine = database.connect(path)
-        self.attempts, self.bans = Attempts(self.engine), Bans(self.engine)
+        self.jobs, self.attempts, self.bans = Jobs(self.engine), Attempts(self.engine), Bans(self.engine)
         self.listeners: list[Callable[[Pilot], None]] = []
         self._lock = threading.RLock()
         self._recent: dict[str, deque[Pilot]] = defaultdict(lambda: deque(maxlen=RECENT))
@@ -56,6 +58,10 @@ class Ledger:
         )
         with self.engine.connect() as connection:
             return list(connection.scalars(query))
+
+    def cursor(self, name: str) -> Cursor:
+        with self.engine.connect() as connection:
+            return cursors.load(connection, name)
 
     def get(self, tag: str) -> Pilot | None:
         """A pilot that has not ended."""

@@ -2,35 +2,35 @@
 
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, Engine, or_, select
+from sqlalchemy import ColumnElement, Engine, bindparam, or_, select
 
 from glidepool.pool.epochs import Attempt, Blame
-from glidepool.pool.ledger import schema
+from glidepool.pool.ledger import cursors, schema
+from glidepool.pool.tail import Cursor
 
 _TABLE = schema.attempts
 _COLUMN = _TABLE.c
 _NAMES = _COLUMN.keys()
+_KEY = _COLUMN.task == bindparam("t"), _COLUMN.number == bindparam("n"), _COLUMN.run == bindparam("r")
+_FORGET = _TABLE.delete().where(*_KEY).returning(_COLUMN.blame, _COLUMN.end, _COLUMN.reason)
 
 
 class Attempts:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def cursor(self) -> tuple[int, int]:
-        """How far HTCondor's own record has been read."""
-        with self._engine.connect() as connection:
-            row = connection.execute(select(schema.cursor)).first()
-        return (row.inode, row.offset) if row else (0, 0)
-
-    def store(self, attempts: Sequence[Attempt], cursor: tuple[int, int]) -> None:
-        """Together with the cursor, so that a crash neither loses nor doubles any."""
+    def store(self, attempts: Sequence[Attempt], cursor: Cursor) -> None:
+        """What is known of one beyond HTCondor's record, that its node was at fault, is kept."""
         latest = {(attempt.task, attempt.number, attempt.run): attempt for attempt in attempts}
-        rows = [{name: getattr(attempt, name) for name in _NAMES} for attempt in latest.values() if attempt.began]
+        rows = []
         with self._engine.begin() as connection:
-            connection.execute(schema.cursor.delete())
-            connection.execute(schema.cursor.insert(), {"inode": cursor[0], "offset": cursor[1]})
-            for task, number, run in latest:
-                connection.execute(_TABLE.delete().filter_by(task=task, number=number, run=run))
+            cursors.save(connection, "epoch_history", cursor)
+            for (task, number, run), attempt in latest.items():
+                old = connection.execute(_FORGET, {"t": task, "n": number, "r": run}).first()
+                row = {name: getattr(attempt, name) for name in _NAMES}
+                if old and old.blame in (Blame.NODE, Blame.SITE) and attempt.exit_code != 0:
+                    row |= {"blame": old.blame} | ({} if attempt.end else {"end": old.end, "reason": old.reason})
+                rows += [row] * attempt.began
             if rows:
                 connection.execute(_TABLE.insert(), rows)
 

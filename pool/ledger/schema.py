@@ -6,6 +6,7 @@ from sqlalchemy import JSON, BigInteger, Column, Double, Enum, Index, MetaData, 
 
 from glidepool.pilot.endings import Ending
 from glidepool.pool.epochs import Blame
+from glidepool.pool.jobs import JobState
 from glidepool.pool.ledger.records import Ground, Origin, State
 from glidepool.pool.resources import Resources
 
@@ -83,6 +84,11 @@ attempts = Table(
     Column("exit_code", BigInteger),
     Column("blame", _word(Blame)),
     Column("reason", Text, nullable=False),
+    Column("executing", Double),
+    Column("cpu", Double),
+    Column("memory", BigInteger),
+    Column("cores", BigInteger),
+    Column("hardware", Text),
     Index("attempts_by_node", "node", "start"),
     Index("attempts_by_pilot", "pilot"),
     Index("attempts_by_end", "end"),
@@ -102,8 +108,35 @@ bans = Table(
     Column("evidence", Text, nullable=False),
 )
 
-cursor = Table(
-    "cursor", metadata, Column("inode", BigInteger, nullable=False), Column("offset", BigInteger, nullable=False)
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("name", Text, primary_key=True),
+    *(Column(name, BigInteger, nullable=False) for name in ("mark", "offset")),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("task", BigInteger, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("vo", "user", "command")),
+    *(Column(name, BigInteger, nullable=False) for name in ("succeeded", "failed", "removed")),
+)
+
+# A job's cluster is its task, unless DAGMan submitted it. An attempt's `task` is that cluster.
+jobs = Table(
+    "jobs",
+    metadata,
+    *(Column(name, BigInteger, primary_key=True) for name in ("cluster", "number")),
+    Column("task", BigInteger, nullable=False),
+    Column("state", _word(JobState), nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("vo", "user", "command", "reason")),
+    *(Column(name, Text, nullable=False) for name in ("output", "error", "step", "dag_node")),
+    *(Column(name, Double) for name in ("submitted", "ended")),
+    *(Column(name, Text) for name in ("site", "node")),
+    Column("exit_code", BigInteger),
+    Index("jobs_by_task", "task", "state", "dag_node"),
+    Index("jobs_by_node", "task", "dag_node", "cluster"),
 )
 
 usage = Table(

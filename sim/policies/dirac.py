@@ -7,7 +7,7 @@ from glidepool.sim.world import Pilot
 
 
 class Dirac(Rival):
-    period = 120.0
+    period = rest = 120.0
 
     def cycle(self) -> None:
         world = self.world

@@ -26,7 +26,7 @@ def request(
 
 
 class GlideinWms(Rival):
-    period = 60.0
+    period = rest = 60.0
 
     def __init__(self, world: World) -> None:
         super().__init__(world)

@@ -4,7 +4,7 @@ from glidepool.sim.world import Kind, Pilot, World
 
 
 class Limit:
-    period = 0.0
+    period = rest = 0.0
 
     def __init__(self, world: World) -> None:
         self.world = world

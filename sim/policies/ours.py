@@ -16,15 +16,15 @@ from glidepool.pool.resources import ANY_WIDTH, Resources, Width
 from glidepool.pool.settings import Site
 from glidepool.sim.world import Kind, Pilot, World
 
-# A real factory plans every 2 s, which would make a replay slow. These longer periods count against us.
-LONGEST_PERIOD = 15
+# A real factory plans every 2 s or sooner, which would make a replay slow. These longer periods count against us.
+LONGEST_PERIOD, LONGEST_REST = 15, 600
 SECONDS_PER_PILOT = 0.08  # that the plan had to look at, as it does at all of them when the sites are full
 
 
 class Glidepool:
     def __init__(self, world: World) -> None:
         self.world, self.settings = world, world.settings
-        self.period: float = tuning.BUSY_GAP
+        self.period = self.rest = tuning.MIN_GAP
         sites = self.settings.sites
         self._offers = {
             name: {cores: _offer(name, site, cores) for cores in sorted(site.cores)} for name, site in sites.items()
@@ -55,8 +55,10 @@ class Glidepool:
             world.submit(send.site, send.vo, send.asked.cores, send.reserved.cores)
             self._sent[send.site].append(world.now)
         quickest = min(way.outlook.delay for site in snapshot.sites for way in site.vos.values())
-        self.period = min(max(quickest / 4, tuning.BUSY_GAP), LONGEST_PERIOD)
+        is_quiet = not (plan.send or plan.cancel or plan.retire or plan.reserve or plan.wanted)
+        self.period = min(max(quickest / 4, tuning.MIN_GAP), LONGEST_PERIOD)
         self.period = max(self.period, len(self._known) * SECONDS_PER_PILOT * bool(self._looked_at_all))
+        self.rest = min(2 * self.rest, LONGEST_REST) if is_quiet else self.period
 
     def linger(self, pilot: Pilot) -> float:
         return self._lingers[pilot.site]

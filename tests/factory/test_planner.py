@@ -122,6 +122,7 @@ def test_what_was_lent_is_taken_back_once_and_queued_pilots_go_first():
 
 
 def test_a_cap_that_is_lowered_retires_pilots():
+    assert len(plan(snapshot({}, [site(max_cores=16)], busy(5))).retire) == 3
     assert len(plan(snapshot({}, [site(a={"cap": 16})], busy(5))).retire) == 3
     assert len(plan(snapshot({}, pilots=busy(5), vos={"a": VO(max_cores=8)})).retire) == 4
 
@@ -132,6 +133,8 @@ def test_vos_take_turns_with_a_pilot_that_cannot_be_divided():
         return bool(plan(snapshot(BOTH, [here], busy(1, age=age))).retire)
 
     assert [retired(0.01, 0, 5), retired(0.02, 0.01, 5), retired(0.02, 0.01, 600)] == [True, False, True]
+    small = snapshot(BOTH, [site(max_cores=8, a={"usage": 1})], busy(8, cores=1))
+    assert len(plan(small).retire) == 8
     assert not retired(0.011, 0.01, 600)
     (send,) = plan(snapshot(BOTH, [site(max_cores=8, a={"usage": 0.02}, b={"usage": 0.01})])).send
     assert send.vo == "b"

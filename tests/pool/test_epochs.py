@@ -1,6 +1,6 @@
 """Following HTCondor's record of attempts."""
 
-from glidepool.pool import epochs
+from glidepool.pool import epochs, tail
 
 
 def record(number):
@@ -9,12 +9,12 @@ def record(number):
 
 
 def test_each_record_is_read_once_across_half_written_ones_and_rotations(tmp_path):
-    current, cursor, seen = tmp_path / "epoch_history", epochs.Cursor(), []
+    current, cursor, seen = tmp_path / "epoch_history", tail.Cursor(), []
 
     def read():
         nonlocal cursor
-        while (found := epochs.read(tmp_path, cursor))[1] != cursor:
-            seen.extend(attempt.number for attempt in found[0])
+        while (found := tail.read(current, cursor))[0]:
+            seen.extend(epochs.attempt(record).number for record in found[0])
             cursor = found[1]
         return seen
 
@@ -27,3 +27,7 @@ def test_each_record_is_read_once_across_half_written_ones_and_rotations(tmp_pat
         current.rename(tmp_path / f"epoch_history.2027010{number}T000000")
     current.write_text(record(4))
     assert read() == [0, 1, 2, 3, 4]
+    for rotated in tmp_path.glob("epoch_history.*"):
+        rotated.unlink()
+    current.write_text(record(5) + record(6))  # another file, under the same inode
+    assert read() == [0, 1, 2, 3, 4, 5, 6]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from glidepool.frontend.api import GlidepoolError, Needs, Pool
 from glidepool.pool import owner
 
 from support import until
@@ -19,6 +20,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 # Our Python may be where only root can read it, so glidepool is loaded first and the account is taken on after.
 AS_USER = """
 import os, pwd, sys
+import glidepool.frontend.exports
 import glidepool.frontend.cli.meters, glidepool.frontend.cli.render, glidepool.frontend.operation, encodings.utf_8_sig
 from glidepool.frontend import api, cli
 user = pwd.getpwnam(sys.argv.pop(1))
@@ -180,10 +182,46 @@ def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_fol
     ):
         assert "In a shared pool" in as_user("gp-batch", "submit", shared_job(lab, "", line), status=1)
     task = json.loads(as_user("gp-batch", "submit", shared_job(lab, "", "hold = true"), "--json"))["task"]
-    for attribute in ("TransferOutput", "Environment", "GlidepoolUser", "GlidepoolVO", "MachineAttrGlidepoolNode0"):
+    for attribute in (
+        "TransferOutput",
+        "Environment",
+        "GlidepoolUser",
+        "GlidepoolVO",
+        "GlidepoolGroup",
+        "AccountingGroup",
+        "MachineAttrGlidepoolNode0",
+    ):
         as_user("gp-batch", "exec", "condor_qedit", task, attribute, '"x"', status=1)
     as_user("gp-ssh", "exec", "condor_qedit", f"{task}.0", "RequestMemory", "1", status=1)
     as_user("gp-batch", "exec", "condor_qedit", f"{task}.0", "RequestMemory", "1")
+
+
+def test_a_user_of_a_shared_pool_works_from_afar_as_that_account_and_within_their_groups(lab, as_user):
+    lab.cli("init", "--shared")
+    lab.up("[pool]\nshared = true\n", site(), '[vos.cdf.groups.urgent]\npriority = 1\nusers = ["gp-ssh"]\n')
+    laptop = Pool(lab.root / "laptop")
+    laptop.log_in(lab.cli("token", account("gp-batch").pw_name).stdout)
+    task = laptop.submit(lab.submit_file(f"echo begun; {lab.gated_script()}; echo made > result").name).task
+    until(lambda: b"".join(piece.data for piece in laptop.logs(f"{task}.0")) == b"begun\n")
+    for verb in ("logs", "inspect", "hold", "rm"):
+        assert "belongs to gp-batch" in as_user("gp-ssh", verb, f"{task}.0", status=1)
+    with pytest.raises(GlidepoolError, match="only the pool's operator"):
+        laptop.pause_site("here")
+    with pytest.raises(GlidepoolError, match="gp-batch is not in the group urgent"):
+        laptop.run(["true"], needs=Needs(vo="cdf.urgent"))
+    lab.release()
+    assert [job.user for job in laptop.wait(task, timeout=60).jobs] == ["gp-batch"]
+    assert next(lab.home.staging.rglob("result")).owner() == "gp-batch"
+    assert "result" in laptop.fetch(task, remove=True)
+    assert ((lab.work / "result").read_text(), list(lab.home.staging.rglob("result"))) == ("made\n", [])
+
+    failing = shared_job(lab, f"[ -e {lab.public}/mended ]", "accounting_group = cdf.urgent")
+    task = json.loads(as_user("gp-ssh", "submit", failing, "--json"))["task"]
+    assert not lab.pool.wait(task, timeout=60).ok
+    lab.release("mended")
+    assert "belongs to gp-ssh" in as_user("gp-batch", "retry", task, status=1)
+    as_user("gp-ssh", "retry", task)
+    assert lab.pool.wait(task, timeout=60).ok
 
 
 def test_with_no_sandbox_a_shared_pool_refuses_and_once_told_gives_each_pilot_one_user(lab, as_user):

@@ -84,7 +84,7 @@ class Lab:
         return file
 
     def submit(self, script="true", count=1, more=""):
-        return self.pool.submit(self.submit_file(script, count, more)).task
+        return self.pool.submit(self.submit_file(script, count, more), force=True).task
 
     def run(self, script="true", count=1, more=""):
         """Run jobs that must succeed, and return their outputs."""
@@ -120,7 +120,7 @@ class Lab:
         return {node["name"]: node for node in self.pool.nodes() if node["banned"]}
 
     def reasons(self, task):
-        return control.ask(self.home, "reasons", which=f"ClusterId == {task}")
+        return self.pool.reasons(task)
 
     def rows(self, table="pilots", **where):
         with closing(sqlite3.connect(f"file:{self.home.ledger}?mode=ro", uri=True)) as ledger:

@@ -97,7 +97,6 @@ def test_a_bad_submission_is_refused_by_its_cause_and_queues_nothing(lab):
         "accounting_group = cdf\nrequirements = (": "Parse error",
         "accounting_group = cdf\nexecutable = missing.sh": "missing.sh",
         "accounting_group = cdf\ntransfer_input_files = absent.dat": "absent.dat",
-        "accounting_group = cdf\nqueue 2": "line 8: a file has one queue statement",
     }.items():
         with pytest.raises(GlidepoolError, match=cause):
             lab.submit(more=f"output = results\n{more}")

@@ -25,7 +25,9 @@ def test_jobs_that_can_never_run_get_a_reason_and_no_pilot(lab):
         assert words in lab.reasons(task)[0]["reason"]
     assert "submitted on hold" in lab.pool.queue(held)[0].reason
     assert "needs 64 cores" in lab.cli("q", 2).stdout
-    assert "can never run: needs 9 cores" in lab.cli("submit", lab.submit_file(more="request_cpus = 9")).stderr
+    assert (
+        "can never run: needs 9 cores" in lab.cli("submit", lab.submit_file(more="request_cpus = 9"), "--force").stderr
+    )
     assert "1 job held" in lab.cli("status").stdout
     assert lab.rows() == []
 

@@ -1,0 +1,85 @@
+"""Changing jobs that are in the queue: hold, release, remove, and retry."""
+
+from collections.abc import Sequence
+
+from glidepool.pool import jobs
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.jobs import Target
+from glidepool.pool.tools import Tools
+
+_FAILED = "JobStatus == 4 && GlidepoolFailed =?= true"
+_HELD_BY_FAULT = "JobStatus == 5 && !member(HoldReasonCode, {1, 15, 16})"  # not by a person, and not for spooling
+# What HTCondor remembers of the last try, and would act on.
+_AFRESH = {
+    "GlidepoolRetried": "true",
+    "NumJobCompletions": "0",
+    "CompletionDate": "0",
+    "TerminationPending": "false",
+    "NumVacatesByReason": "undefined",
+    "LastRemoteWallClockTime": "undefined",
+}
+
+
+def hold(tools: Tools, targets: Sequence[Target]) -> list[str]:
+    return _act(
+        tools,
+        targets,
+        "member(JobStatus, {1, 2, 6, 7})",
+        "waiting or running",
+        "condor_hold",
+        "-reason",
+        "by glidepool hold",
+    )
+
+
+def release(tools: Tools, targets: Sequence[Target]) -> list[str]:
+    return _act(tools, targets, "JobStatus == 5", "held", "condor_release")
+
+
+def remove(tools: Tools, targets: Sequence[Target]) -> list[str]:
+    return _act(tools, targets, "JobStatus != 3", "in the queue", "condor_rm", "-reason", "by glidepool rm")
+
+
+def retry(tools: Tools, targets: Sequence[Target], memory: int | None, seconds: float | None) -> list[str]:
+    """Jobs that failed, and those that a fault has held, run again under their own ids."""
+    named = _named(targets)
+    which = f"{named} && (({_FAILED}) || ({_HELD_BY_FAULT}))"
+    ids = _ids(tools, which)
+    if not ids:
+        return []
+    more = {"RequestMemory": memory, "MaxRuntime": seconds and int(seconds)}
+    edits = [f"{name}={value}" for name, value in (_AFRESH | {k: str(v) for k, v in more.items() if v}).items()]
+    tools.run("condor_qedit", "-constraint", which, *edits, check=False)
+    # Only those that have been made ready: another may fail in between.
+    ready = f"{which} && GlidepoolRetried && TerminationPending =?= false"
+    tools.run("condor_qedit", "-constraint", f"{ready} && JobStatus == 4", "JobStatus=1", check=False)
+    tools.run("condor_release", "-constraint", ready, check=False)
+    return _confirmed(tools, ids, f"{which} && TerminationPending =!= false && GlidepoolRetried =!= true")
+
+
+def _act(tools: Tools, targets: Sequence[Target], state: str, words: str, *command: str) -> list[str]:
+    which = f"{_named(targets)} && {state}"
+    ids = _ids(tools, which)
+    if not ids:
+        raise GlidepoolError(f"nothing of {' '.join(map(str, targets))} is {words}. See: glidepool q")
+    done = tools.run(*command, "-constraint", which, check=False)
+    # The tools pass over other users' jobs in silence.
+    return _confirmed(tools, ids, which) if done.returncode or len(set(ids.values())) > 1 else list(ids)
+
+
+def _confirmed(tools: Tools, ids: dict[str, str], unchanged: str) -> list[str]:
+    if kept := [job for job in _ids(tools, unchanged) if job in ids]:
+        raise GlidepoolError(f"{len(kept)} of {len(ids)} not changed: {kept[0]} belongs to {ids[kept[0]]}")
+    return list(ids)
+
+
+def _ids(tools: Tools, which: str) -> dict[str, str]:
+    """Each with its owner."""
+    listed = tools.run("condor_q", "-allusers", "-constraint", which, "-af:j", "Owner").stdout.split()
+    return dict(sorted(zip(listed[::2], listed[1::2], strict=True), key=lambda pair: jobs.parse(pair[0])))
+
+
+def _named(targets: Sequence[Target]) -> str:
+    if not targets:
+        raise GlidepoolError("name the tasks or jobs")
+    return jobs.constraint(targets)

@@ -1,0 +1,52 @@
+"""The commands that change jobs."""
+
+import click
+
+from glidepool.frontend.cli.common import job_argument, json_option, pool, print_json, say
+from glidepool.pool import units
+
+named = job_argument("targets", "TASK|JOB...", nargs=-1, required=True)
+
+
+@click.command()
+@named
+@click.option("--memory", type=units.megabytes, metavar="SIZE", help="Ask for this much now, such as 4GB.")
+@click.option("--time", "seconds", type=units.seconds, metavar="TIME", help="And this long, such as 12h.")
+@json_option
+def retry(targets: tuple[str, ...], memory: int | None, seconds: float | None, as_json: bool) -> None:
+    """Run again only the jobs that failed, or that a fault has held."""
+    _tell("retried", pool().retry(*targets, memory=memory, seconds=seconds), as_json)
+    for reason in pool().reasons(*targets) if memory or seconds else ():
+        if reason["hopeless"]:
+            say(f"Warning: {units.count(reason['jobs'], 'job')} can never run: {reason['reason']}")
+
+
+@click.command()
+@named
+@json_option
+def hold(targets: tuple[str, ...], as_json: bool) -> None:
+    """Keep jobs from running, stopping those that do."""
+    _tell("held", pool().hold(*targets), as_json)
+
+
+@click.command()
+@named
+@json_option
+def release(targets: tuple[str, ...], as_json: bool) -> None:
+    """Let held jobs run."""
+    _tell("released", pool().release(*targets), as_json)
+
+
+@click.command()
+@named
+@json_option
+def rm(targets: tuple[str, ...], as_json: bool) -> None:
+    """Remove jobs from the queue, stopping those that run."""
+    _tell("removed", pool().remove(*targets), as_json)
+
+
+def _tell(done: str, ids: list[str], as_json: bool) -> None:
+    print_json({done: ids}) if as_json else click.echo(f"{units.count(len(ids), 'job')} {done}.")
+
+
+COMMANDS = [retry, hold, release, rm]

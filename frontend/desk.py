@@ -1,0 +1,66 @@
+"""What a user can ask of a pool on this machine. Each is one call, so that it can also be made from another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from glidepool.frontend import actions, peeking, records, submission, waiting, why
+from glidepool.frontend.submission.source import Source
+from glidepool.pool import control, daemons, jobs
+from glidepool.pool.home import Home
+from glidepool.pool.jobs import Job, JobState, Target
+from glidepool.pool.tools import Tools
+
+
+class Desk:
+    def __init__(self, home: Home) -> None:
+        self._home, self._tools = home, Tools(home)
+
+    def submit(self, given: Source) -> submission.Task:
+        return submission.submit(self._running(), given)
+
+    def queue(self, targets: Sequence[Target]) -> list[Job]:
+        return jobs.queued(self._running(), jobs.constraint(targets))
+
+    def overview(self, numbers: Sequence[int]) -> records.Overview:
+        return records.overview(self._running(), numbers)
+
+    def history(self, targets: Sequence[Target], state: JobState | None, most: int | None) -> list[Job]:
+        return records.history(self._tools, targets, True, state, most)
+
+    def past(self, targets: Sequence[Target], most: int | None) -> records.Past:
+        return records.past(self._tools, targets, most)
+
+    def tally(self, targets: Sequence[Target], notes: bool) -> waiting.Tally | None:
+        return waiting.tally(self._running(), targets, notes)
+
+    def outcome(self, targets: Sequence[Target]) -> waiting.Outcome:
+        return waiting.outcome(self._running(), targets)
+
+    def why(self, target: Target) -> why.Why:
+        return why.explain(self._running(), target)
+
+    def hold(self, targets: Sequence[Target]) -> list[str]:
+        return actions.hold(self._running(), targets)
+
+    def release(self, targets: Sequence[Target]) -> list[str]:
+        return actions.release(self._running(), targets)
+
+    def remove(self, targets: Sequence[Target]) -> list[str]:
+        return actions.remove(self._running(), targets)
+
+    def retry(self, targets: Sequence[Target], memory: int | None, seconds: float | None) -> list[str]:
+        return actions.retry(self._running(), targets, memory, seconds)
+
+    def output(self, job: str, error: bool, offset: int | None) -> peeking.Output:
+        return peeking.output(self._running(), job, error, offset)
+
+    def inside(self, job: str) -> dict[str, Any]:
+        return peeking.inside(self._running(), job)
+
+    def ask(self, verb: str, arguments: dict[str, Any]) -> Any:
+        """The factory, which knows who is asking."""
+        return control.ask(self._home, verb, **arguments)
+
+    def _running(self) -> Tools:
+        daemons.require_running(self._home)
+        return self._tools

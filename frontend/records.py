@@ -1,0 +1,83 @@
+"""Reading the books and the queue's summary: through the factory, and more slowly without it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from glidepool.pool import control, daemons, jobs
+from glidepool.pool.jobs import Attempt, Job, JobState, Summary, Target
+from glidepool.pool.tools import Tools
+
+
+@dataclass(frozen=True)
+class Overview:
+    tasks: list[Summary]
+    age: float = 0
+    """Seconds since the queue was looked at."""
+
+
+@dataclass(frozen=True)
+class Past:
+    tasks: list[Summary]
+    causes: list[dict[str, Any]]
+    """Why jobs failed, the commonest first: `reason`, `jobs`, and the `first` of them."""
+
+
+def overview(tools: Tools, numbers: Sequence[int]) -> Overview:
+    """These tasks; with none, those in the queue."""
+    with suppress(control.FactoryDown):
+        seen = control.ask(tools.home, "tasks", numbers=numbers)
+        return Overview([Summary(**row) for row in seen["tasks"]], seen["age"])
+    rows = {row.task: row for row in past(tools, numbers, None).tasks} if numbers else {}
+    queued = jobs.queued(tools, jobs.constraint(numbers))
+    counts = Counter((job.task, job.state.value) for job in queued)
+    for job in queued:
+        rows.setdefault(job.task, Summary(job.task, job.vo, job.user, job.command))
+    for (task, state), count in counts.items():
+        rows[task] = replace(rows[task], **{state: count})  # type: ignore[arg-type]
+    return Overview([rows[task] for task in sorted(rows)])
+
+
+def history(
+    tools: Tools,
+    targets: Sequence[Target],
+    attempts: bool = True,
+    state: JobState | None = None,
+    most: int | None = None,
+) -> list[Job]:
+    jobs.constraint(targets)
+    with suppress(control.FactoryDown):
+        return list(
+            map(_job, control.ask(tools.home, "history", targets=targets, attempts=attempts, state=state, most=most))
+        )
+    with _copy(tools) as books:
+        found: list[Job] = books.ledger.jobs.find(targets, attempts, state, most)
+        return found
+
+
+def past(tools: Tools, targets: Sequence[Target], most: int | None) -> Past:
+    with suppress(control.FactoryDown):
+        seen = control.ask(tools.home, "past", targets=targets, most=most)
+        return Past([Summary(**row) for row in seen["tasks"]], seen["causes"])
+    with _copy(tools) as books:
+        return Past(**books.past(targets, most))
+
+
+def _copy(tools: Tools) -> Any:
+    from glidepool.pool import books  # slow to import
+
+    tools.command([])  # is there a pool?
+    return books.copy(tools.home, bool(daemons.master(tools.home)))
+
+
+def _job(row: dict[str, Any]) -> Job:
+    runs = row["attempts"] and [Attempt(**_dated(run, "arrived", "start", "end")) for run in row["attempts"]]
+    changed: dict[str, Any] = {"state": JobState(row["state"]), "attempts": None if runs is None else tuple(runs)}
+    return Job(**_dated(row, "submitted", "since") | changed)
+
+
+def _dated(row: dict[str, Any], *names: str) -> dict[str, Any]:
+    return row | {name: datetime.fromisoformat(row[name]) for name in names if row[name]}

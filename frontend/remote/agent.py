@@ -1,0 +1,141 @@
+"""The pool's side of one remote call: python -m glidepool.frontend.remote.agent HOME USER.
+
+A submission's files are put in a folder of their own, its stage, where its outputs arrive too.
+"""
+
+import encodings.utf_8_sig  # noqa: F401 - nothing may be left to import once this is no longer root
+import json
+import os
+import pwd
+import re
+import shutil
+import sys
+import tarfile
+import time
+from pathlib import Path, PurePath
+from typing import Any
+
+from glidepool.frontend import remote, submission
+from glidepool.frontend.desk import Desk
+from glidepool.frontend.submission.paths import MissingInputs
+from glidepool.pool import jobs
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+from glidepool.pool.tools import Tools
+
+KEPT = 30 * 86400  # seconds for which a stage outlives its task's last change
+LONGEST_CALL = 256 << 20  # bytes, without the files
+
+
+class Agent:
+    def __init__(self, home: Home, user: str) -> None:
+        self.home, self.folder = home, home.staging / user
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home.staging.chmod(0o755)
+        if (account := pwd.getpwnam(user)).pw_uid != os.getuid():
+            os.chown(self.folder, account.pw_uid, account.pw_gid, follow_symlinks=False)
+            os.initgroups(user, account.pw_gid)
+            os.setgid(account.pw_gid)
+            os.setuid(account.pw_uid)
+        # With getenv = true, the factory's own environment would go to the jobs.
+        os.environ.clear()
+        os.environ.update(PATH=os.defpath, HOME=account.pw_dir, USER=user)
+        os.chdir(self.folder)
+
+    def answer(self, question: dict[str, Any]) -> None:
+        match verb := question["verb"]:
+            case "submit":
+                _say(self._submit(question))
+            case "fetch":
+                self._fetch(self._stage_of(question["task"]))
+            case "discard":
+                if not self._discard(self._stage_of(question["task"]), question["task"]):
+                    raise GlidepoolError("its outputs are fetched, but stay on the pool: it has jobs there still")
+                _say({})
+            case _ if verb in remote.VERBS:
+                arguments = {name: remote.decode(verb, name, text) for name, text in question["arguments"].items()}
+                _say({"result": remote.encode(verb, "return", getattr(Desk(self.home), verb)(**arguments))})
+
+    def _submit(self, question: dict[str, Any]) -> dict[str, Any]:
+        self._sweep()
+        given, stage = remote.decode("submit", "given", question["given"]), self.folder / _word(question["stage"])
+        (stage / "files").mkdir(parents=True, exist_ok=True)
+        os.chdir(stage / "files")
+        keep = False
+        try:
+            _unpack()
+            (stage / "sent").write_text(json.dumps({str(path): path.stat().st_mtime_ns for path in Path().rglob("*")}))
+            task = submission.submit(Tools(self.home), given, confined=True)
+            if keep := bool(task.task):
+                (self.folder / str(task.task)).symlink_to(stage.name)
+            return {"result": remote.encode("submit", "return", task)}
+        except MissingInputs as error:
+            if not (keep := not question.get("last")):
+                raise
+            return {"missing": error.paths}
+        finally:
+            if not keep:
+                shutil.rmtree(stage)
+
+    def _fetch(self, stage: Path) -> None:
+        sent = json.loads((stage / "sent").read_text())
+        os.chdir(stage / "files")
+        _say({})
+        with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
+            for path in sorted(Path().rglob("*")):
+                if path.is_file() and not path.is_symlink() and sent.get(str(path)) != path.stat().st_mtime_ns:
+                    archive.add(path)
+
+    def _discard(self, stage: Path, task: int) -> bool:
+        if jobs.in_schedd(Tools(self.home), jobs.constraint([task]), most=1):
+            return False
+        shutil.rmtree(stage)
+        (self.folder / str(task)).unlink()
+        return True
+
+    def _sweep(self) -> None:
+        tasks = {link.resolve(): int(link.name) for link in self.folder.iterdir() if link.is_symlink()}
+        for stage in [path for path in self.folder.iterdir() if not path.is_symlink()]:
+            age = time.time() - stage.stat().st_mtime
+            if stage not in tasks and age > 86400:
+                shutil.rmtree(stage)
+            elif age > KEPT and all(time.time() - path.lstat().st_mtime > KEPT for path in stage.rglob("*")):
+                self._discard(stage, tasks[stage])
+
+    def _stage_of(self, task: int) -> Path:
+        link = self.folder / str(int(task))
+        if not link.exists():
+            raise GlidepoolError(f"the pool keeps no files of a task {task} that you sent it")
+        return link.resolve()
+
+
+def _unpack() -> None:
+    with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
+        for member in archive:
+            path = Path(member.name)
+            if path.is_absolute() or ".." in PurePath(path).parts:
+                raise GlidepoolError(f"{path} is not under the current folder")
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.isfile() and (data := archive.extractfile(member)):
+                with path.open("wb") as file:
+                    shutil.copyfileobj(data, file)
+                path.chmod(member.mode & 0o755 | 0o600)
+
+
+def _word(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{16}", text):
+        raise GlidepoolError("a malformed call")
+    return f"stage-{text}"
+
+
+def _say(answer: dict[str, Any]) -> None:
+    print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        for name in remote.VERBS:
+            remote.codec(name, "return")
+        Agent(Home(sys.argv[1]), sys.argv[2]).answer(json.loads(sys.stdin.buffer.readline(LONGEST_CALL)))
+    except (GlidepoolError, OSError) as error:
+        _say({"error": str(error)})

@@ -1,0 +1,142 @@
+"""The user's side: a desk whose every call is made on the pool's machine, and which sends and fetches files."""
+
+import base64
+import glob
+import http.client
+import inspect
+import json
+import re
+import secrets
+import shutil
+import ssl
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path, PurePath
+from typing import Any
+
+from glidepool.frontend import remote
+from glidepool.frontend.desk import Desk
+from glidepool.frontend.submission import Task
+from glidepool.frontend.submission.source import Source
+from glidepool.pool import files, users
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+
+MOST_SENT = 4 << 30  # bytes, as the pool has it
+PATIENCE = 600  # seconds of silence; a large submission is long in being answered
+
+
+def log_in(home: Home, token: str) -> str:
+    if home.condor_config.exists():
+        raise GlidepoolError(f"{home.path} has a pool of its own. Set $GLIDEPOOL_HOME to another folder first")
+    client = Client("".join(token.split()))
+    client.call("ask", "nodes", {})
+    home.make()
+    files.write(home.login, "".join(token.split()), 0o600)
+    return f"{client.token['user']} at {client.token['address']}"
+
+
+class Client:
+    def __init__(self, token: str) -> None:
+        try:
+            self.token = json.loads(base64.urlsafe_b64decode(token.removeprefix(users.PREFIX)))
+            self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            self._tls.check_hostname = False  # it trusts the one certificate
+            self._tls.load_verify_locations(cadata=self.token["certificate"])
+        except (ValueError, KeyError, TypeError, ssl.SSLError) as error:
+            raise GlidepoolError("that is not a whole token, as glidepool token prints it") from error
+
+    def __getattr__(self, verb: str) -> Any:
+        return partial(self.call, verb)
+
+    def call(self, verb: str, *arguments: Any) -> Any:
+        names = list(inspect.signature(getattr(Desk, verb)).parameters)[1:]
+        encoded = {name: remote.encode(verb, name, value) for name, value in zip(names, arguments, strict=True)}
+        with self._exchange({"verb": verb, "arguments": encoded}) as (answer, _):
+            return remote.decode(verb, "return", answer["result"])
+
+    def submit(self, given: Source) -> Task:
+        """What the text names outright goes first. The pool's dry run then tells what else its jobs read."""
+        question = {"verb": "submit", "given": remote.encode("submit", "given", given), "stage": secrets.token_hex(8)}
+        with self._exchange(question, _named_in(given)) as (answer, _):
+            missing = answer.get("missing", [])
+        if absent := [path for path in missing if not (_is_below(path) and Path(path).exists())]:
+            raise GlidepoolError(f"{given.name}: cannot find {absent[0]} under the current folder. Nothing is queued.")
+        if missing:
+            with self._exchange(question | {"last": True}, missing) as (answer, _):
+                pass
+        task: Task = remote.decode("submit", "return", answer["result"])
+        return task
+
+    def fetch(self, task: int, to: Path, remove: bool) -> list[str]:
+        names = []
+        with (
+            self._exchange({"verb": "fetch", "task": task}) as (_, rest),
+            tarfile.open(fileobj=rest, mode="r|") as archive,
+        ):
+            for member in archive:
+                if member.isfile() and _is_below(member.name) and (data := archive.extractfile(member)):
+                    (to / member.name).parent.mkdir(parents=True, exist_ok=True)
+                    with (to / member.name).open("wb") as file:
+                        shutil.copyfileobj(data, file)
+                    names.append(member.name)
+            rest.read()  # an answer that was cut off is an error here
+        if remove:
+            with self._exchange({"verb": "discard", "task": task}):
+                pass
+        return names
+
+    @contextmanager
+    def _exchange(self, question: dict[str, Any], paths: Iterable[str] = ()) -> Iterator[tuple[Any, Any]]:
+        address, port = self.token["address"], self.token["port"]
+        line = http.client.HTTPSConnection(address, port, context=self._tls, timeout=PATIENCE, blocksize=1 << 16)
+        with tempfile.TemporaryFile() as body, closing(line):
+            body.write(json.dumps(question).encode() + b"\n")
+            _pack(body, list(paths))
+            who = f"Bearer {self.token['user']}:{self.token['secret']}"
+            headers = {"Authorization": who, "Content-Length": str(body.tell())}
+            body.seek(0)
+            try:
+                with suppress(BrokenPipeError, ConnectionResetError):  # it may have refused, and then says why
+                    line.request("POST", "/user", body, headers)
+                response = line.getresponse()
+                if response.status != 200:
+                    raise GlidepoolError(
+                        f"the pool at {address} refuses: {response.read(500).decode(errors='replace')}"
+                    )
+                answer = json.loads(response.readline() or '{"error": "the pool failed to answer; tell its operator"}')
+                if "error" in answer:
+                    raise GlidepoolError(answer["error"])
+                yield answer, response
+            except (ConnectionError, TimeoutError, ssl.SSLError, http.client.HTTPException, tarfile.TarError) as error:
+                raise GlidepoolError(f"no whole answer from the pool at {address}:{port}: {error}") from error
+
+
+def _pack(body: Any, paths: list[str]) -> None:
+    below = (file for path in map(Path, paths) for file in (path, *path.rglob("*")) if file.is_file())
+    if sum(file.stat().st_size for file in below) > MOST_SENT:
+        raise GlidepoolError(f"a task from here sends at most {MOST_SENT >> 30} GB; use URLs")
+    with tarfile.open(fileobj=body, mode="w|", dereference=True) as archive:
+        for path in paths:
+            archive.add(path)
+
+
+def _named_in(given: Source) -> list[str]:
+    """The files that HTCondor reads in order to make the jobs at all."""
+    text = "\n".join((given.text, *given.assignments, f"queue {given.queue or ''}"))
+    before = (r"(?:executable|x509userproxy)[ \t]*=", r"include\b[^:\n]*:", r"queue\b.*?\bfrom\b(?:[ \t]*\[.*?\])?")
+    keys = rf"(?im)^[ \t]*(?:{'|'.join(before)})(.*)$"
+    names = [re.sub(r"\\\$\\\(.*?\\\)|\$\(.*?\)", "*", glob.escape(name.strip())) for name in re.findall(keys, text)]
+    names += [
+        word
+        for rest in re.findall(r"(?im)^[ \t]*queue\b.*?\bmatching\b(.*)$", text)
+        for word in re.split(r"[\s,()]+", rest)
+    ]
+    return sorted({str(path) for name in names if _is_below(name) and name != "*" for path in Path().glob(name)})
+
+
+def _is_below(path: str) -> bool:
+    return bool(PurePath(path).parts) and not path.startswith("/") and ".." not in PurePath(path).parts

@@ -1,0 +1,106 @@
+"""A task with no submit file: one command, run once or for each of some items. Every word of it stays text."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from glidepool.frontend.submission import source
+from glidepool.pool.errors import GlidepoolError
+
+PLACE = "{}"
+_FIELDS = "\x1f"  # between the variables of an item, as HTCondor has it
+_TWO_DOLLARS = "$(DOLLAR)$(DOLLAR)", "$$(DOLLARDOLLAR)"  # which are expanded once more, when the job gets its node
+_SPECIAL = re.compile(r'[\x00-\x1f"\\$\x7f]')
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What each job asks for."""
+
+    cores: int | None = None
+    memory: int | None = None
+    """Megabytes, as is disk."""
+    disk: int | None = None
+    gpus: int | None = None
+    seconds: float | None = None
+    vo: str | None = None
+    """A VO, or VO.GROUP."""
+    sites: Sequence[str] = ()
+
+    def lines(self) -> list[str]:
+        if self.vo and not re.fullmatch(r"[\w.-]+", self.vo, re.ASCII):
+            raise GlidepoolError(f"{self.vo!r} is not the name of a VO")
+        keys = {
+            "request_cpus": self.cores,
+            "request_memory": self.memory,
+            "request_disk": self.disk and self.disk * 1024,
+            "request_gpus": self.gpus,
+            "MY.MaxRuntime": self.seconds,
+            "accounting_group": self.vo,
+            "MY.DESIRED_Sites": self.sites and quoted(",".join(self.sites)),
+        }
+        return [f"{key} = {value}" for key, value in keys.items() if value]
+
+
+def describe(command: Sequence[str], items: Sequence[object] | None, inputs: Sequence[str], needs: Needs) -> str:
+    """The submit file. An item takes the place of {}, or comes last. Words that name local files send those along."""
+    if not command:
+        raise GlidepoolError("name the command to run, after --")
+    if items is not None and not 0 < len(items) <= source.MOST_JOBS:
+        raise source.too_many("run") if items else GlidepoolError("there is no item to run the command for")
+    words = [*command, PLACE] if items is not None and not any(PLACE in word for word in command) else list(command)
+    rows = []
+    for item in [PLACE] if items is None else map(str, items):
+        own = [word.replace(PLACE, item) for word in words]
+        files = [path.replace(PLACE, item) for path in inputs] + [word for word in own if _is_file_here(word)]
+        rows.append(row(own, files))
+    return template(needs.lines(), rows)
+
+
+def row(words: Sequence[str], files: Sequence[str], shown: str = "") -> list[str]:
+    for path in files:
+        if "," in path or path != path.strip() or _SPECIAL.search(path):
+            raise GlidepoolError(f"HTCondor cannot send a file with such a name: {path!r}")
+    if "/" not in words[0] and _is_file_here(words[0]):
+        words = [f"./{words[0]}", *words[1:]]
+    if "=" in words[0]:
+        raise GlidepoolError(f"{words[0]!r} is not a program; to set a variable: env {words[0]} COMMAND")
+    arguments = " ".join("'" + word.replace("'", "''") + "'" for word in words)
+    listed = ",".join(dict.fromkeys(str(PurePath(path)) + "/" * path.endswith("/") for path in files))
+    return [quoted(arguments), quoted(re.sub(r"\$(?=\$)", "$ ", (shown or shlex.join(words))[:2000])), listed or " "]
+
+
+def template(lines: Sequence[str], rows: Sequence[Sequence[str]], variables: Sequence[str] = ()) -> str:
+    head = [
+        "executable = /usr/bin/env",
+        "transfer_executable = false",
+        "MY.Arguments = $(words)",
+        "MY.Args = undefined",
+        "MY.GlidepoolCommand = $(shown)",
+        "transfer_input_files = $(files)",
+        "preserve_relative_paths = true",
+        "output = task-$(Cluster)/$(Process).out",
+        "error = task-$(Cluster)/$(Process).err",
+        *lines,
+        f"queue {', '.join(('words', 'shown', 'files', *variables))} from (",
+    ]
+    return "\n".join([*head, *map(_FIELDS.join, rows), ")"])
+
+
+def quoted(text: str) -> str:
+    """As a ClassAd string in which the submit language finds no macro."""
+    if "\0" in text or "\n" in text or "\r" in text or _FIELDS in text:
+        raise GlidepoolError(
+            f"HTCondor cannot pass on a line break or a control character: {text[:60]!r}. Use a script"
+        )
+    return '"' + text.replace('"', '\\"').replace("$", "$(DOLLAR)").replace(*_TWO_DOLLARS) + '"'
+
+
+def _is_file_here(word: str) -> bool:
+    """Paths that start at the root, or above the current folder, are the node's."""
+    try:
+        return not word.startswith("/") and ".." not in PurePath(word).parts and Path(word).is_file()
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,83 @@
+"""Copying HTCondor's records of attempts and ended jobs into the ledger. It can always be repeated, or caught up on."""
+
+import sqlite3
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from glidepool.pool import epochs, identity, jobs, tail
+from glidepool.pool.home import Home
+from glidepool.pool.ledger import Ledger
+from glidepool.pool.programs import ProgramError
+from glidepool.pool.tools import Tools
+
+_JOB_LINES = tail.lines_of(*jobs.ATTRIBUTES, "GlidepoolProbe")
+
+
+class Books:
+    def __init__(self, home: Home, ledger: Ledger) -> None:
+        self.ledger, self._home = ledger, home
+        self.listeners: list[Callable[[list[epochs.Attempt]], None]] = []
+        self._lock = threading.RLock()
+        self._looked = 0.0
+
+    def read_attempts(self) -> None:
+        with self._lock:
+            while (found := self._next("epoch_history"))[0]:
+                attempts = list(filter(None, map(epochs.attempt, found[0])))
+                self.ledger.attempts.store(attempts, found[1])
+                for listener in self.listeners:
+                    listener(attempts)
+
+    def catch_up(self, schedd_runs: bool = True) -> None:
+        """The queue is looked at first: a job that leaves it meanwhile is then in the history."""
+        with self._lock:
+            with suppress(ProgramError):
+                if schedd_runs:
+                    self._read_queue()
+            while (found := self._next("history"))[0]:
+                ads = (tail.parse(record, _JOB_LINES) for record in found[0])
+                ended = [jobs.from_ad(ad) for ad in ads if "ClusterId" in ad and "GlidepoolProbe" not in ad]
+                self.ledger.jobs.store(ended, found[1])
+            self.read_attempts()
+
+    def past(self, targets: Sequence[jobs.Target], most: int | None) -> dict[str, Any]:
+        """The named tasks or the latest, and why their jobs failed."""
+        tasks = self.ledger.jobs.tasks([jobs.parse(target)[0] for target in targets] or None, most)
+        failing = targets or [row.task for row in tasks if row.failed][-500:]
+        return {"tasks": tasks, "causes": self.ledger.jobs.causes(failing) if failing else []}
+
+    def _read_queue(self) -> None:
+        """Jobs that have failed stay there, and may be running again."""
+        now = time.time()
+        changed = (
+            f"(JobStatus == 3 || JobStatus == 4 || GlidepoolRetried) && EnteredCurrentStatus >= {self._looked:.0f}"
+        )
+        self.ledger.jobs.store(jobs.in_schedd(Tools(self._home), f"{jobs.constraint([])} && {changed}"))
+        self._looked = now - 130  # a change bears the time at which it began, and may be long in being committed
+
+    def _next(self, name: str) -> tuple[list[bytes], tail.Cursor]:
+        return tail.read(self._home.spool / name, self.ledger.cursor(name))
+
+
+@contextmanager
+def copy(home: Home, schedd_runs: bool) -> Iterator[Books]:
+    """The books as the factory would have them, for when it is down: only it may write the ledger."""
+    known = identity.recall(home)
+    original = Path(known.ledger if known and known.ledger else home.ledger)
+    with tempfile.TemporaryDirectory(prefix="glidepool-") as folder:
+        # Users of a shared pool cannot read it, and get what HTCondor's own files still hold.
+        with (
+            suppress(sqlite3.OperationalError),
+            closing(sqlite3.connect(f"{original.as_uri()}?mode=ro", uri=True)) as source,
+            closing(sqlite3.connect(Path(folder, "ledger"))) as target,
+        ):
+            source.backup(target)
+        books = Books(home, Ledger(Path(folder, "ledger")))
+        books.catch_up(schedd_runs)
+        yield books
+        books.ledger.engine.dispose()

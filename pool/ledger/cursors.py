@@ -1,0 +1,16 @@
+"""How far each of HTCondor's own records has been read. It is saved with what was read, so a crash loses nothing."""
+
+from sqlalchemy import Connection, select
+
+from glidepool.pool.ledger import schema
+from glidepool.pool.tail import Cursor
+
+
+def load(connection: Connection, name: str) -> Cursor:
+    row = connection.execute(select(schema.cursors).filter_by(name=name)).first()
+    return Cursor(row.mark, row.offset) if row else Cursor()
+
+
+def save(connection: Connection, name: str, cursor: Cursor) -> None:
+    connection.execute(schema.cursors.delete().filter_by(name=name))
+    connection.execute(schema.cursors.insert(), {"name": name, **cursor._asdict()})

@@ -1,0 +1,132 @@
+"""The ledger's record of the jobs that have ended, and of their tasks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Engine, and_, bindparam, func, or_, select, true
+
+from glidepool.pool import jobs
+from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
+from glidepool.pool.ledger import cursors, schema
+from glidepool.pool.tail import Cursor
+
+_JOBS, _TASKS, _ATTEMPTS = schema.jobs.c, schema.tasks.c, schema.attempts.c
+_COPIED = [name for name in Job.__dataclass_fields__ if name in _JOBS and name != "submitted"]
+_NUMBERS = 10**9  # more than a task has
+
+
+class Jobs:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def store(self, seen: Sequence[Job], cursor: Cursor | None = None) -> None:
+        """A job that has not ended is being retried, and so leaves the record until it has again."""
+        latest = {job.id: job for job in seen}
+        rows = [_row(job) for job in latest.values()]
+        with self._engine.begin() as connection:
+            if cursor:
+                cursors.save(connection, "history", cursor)
+            if not rows:
+                return
+            same = _JOBS.cluster == bindparam("c"), _JOBS.number == bindparam("n")
+            connection.execute(schema.jobs.delete().where(*same), [{"c": r["cluster"], "n": r["number"]} for r in rows])
+            if ended := [row for row in rows if row["state"] in ENDED]:
+                connection.execute(schema.jobs.insert(), ended)
+            for task in {job.task for job in latest.values()}:
+                _sum_up(connection, task)
+
+    def find(
+        self, targets: Sequence[Target], attempts: bool, state: JobState | None = None, most: int | None = None
+    ) -> list[Job]:
+        which = and_(_named(targets), _counts(), _JOBS.state == state if state else true())
+        chosen = select(schema.jobs).where(which).order_by(_JOBS.task, _JOBS.cluster, _JOBS.number).limit(most)
+        with self._engine.connect() as connection:
+            found = [_job(row) for row in connection.execute(chosen)]
+            if not attempts:
+                return found
+            runs: dict[str, list[Attempt]] = defaultdict(list)
+            ours = chosen.subquery().c
+            its = select(schema.attempts).where(_ATTEMPTS.task == ours.cluster, _ATTEMPTS.number == ours.number)
+            for row in connection.execute(its.order_by(_ATTEMPTS.run)):
+                runs[f"{row.task}.{row.number}"].append(_attempt(row))
+        return [replace(job, attempts=tuple(runs[job.id])) for job in found]
+
+    def tasks(self, numbers: Sequence[int] | None = None, most: int | None = None) -> list[Summary]:
+        """The latest, oldest first."""
+        which = true() if numbers is None else _TASKS.task.in_(numbers)
+        with self._engine.connect() as connection:
+            rows = connection.execute(select(schema.tasks).where(which).order_by(_TASKS.task.desc()).limit(most))
+            return [Summary(**row._asdict()) for row in rows][::-1]
+
+    def causes(self, targets: Sequence[Target]) -> list[dict[str, Any]]:
+        """Why jobs failed, the commonest first, each with the first job that did."""
+        first = func.min(_JOBS.cluster * _NUMBERS + _JOBS.number)
+        failed = select(_JOBS.reason, func.count(), first).where(
+            _named(targets), _counts(), _JOBS.state == JobState.FAILED
+        )
+        with self._engine.connect() as connection:
+            rows = connection.execute(failed.group_by(_JOBS.reason).order_by(func.count().desc(), first))
+            return [
+                {"reason": why, "jobs": count, "first": "{}.{}".format(*divmod(n, _NUMBERS))} for why, count, n in rows
+            ]
+
+
+def _named(targets: Sequence[Target]) -> ColumnElement[bool]:
+    terms = [
+        or_(_JOBS.task == task, _JOBS.cluster == task)
+        if number is None
+        else and_(_JOBS.cluster == task, _JOBS.number == number)
+        for task, number in map(jobs.parse, targets)
+    ]
+    return or_(*terms) if terms else true()
+
+
+def _counts() -> ColumnElement[bool]:
+    """When DAGMan retries a node it submits it anew. Only the last of those tells how the node ended."""
+    later = schema.jobs.alias().c
+    again = select(later.cluster).where(
+        later.task == _JOBS.task, later.dag_node == _JOBS.dag_node, later.cluster > _JOBS.cluster
+    )
+    return or_(_JOBS.dag_node == "", ~again.exists())
+
+
+def _sum_up(connection: Connection, task: int) -> None:
+    ours = _JOBS.task == task
+    connection.execute(schema.tasks.delete().filter_by(task=task))
+    first = select(_JOBS.vo, _JOBS.user, _JOBS.command).where(ours).order_by(_JOBS.cluster, _JOBS.number).limit(1)
+    if row := connection.execute(first).first():
+        counts = connection.execute(select(_JOBS.state, func.count()).where(ours, _counts()).group_by(_JOBS.state))
+        totals = dict.fromkeys(map(str, ENDED), 0) | {str(state): count for state, count in counts}
+        connection.execute(schema.tasks.insert(), {"task": task, **row._asdict(), **totals})
+
+
+def _row(job: Job) -> dict[str, Any]:
+    cluster, number = jobs.parse(job.id)
+    times = {
+        name: moment and moment.timestamp() for name, moment in (("submitted", job.submitted), ("ended", job.since))
+    }
+    return {"cluster": cluster, "number": number, **times, **{name: getattr(job, name) for name in _COPIED}}
+
+
+def _job(row: Any) -> Job:
+    times: dict[str, Any] = {"submitted": jobs.moment(row.submitted), "since": jobs.moment(row.ended)}
+    return Job(id=f"{row.cluster}.{row.number}", **times, **{name: getattr(row, name) for name in _COPIED})
+
+
+def _attempt(row: Any) -> Attempt:
+    began = max(row.executing or 0, row.start)
+    return Attempt(
+        site=row.site,
+        node=row.node,
+        hardware=row.hardware or "",
+        arrived=jobs.moment(row.start),
+        start=jobs.moment(began),
+        end=jobs.moment(row.end and max(row.end, began)),
+        exit_code=row.exit_code,
+        reason=row.reason if row.end else "its pilot was lost",
+        wall_seconds=row.end and round(max(0, row.end - began), 1),
+        cpu_seconds=row.cpu,
+        peak_memory=row.memory,
+    )
