@@ -2,7 +2,7 @@ PYTHON ?= python3
 PYTHON39 ?= python3.9
 VENV := .venv
 BIN := $(VENV)/bin
-SOURCE := $(shell find frontend sim factory pool pilot -type f -not -name '*.pyc' | sort)
+SOURCE := $(shell find frontend sim factory data pool pilot -type f -not -name '*.pyc' | sort)
 
 .PHONY: install demo test test-sites test-pilot docs lint bench clean FORCE
 
@@ -43,6 +43,7 @@ bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/fair_share.py
 	$(BIN)/python benchmarks/planning.py
 	$(BIN)/python benchmarks/large_queue.py
+	$(BIN)/python benchmarks/datasets.py
 	$(if $(TRACE),$(BIN)/python benchmarks/bad_nodes.py $(TRACE))
 	$(if $(TRACES),$(BIN)/python benchmarks/policies.py $(TRACES))
 	tests/sites/install

@@ -11,6 +11,7 @@ from typing import Any
 from glidepool.factory import observer, planner, tuning
 from glidepool.factory.experience import Experience
 from glidepool.factory.quarantine import Barriers
+from glidepool.factory.sites.adapter import Adapter
 from glidepool.factory.standing import Standing
 from glidepool.factory.usage import Usage
 from glidepool.pool.demand import Demand, Shape
@@ -46,7 +47,9 @@ def pool(jobs: int, shapes: int, sites: int, pilots: int) -> tuple[observer.Obse
         running[tag] = Counter({draw.choice(narrow[vo]): 8 if draw.random() < 0.9 else draw.randint(1, 7)})
     standing = Standing()
     ledger: Any = SimpleNamespace(live=lambda: live, nodes=lambda: nodes, recent=lambda site: [], pauses={})
-    crew: Any = SimpleNamespace(standing=lambda site, vo: standing)
+    crew: Any = SimpleNamespace(
+        standing=lambda site, vo: standing, worker=lambda site: SimpleNamespace(adapter=Adapter)
+    )
     settings = Settings(sites=tables, vos={vo: VO(share=1 + number % 3) for number, vo in enumerate(VOS)})
     return observer.Observer(settings, ledger, crew, Barriers([], now), Experience(), now), Demand(waiting, running)
 

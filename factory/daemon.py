@@ -6,9 +6,12 @@ import secrets
 import threading
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
+from glidepool.data.catalogue import Catalogue
 from glidepool.factory import launcher, lifecycle, observer, planner, rotation, steering, tuning
 from glidepool.factory.crew import Crew
+from glidepool.factory.depot import Depot
 from glidepool.factory.estimates import Estimates
 from glidepool.factory.experience import Experience
 from glidepool.factory.fairness import Fairness
@@ -18,6 +21,7 @@ from glidepool.factory.probes import Probes
 from glidepool.factory.reception import Reception
 from glidepool.factory.reruns import Reruns
 from glidepool.factory.roll_call import RollCall
+from glidepool.factory.shepherd import Shepherd
 from glidepool.factory.sites.adapter import Request
 from glidepool.factory.snapshot import Plan, Snapshot
 from glidepool.factory.worker import Office
@@ -50,12 +54,15 @@ class Factory:
         self.estimates = Estimates(self.tools)
         self.books.listeners.append(self.estimates.learn)
         self.reception = Reception(setup, settings, self.ledger, self.crew, self.health, self.experience)
-        self.gateway = Gateway(self.reception, connected, self._hung_up)
+        self.wake = threading.Event()
+        self.catalogue = Catalogue(self.ledger.engine)
+        self.depot = Depot(self.catalogue, self.reception, self.wake.set)
+        self.shepherd = Shepherd(self.tools, self.catalogue, self.books)
+        self.gateway = Gateway(self.reception, self.depot, connected, self._hung_up)
         self.roll_call = RollCall(setup, self.ledger, self.gateway.heard)
         self.probes = Probes(setup, self.ledger)
         self.reruns = Reruns(self.tools)
         self.queue = demand.Schedds(self.tools) if setup.identity.collector else demand.OwnSchedd(self.tools)
-        self.wake = threading.Event()
         self.closing = ""
         """How the pool is going down, if it is: "drain" or "now"."""
         self.problems: dict[str, str] = {}
@@ -88,7 +95,7 @@ class Factory:
         queue = self._observe_htcondor()
         now = time.time()
         if queue:
-            self.fairness.record(queue, self.settings, now)
+            self.fairness.record(queue, self.depot.staged_bytes, self.settings, now)
         seeing = observer.Observer(self.settings, self.ledger, self.crew, self.health.barriers, self.experience, now)
         snapshot = seeing.snapshot(queue, self.fairness.usage)
         plan = planner.plan(snapshot)
@@ -104,6 +111,8 @@ class Factory:
             self._steer_htcondor(snapshot, plan, now)
             self.ledger.add(self.new_pilot(*due, Origin.PROBE) for due in self.probes.due(self.settings, now))
             self.reruns.tend(snapshot, plan, now)
+            if queue:
+                self.shepherd.tend(queue, self._is_usable, self.settings.pool.data_patience, now)
             rotation.drop_old_keys(self.setup, self.ledger.live())
         if now - self._booked > tuning.BOOKING:
             self._booked = now
@@ -118,6 +127,7 @@ class Factory:
         _, snapshot, plan = self.last
         # Back-offs, graces and pilots' time left all run out without an event.
         pending = any(not reason.cause.is_hopeless for reasons in plan.reasons.values() for reason in reasons)
+        pending |= any(task.ticket and task.held for task in self.demand.tasks.values()) and bool(snapshot.running)
         if pending or self.roll_call.is_behind() or any(pilot.state in IN_QUEUE for pilot in snapshot.pilots):
             return tuning.BUSY_GAP
         return min([tuning.REST, *(site.probe_every for site in self.settings.sites.values() if site.probe_every)])
@@ -146,6 +156,13 @@ class Factory:
                 (pilot.tag, {State.PARKED}, {"state": State.LEAVING}),
             )
         )
+
+    def _is_usable(self, place: str) -> bool:
+        """Whether a pilot could go to this site, or "site/node"."""
+        site, _, node = place.partition("/")
+        if site not in self.settings.sites or self.health.barriers.for_everybody(site, node):
+            return False
+        return not node or node in (self.crew.worker(site).adapter.nodes() or [node])
 
     def _book(self) -> None:
         if not self.setup.identity.collector:
@@ -188,7 +205,7 @@ class Factory:
 
     def _act(self, plan: Plan) -> None:
         """Only the ledger changes here. Each site's worker sees to the rest."""
-        pilots = [self.new_pilot(send.site, send.vo, send.asked) for send in plan.send]
+        pilots = [replace(self.new_pilot(send.site, send.vo, send.asked), node=send.node or None) for send in plan.send]
         self.experience.reserved |= {pilot.tag: send.reserved for pilot, send in zip(pilots, plan.send, strict=True)}
         self.ledger.add(pilots)
         for pilot, send in zip(pilots, plan.send, strict=True):

@@ -1,7 +1,7 @@
 """The record of usage as the pool runs, and how it stands against the shares."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,10 +21,13 @@ class Fairness:
         self._rates: dict[Key, float] = {}
         self._saved = 0.0
 
-    def record(self, demand: Demand, settings: Settings, now: float) -> None:
+    def record(self, demand: Demand, staged: deque[tuple[str, Account, int]], settings: Settings, now: float) -> None:
         """What ran at the last look is taken to have run until this one."""
         self.usage.half_life = settings.costs.half_life
         self.usage.advance(now, self._rates, min(now - self.usage.at, 2 * tuning.REST))
+        while staged:
+            site, account, size = staged.popleft()
+            self.usage.add((site, account), size / 2**30 * settings.costs.gigabyte_staged)
         was_busy, self._rates = bool(self._rates), {}
         for tag, jobs in demand.running.items():
             if pilot := self._ledger.get(tag):

@@ -8,12 +8,13 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from aiohttp import web
 from pydantic import ValidationError
 
 from glidepool.factory import messages, tuning
+from glidepool.factory.depot import Depot
 from glidepool.factory.reception import PIECE, Reception, Refused, Reply
 from glidepool.factory.relay import Relay
 from glidepool.pool import config, daemons
@@ -23,15 +24,16 @@ MAX_REQUEST = 64 * 1024  # bytes
 SLOW_CLIENT = 20  # seconds for a request to arrive
 SWEEP = 10  # seconds
 CALLS_PER_SWEEP = 50  # of one pilot, or of one address that is refused
+DATA_CALLS_PER_SWEEP = 5000  # a few for each file that a pilot fetches
 
 
 class Gateway:
     """Serves from a thread of its own, with no thread for any one pilot."""
 
     def __init__(
-        self, reception: Reception, connected: dict[str, asyncio.Event], hung_up: Callable[[str], None]
+        self, reception: Reception, depot: Depot, connected: dict[str, asyncio.Event], hung_up: Callable[[str], None]
     ) -> None:
-        self.reception = reception
+        self.reception, self._depot = reception, depot
         self.connected = connected
         """The pilots that are waiting for orders at this moment."""
         self.heard: dict[str, float] = {}
@@ -66,6 +68,10 @@ class Gateway:
             ("goodbye", messages.Goodbye, _in_thread(reception.goodbye)),
             ("unwell", messages.Unwell, _in_thread(reception.unwell)),
             ("answer", messages.Answer, _in_thread(reception.peeks.answer)),
+            ("stage", messages.Stage, _in_thread(self._depot.stage)),
+            ("lease", messages.Lease, _in_thread(self._depot.lease)),
+            ("staged", messages.Staged, _in_thread(self._depot.staged)),
+            ("origin", messages.Origin, _in_thread(self._depot.origin)),
             ("orders", messages.Orders, self._orders),
         ):
             pilots.router.add_post(f"/pilot/{verb}", self._handler(kind, answer))
@@ -92,15 +98,18 @@ class Gateway:
         self._loop.call_soon_threadsafe(wake)
 
     def _handler(
-        self, kind: type[messages.Caller], answer: Callable[[Any], Awaitable[Reply]]
-    ) -> Callable[[web.Request], Awaitable[web.Response]]:
-        async def handle(request: web.Request) -> web.Response:
+        self, kind: type[messages.Caller], answer: Callable[[Any], Awaitable[Any]]
+    ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        async def handle(request: web.Request) -> web.StreamResponse:
             if (request.content_length or 0) > MAX_REQUEST:
                 raise web.HTTPRequestEntityTooLarge(MAX_REQUEST, request.content_length or 0)
             try:
                 message = kind.model_validate_json(await asyncio.wait_for(request.read(), SLOW_CLIENT))
                 self.reception.identify(message, first_call=kind is messages.Hello)
-                self._count(message.tag)
+                for_data = isinstance(message, messages.Stage | messages.Lease)
+                self._count(message.tag + " data" * for_data, DATA_CALLS_PER_SWEEP if for_data else CALLS_PER_SWEEP)
+                if kind is messages.Origin:
+                    return await self._send_file(request, answer(message))
                 return web.json_response(await answer(message))
             except TimeoutError as error:
                 raise web.HTTPRequestTimeout from error
@@ -113,9 +122,25 @@ class Gateway:
 
         return handle
 
-    def _count(self, caller: str) -> None:
+    async def _send_file(self, request: web.Request, opening: Awaitable[tuple[BinaryIO, int]]) -> web.StreamResponse:
+        try:
+            file, size = await opening
+        except OSError as error:
+            raise web.HTTPNotFound(text=error.strerror) from error
+        response = web.StreamResponse(headers={"Content-Length": str(size)})
+        self._relay.busy.add(request.protocol)
+        try:
+            await response.prepare(request)
+            while chunk := await asyncio.to_thread(file.read, 1 << 20):
+                await asyncio.wait_for(response.write(chunk), tuning.LEASE)
+        finally:
+            self._relay.busy.discard(request.protocol)
+            file.close()
+        return response
+
+    def _count(self, caller: str, most: int = CALLS_PER_SWEEP) -> None:
         self._calls[caller] += 1
-        if self._calls[caller] > CALLS_PER_SWEEP:
+        if self._calls[caller] > most:
             raise web.HTTPTooManyRequests(text="too many requests")
 
     def _sweep(self, seen: dict[Any, int]) -> None:
@@ -162,6 +187,6 @@ class Gateway:
             self.heard.pop(pilot.tag, None)
 
 
-def _in_thread(answer: Callable[[Any], Reply]) -> Callable[[Any], Awaitable[Reply]]:
+def _in_thread(answer: Callable[[Any], Any]) -> Callable[[Any], Awaitable[Any]]:
     """Writing the ledger waits for the disk, and must not hold up the other pilots."""
     return lambda message: asyncio.to_thread(answer, message)

@@ -84,3 +84,40 @@ class Answer(Caller):
     offset: Annotated[int, Field(ge=0)] = 0
     processes: list[Process] = []
     files: list[File] = []
+
+
+class Stage(Caller):
+    ticket: Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
+    part: Amount
+    cache: Annotated[str, Field(max_length=64)]
+
+
+class Origin(Stage):
+    number: Amount
+    location: Annotated[str, Field(max_length=4000)]
+
+
+class Lease(Caller):
+    source: Annotated[str, Field(max_length=300)]
+    holder: Annotated[str, Field(max_length=64)]
+    wanted: bool
+
+
+class Found(BaseModel):
+    number: Amount
+    place: Text
+    location: Annotated[str, Field(max_length=4000)]
+    problem: Text
+
+
+Bytes = Annotated[int, Field(ge=0, lt=1 << 50)]
+
+
+class Staged(Stage):
+    task: Amount
+    group: Annotated[str, Field(pattern=r"^[\w-]{0,40}$")]
+    user: Annotated[Text, Field(max_length=200)]
+    local: Bytes
+    cached: Bytes
+    fetched: Bytes
+    found: list[Found]

@@ -158,6 +158,7 @@ class Observer:
             more_pilots=site.max_pilots - len(sent),
             more_queued=site.max_queued - sum(pilot.state in IN_QUEUE for pilot in sent),
             more_now=site.pilots_per_minute - sum(now - pilot.created < 60 for pilot in history),
+            chooses_nodes=self.crew.worker(name).adapter.excludes_nodes,
             unexplored=not nodes or now - nodes[0].seen > tuning.MEMORY,
         )
 

@@ -81,6 +81,15 @@ class Reception:
             "scratch": site.scratch,
             "min_scratch": site.min_scratch,
             "cache": site.http_cache,
+            "apptainer": site.apptainer,
+            "cvmfs": self.settings.pool.cvmfs,
+            "data": {
+                "vo": pilot.vo,
+                "cache": site.cache,
+                "quota": site.cache_size,
+                "eviction": site.cache_eviction,
+                "stores": {pilot.site: site.storage, f"{pilot.site}/{pilot.node}": site.node_disk},
+            },
             "environment": _environment(pilot, site),
             "checks": [c.model_dump() for c in self.settings.checks if pilot.site in (c.sites or [pilot.site])],
             "payload": {
@@ -210,6 +219,7 @@ class Reception:
                 *self._crew.secrets(),
             ],
             "scratches": [other.scratch for other in self.settings.sites.values() if other.scratch],
+            "caches": [other.cache for other in self.settings.sites.values() if other.cache],
             "visible": site.visible,
             "strangers": shared or bool(self.setup.identity.collector),
             # Behind a CE the account is the site's, and its home is nobody's own.

@@ -17,6 +17,7 @@ from glidepool.factory import report, sites, tuning
 from glidepool.factory.answers import Answers
 from glidepool.factory.api import Api, Verb
 from glidepool.factory.daemon import Factory
+from glidepool.factory.library import Library
 from glidepool.factory.orders import Orders
 from glidepool.pool import daemons, files, setup
 from glidepool.pool.errors import GlidepoolError
@@ -77,7 +78,12 @@ class Service:
         ]
         answers = Answers(factory)
         for_users: list[Verb] = [self.status, self.nodes, self.shares, answers.history, answers.past, answers.peek]
-        for_users += [self._fresh(answers.tasks), self._fresh(answers.reasons), answers.preview]
+        for_users += [
+            self._fresh(answers.tasks),
+            self._fresh(answers.reasons),
+            answers.preview,
+            *Library(factory).verbs(),
+        ]
         api = Api(self.home, for_users, for_operator)
         log.info("ready")
         try:

@@ -62,6 +62,8 @@ class SiteView(NamedTuple):
     """How many it may be sent in this cycle."""
     unexplored: bool = False
     """No pilot has lately told us what its nodes are like."""
+    chooses_nodes: bool = False
+    """It can be asked for a pilot on one node."""
 
 
 class PilotView(NamedTuple):
@@ -122,6 +124,7 @@ class Cause(StrEnum):
     MATCHING = "matching"  # a pilot has room for them
     COMING = "coming"
     MAKING_ROOM = "making-room"  # pilots are being emptied for them
+    PARTS = "parts"  # a merge waits for those
     SCOUTING = "scouting"
     CAP = "cap"
     SHARE = "share"
@@ -150,6 +153,8 @@ class Send(NamedTuple):
     asked: Resources
     reason: str
     reserved: Width = ANY_WIDTH
+    node: str = ""
+    """The one to ask the site for."""
 
 
 @dataclass(slots=True)

@@ -70,6 +70,13 @@ MOST_URGENCY = 12  # until it is ahead of a user with thousands of cores
 FACTORS_PER_CYCLE = 12  # each is a call to the negotiator,
 FACTOR_NOISE = 0.04  # which a smaller change is not worth
 
+# ---- Data
+LEASE = 60  # a pilot's turn at a source ends after this, unless it says that it is still reading
+STAGING_TRIES = 4  # of a part whose files seem to be there, before it stays held
+PARTS_AIMED = 500  # anew in one cycle, of one task
+STAGINGS_BEFORE_AHEAD = 3  # of one task into one cache, and none into another
+STAGINGS_RECALLED = 20
+
 # ---- Run times
 SIBLINGS = 3  # jobs of a task that must have succeeded before they tell anything of the rest
 ESTIMATE_MARGIN = 1.25  # on the longest of them

@@ -8,12 +8,14 @@ from glidepool.pool.jobs import Target
 from glidepool.pool.tools import Tools
 
 _FAILED = "JobStatus == 4 && GlidepoolFailed =?= true"
-_HELD_BY_FAULT = "JobStatus == 5 && !member(HoldReasonCode, {1, 15, 16})"  # not by a person, and not for spooling
+# Not by a person, and not for spooling.
+_HELD_BY_FAULT = 'JobStatus == 5 && (!member(HoldReasonCode, {1, 15, 16}) || regexp("^for want of data", HoldReason))'
 # What HTCondor remembers of the last try, and would act on.
 _AFRESH = {
     "GlidepoolRetried": "true",
     "NumJobCompletions": "0",
     "CompletionDate": "0",
+    "GlidepoolGivenUp": "undefined",
     "TerminationPending": "false",
     "NumVacatesByReason": "undefined",
     "LastRemoteWallClockTime": "undefined",

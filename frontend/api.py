@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from glidepool.frontend import site_test, submission
 from glidepool.frontend.desk import Desk
@@ -14,7 +14,7 @@ from glidepool.frontend.peeking import Output
 from glidepool.frontend.records import Overview, Past
 from glidepool.frontend.site_test import SiteTest
 from glidepool.frontend.submission import Task, command, source
-from glidepool.frontend.submission.command import Needs
+from glidepool.frontend.submission.command import Needs, Over
 from glidepool.frontend.submission.source import Source
 from glidepool.frontend.waiting import Outcome, Tally
 from glidepool.frontend.why import Finding, Why
@@ -24,8 +24,11 @@ from glidepool.pool.home import Home
 from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
 from glidepool.pool.tools import Tools
 
+if TYPE_CHECKING:
+    from glidepool.frontend.datasets import Datasets
+
 __all__ = ["Attempt", "Finding", "GlidepoolError", "Job", "JobState", "Needs", "Outcome", "Output", "Overview"]
-__all__ += ["Past", "Pool", "SiteTest", "Summary", "Tally", "Task", "Why"]
+__all__ += ["Over", "Past", "Pool", "SiteTest", "Summary", "Tally", "Task", "Why"]
 
 NOTE_EVERY = 2  # seconds
 
@@ -70,14 +73,18 @@ class Pool:
         each: Sequence[object] | None = None,
         inputs: Sequence[str] = (),
         needs: Needs | None = None,
+        over: Over | None = None,
         force: bool = False,
         dry_run: bool = False,
     ) -> Task:
-        """Run a command once, or for `each` item, which takes the place of {} or comes last.
+        """Run a command once, `over` a dataset, or for `each` item, which takes the place of {} or comes last.
 
         Files that the words name travel with it, as do `inputs`. Its output arrives in task-N/.
         """
-        text = command.describe(words, each, inputs, needs or Needs())
+        if over and each is not None:
+            raise GlidepoolError("a task is over a dataset or over items, not both")
+        needs = needs or Needs()
+        text = command.over(words, over, inputs, needs) if over else command.describe(words, each, inputs, needs)
         return self._desk.submit(Source("run", text, force=force, dry_run=dry_run))
 
     def tasks(self, *numbers: int) -> Overview:
@@ -161,6 +168,12 @@ class Pool:
             return []
         how = "submit the DAG again" if failed[0].dag_node or failed[0].command.endswith(".dag") else "submit it again"
         raise GlidepoolError(f"{failed[0].id} has left HTCondor's queue, and so cannot be retried: {how}")
+
+    @property
+    def data(self) -> "Datasets":
+        from glidepool.frontend.datasets import Datasets  # slow to import
+
+        return Datasets(self._ask, self._desk.submit, self.is_remote)
 
     # ---- From another machine
 

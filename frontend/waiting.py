@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from glidepool.frontend import records
-from glidepool.pool import control, daemons, jobs
+from glidepool.pool import control, daemons, habits, jobs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Job, JobState, Target
 from glidepool.pool.programs import ProgramError
 from glidepool.pool.tools import Tools
 
 _GIVE_UP = ". It waits until the sites change; to give it up: glidepool rm"
-_ON_THEIR_WAY = ("matching", "coming", "making-room", "cap", "share")
+_ON_THEIR_WAY = ("matching", "coming", "making-room", "cap", "share", "parts")
 # Spooling ends by itself, as does a hold that may be the node's fault, and so may one with a periodic_release.
 _HELD_FOR_NOW = (
     "JobStatus == 5 && (HoldReasonCode =?= 16 || GlidepoolWillRelease =?= true"
+    f" || ({habits.HELD_FOR_DATA})"
     ' || !member(unparse(PeriodicRelease), {"", "false"}))'
 )
 

@@ -22,6 +22,7 @@ _NEXT = {
     "coming": _NOTHING,
     "making-room": _NOTHING,
     "scouting": _NOTHING,
+    "parts": _NOTHING,
     "nowhere-else": _NOTHING,
     "cap": "It starts as other jobs end. The operator can raise the cap.",
     "share": "It starts as other jobs end. See: glidepool share",
@@ -136,6 +137,11 @@ def _held(job: Job, count: int, target: str) -> Finding:
         # It was stopped as it grew, so it may need more than that.
         enough = units.size(1 << (int(used[1]) * 3 // 2).bit_length()).replace(" ", "")
         cause, step = "memory", f"Run it again with more: glidepool retry {target} --memory {enough}"
+    elif job.reason.startswith(("no good copy", "nothing is merged", "cannot get")):
+        cause, step = (
+            "data",
+            f"See glidepool data show --task {job.task}; mend what is amiss, then: glidepool retry {job.task}",
+        )
     elif "walltime" in job.reason:
         cause, step = "walltime", f"Say how long it needs, as in: glidepool retry {target} --time 24h"
     elif re.match("by glidepool hold|via condor_hold|submitted on hold", job.reason):

@@ -32,15 +32,19 @@ class Gateway:
         # The secret belongs to the first instance that shows it.
         self._who = {"tag": ticket["tag"], "secret": ticket["secret"], "instance": secrets.token_hex(16)}
 
+    def open(self, verb: str, body: dict[str, Any], timeout: float = 60) -> http.client.HTTPResponse:
+        """Ask once. The connection ends with the answer."""
+        connection = http.client.HTTPSConnection(self.address, self.port, context=self._tls, timeout=timeout)
+        connection.request("POST", f"/pilot/{verb}", json.dumps({**self._who, **body}), {"Connection": "close"})
+        return connection.getresponse()
+
     def call(self, verb: str, body: dict[str, Any], patience: float, timeout: float = 30) -> dict[str, Any]:
         """Ask again and again, through a restart of the factory, until `patience` seconds have passed."""
         began = time.monotonic()
         while True:
-            connection = http.client.HTTPSConnection(self.address, self.port, context=self._tls, timeout=timeout)
             try:
-                connection.request("POST", f"/pilot/{verb}", json.dumps({**self._who, **body}))
-                reply = connection.getresponse()
-                text = reply.read().decode(errors="replace")
+                with self.open(verb, body, timeout) as reply:
+                    text = reply.read().decode(errors="replace")
                 if reply.status == 200:
                     return dict(json.loads(text))
                 problem, final = f"it answered {reply.status} {text[:200]}", reply.status in (400, 403, 413)
@@ -48,8 +52,6 @@ class Gateway:
                 problem, final = "its certificate is not the pool's", True
             except (OSError, http.client.HTTPException) as error:
                 problem, final = str(error), False
-            finally:
-                connection.close()
             waited = time.monotonic() - began
             if final or waited >= patience:
                 raise ConnectionError(f"cannot use the gateway at {self.address}:{self.port}: {problem}")

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import py_compile
+import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from . import sandbox, scratch
+from .staging import expand
 
 WRAPPER = "bin/sandbox"
 _JOB_IDS = ("SLURM_JOB_ID", "JOB_ID", "PBS_JOBID", "LSB_JOBID")
@@ -22,7 +25,7 @@ def add_tools(folder: Path, brief: dict[str, Any]) -> None:
     """What jobs find on their PATH."""
     (folder / "tools").mkdir()
     step = folder / "tools/glidepool-step"
-    step.write_text(f"#!{_python()} -I\n{brief['program']['pilot.step']}", encoding="utf-8")
+    step.write_text(f"#!{python()} -I\n{brief['program']['pilot.step']}", encoding="utf-8")
     step.chmod(0o755)
 
 
@@ -34,10 +37,13 @@ def prepare(folder: Path, brief: dict[str, Any], env: Mapping[str, str]) -> tupl
     (folder / "lib/sandbox.py").write_text(brief["program"]["pilot.sandbox"], encoding="utf-8")
     py_compile.compile(str(folder / "lib/sandbox.py"))
     visible = [os.path.expandvars(path) for path in wanted["visible"]]
+    # A folder for each node, as on pretend nodes, is hidden with all the others.
+    caches = [expand(re.sub(r"/[^/]*\$\{?GLIDEPOOL_NODE.*", "", path), brief) for path in wanted["caches"]]
+    caches = [path for path in caches if path.count("/") > 1] + [expand(path, brief) for path in wanted["caches"]]
     private = ["/tmp", "/var/tmp", "/dev/shm"] * wanted["strangers"]
     (folder / WRAPPER).write_text(
-        f"#!{_python()} -IS\nimport sys\nsys.path.insert(0, {str(folder / 'lib')!r})\n"
-        f"import sandbox\nsandbox.wrap({str(folder)!r}, {private!r}, {visible!r})\n",
+        f"#!{python()} -IS\nimport sys\nsys.path.insert(0, {str(folder / 'lib')!r})\n"
+        f"import sandbox\nsandbox.wrap({str(folder)!r}, {private!r}, {visible!r}, {caches!r})\n",
         encoding="utf-8",
     )
     (folder / WRAPPER).chmod(0o755)
@@ -46,15 +52,17 @@ def prepare(folder: Path, brief: dict[str, Any], env: Mapping[str, str]) -> tupl
     enter = partial(
         sandbox.enclose,
         home + _batch_folders(folder),
-        [*visible, sys.base_prefix],
+        [*visible, sys.base_prefix, *([expand(own, brief)] if (own := brief["data"]["cache"]) else [])],
         _secrets(folder, wanted),
         str(folder),
     )
-    problem = _try(folder, enter, env)
+    problem = trial(folder, enter, env, ["/bin/sh", "-c", f'test ! -e "{folder}/bin" && test $$ -lt 9'])
+    if problem:
+        (folder / WRAPPER).unlink()
     return (None, problem) if problem else (enter, "")
 
 
-def _python() -> Path:
+def python() -> Path:
     return Path("/proc/self/exe").resolve()  # with no PATH, as at an HTCondor site, sys.executable is empty
 
 
@@ -87,23 +95,25 @@ def _batch_folders(folder: Path) -> list[str]:
     return [str(path) for path in found]
 
 
-def _try(folder: Path, enter: Callable[[], None], env: Mapping[str, str]) -> str:
-    trial = folder / "tmp/trial/scratch"
-    trial.mkdir(parents=True)
+def trial(folder: Path, enter: Callable[[], None] | None, env: Mapping[str, str], command: Sequence[str]) -> str:
+    """Run a command as a job would be, and say what went wrong."""
+    place = Path(tempfile.mkdtemp(dir=folder / "tmp"), "scratch")
+    place.mkdir()
 
     def begin() -> None:
         try:
-            enter()
-            os.chdir(trial)
+            if enter:
+                enter()
+            os.chdir(place)
         except OSError as error:
             os.write(2, str(error.strerror).encode())
             os._exit(1)
 
-    command = [str(folder / WRAPPER), "/bin/sh", "-c", f'test ! -e "{folder}/bin" && test $$ -lt 9']
+    words, env = [*[str(folder / WRAPPER)] * bool(enter), *command], {**env, "TMPDIR": str(place)}
     try:
-        done = subprocess.run(command, preexec_fn=begin, env=env, capture_output=True, text=True, timeout=60)
+        done = subprocess.run(words, preexec_fn=begin, env=env, capture_output=True, text=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
-    failure = trial.with_name(".job_wrapper_failure")
-    words = failure.read_text() if failure.exists() else done.stderr.strip()[-300:]
-    return (words or "it hides nothing") if done.returncode else ""
+    failure = place.with_name(".job_wrapper_failure")
+    said = failure.read_text() if failure.exists() else done.stderr.strip()[-300:]
+    return (said or "it isolates nothing") if done.returncode else ""

@@ -23,7 +23,7 @@ class Job:
     def __init__(self, folder: Path) -> None:
         """`folder` is named for the process id of its starter."""
         self.starter, self.scratch = int(folder.name.partition("_")[2]), folder / "scratch"
-        self.ad, self.slot = (_read_ad(self.scratch / name) for name in (".job.ad", ".machine.ad"))
+        self.ad, self.slot = (read_ad(self.scratch / name) for name in (".job.ad", ".machine.ad"))
         self.id = f"{int(self.ad['clusterid'])}.{int(self.ad['procid'])}"
         slot = re.search(r"\0slot\d+_(\d+)\0", Path(f"/proc/{self.starter}/cmdline").read_text())
         self.key = f"j{slot[1] if slot else ''}_{self.id.replace('.', '_')}"
@@ -96,7 +96,7 @@ def _open(path: Path) -> Any:
     return file
 
 
-def _read_ad(path: Path) -> dict[str, str]:
+def read_ad(path: Path) -> dict[str, str]:
     with _open(path) as file:
         lines = file.read(1 << 20).decode(errors="replace").splitlines()
     return {name.lower(): value for name, _, value in (line.partition(" = ") for line in lines)}

@@ -8,12 +8,14 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from . import allocation, checks, enclosure, gpus, payload, processes
+from . import allocation, checks, enclosure, gpus, payload, plugins, processes, software
 from .endings import Ended, Ending
 from .jobs import Jobs
 from .scratch import Scratch, free_megabytes
+from .staging import Stager
 from .startd import Startd
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 LOOK_EVERY = 0.25  # seconds
 WEIGH_EVERY = 1  # seconds between two looks at the jobs' memory
+TEND_EVERY = 10  # and at the cache
 SETTLE = 3  # seconds for a job that is on its way to be turned down, which a startd that has gone cannot do
 STOP_GRACE = 3  # seconds for the startd to hand back its jobs; it may otherwise stay for minutes
 
@@ -86,7 +89,13 @@ class Pilot:
         self.round = checks.Round(brief["checks"], folder, {**theirs, **ours})
         (folder / "published").write_text(self.round.run(), encoding="utf-8")
         enclosure.add_tools(folder, brief)
+        self.stager = Stager(self.gateway, folder, brief)
         enclose, no_sandbox = enclosure.prepare(folder, brief, plain)
+        as_a_job = partial(enclosure.trial, folder, enclose, plain)
+        found, no_containers = software.apptainer(
+            folder, brief["apptainer"], {**theirs, **ours}.get("PATH", ""), as_a_job
+        )
+        found += software.cvmfs(brief["cvmfs"], plain)
         gpu_count, inventory = gpus.inventory(
             brief["gpus"], {**theirs, **plain}, [str(folder / "bin/condor_gpu_discovery")]
         )
@@ -99,20 +108,24 @@ class Pilot:
             "gpus": gpu_count,
             "now": time.time(),
             "end": granted.end,
-            "warning": warning,
+            "warning": "; ".join(filter(None, (warning, self.stager.warning, no_containers)))[:2000],
             "no_sandbox": no_sandbox,
         }
         self.terms = self.gateway.call("enrol", offer, self.gateway.patience)
         if "leave" in self.terms:
             raise Ended(Ending(self.terms.get("ending", "retired")), self.terms["leave"], self.terms.get("step", ""))
         self.jobs = Jobs(folder, self.terms["memory_per_core"])
-        self.startd = Startd(folder, self.terms, plain, enclose)
+        upload_until = self.terms["deadline"]
+        plugins.install(folder, brief["program"]["pilot.plugin"], enclosure.python(), upload_until, plain)
+        self.stager.start()
+        self.startd = Startd(folder, self.terms, plain, enclose, found + self.stager.tend())
 
     def serve(self) -> Ended:
         """Watch the startd until there is a reason to end."""
         assert self.startd
         threading.Thread(target=self._take_orders, daemon=True).start()
         threading.Thread(target=self._watch_memory, daemon=True).start()
+        threading.Thread(target=self._tend_cache, daemon=True).start()
         leaving, checking = None, threading.Thread()
         while self.startd.process.poll() is None:
             time.sleep(LOOK_EVERY)
@@ -173,6 +186,12 @@ class Pilot:
             time.sleep(WEIGH_EVERY)
             with suppress(OSError):
                 self.startd.change("over", self.jobs.stop_the_greedy())
+
+    def _tend_cache(self) -> None:
+        while self.startd and self.startd.process.poll() is None:
+            time.sleep(TEND_EVERY)
+            with suppress(OSError):
+                self.startd.change("warm", self.stager.tend())
 
     def _check_again(self) -> None:
         assert self.startd

@@ -32,7 +32,7 @@ def enclose(hidden: list[str], visible: list[str], secret: list[str], own: str) 
     os.chdir(own)
 
 
-def wrap(pilot: str, private: list[str], visible: list[str]) -> None:
+def wrap(pilot: str, private: list[str], visible: list[str], caches: list[str]) -> None:
     """Run the job in `sys.argv` in the inner layer, and end as it does. `pilot` is the folder of its pilot.
 
     Three processes: this one, which HTCondor watches; the namespace's init, since a job cannot be that without
@@ -48,7 +48,7 @@ def wrap(pilot: str, private: list[str], visible: list[str]) -> None:
         init = os.fork()
         if not init:
             _libc.prctl(_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
-            _furnish(pilots, scratch, private, visible, [tools])
+            _furnish([*caches, pilots], scratch, private, visible, tools)
             os.chdir(start)
             job = os.fork()
             if not job:
@@ -74,16 +74,20 @@ def wrap(pilot: str, private: list[str], visible: list[str]) -> None:
     os._exit(os.WEXITSTATUS(status))
 
 
-def _furnish(pilots: str, scratch: str, private: list[str], visible: list[str], read_only: list[str]) -> None:
+def _furnish(hidden: list[str], scratch: str, private: list[str], visible: list[str], tools: str) -> None:
     """Each of the `private` folders, such as /tmp, becomes an empty one of the job's own."""
     _unshare(_NEW_MOUNTS | _NEW_IPC)
     outer = os.path.dirname(scratch)
     covers = {folder: f"{outer}/private{index}" for index, folder in enumerate(private)}
     for folder in covers.values():
         os.mkdir(folder)
-    own = _hold([scratch, f"{outer}/user", *read_only])
+    read_only = [tools]
+    if os.path.islink(f"{outer}/software"):  # the pilot's word that this job asked for that bundle
+        _mount(f"{outer}/software", f"{scratch}/software", "", _BIND)
+        read_only.append(f"{scratch}/software")
+    own = _hold([scratch, f"{outer}/user", tools])
     _arrange(covers, _hold(visible))
-    _arrange({pilots: ""}, own)
+    _arrange(dict.fromkeys(hidden, ""), own)
     for path in read_only:
         _mount("none", path, "", _REMOUNT | _BIND | _READ_ONLY | os.statvfs(path).f_flag & _NO_SUID_DEV_EXEC)
     _mount("proc", "/proc", "proc", _NO_SUID_DEV_EXEC)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import secrets
-import shlex
 import signal
 import socket
 import subprocess
@@ -18,12 +17,17 @@ from typing import Any
 
 class Startd:
     def __init__(
-        self, folder: Path, terms: Mapping[str, Any], env: Mapping[str, str], enclose: Callable[[], None] | None
+        self,
+        folder: Path,
+        terms: Mapping[str, Any],
+        env: Mapping[str, str],
+        enclose: Callable[[], None] | None,
+        found: str,
     ) -> None:
         """The pool's `terms` hold its policy, which relies on the facts of this node that are put before it."""
         config, token, pool = terms["config"], terms["token"], terms["collector"]
         (folder / "ordered").write_text(terms["orders"]["config"], encoding="utf-8")
-        for name in ("over", "closing"):
+        for name in ("over", "warm", "closing"):
             (folder / name).touch()
         self._folder = folder
         for name in ("x", "log", "tokens", "keys"):
@@ -31,14 +35,13 @@ class Startd:
         for name, secret in (("tokens/pilot", token + "\n"), ("keys/POOL", secrets.token_hex(32))):
             (folder / name).touch(mode=0o600)
             (folder / name).write_text(secret)
-        _remember_answer(folder / "bin/curl_plugin", env)
         pool = socket.gethostbyname(pool)
         facts = f"PILOT_DIR = {folder}\nPOOL_IP = {pool}\nNETWORK_INTERFACE = {_address_towards(pool)}\n"
         facts += f'GlidepoolHardware = "{_hardware()}"\n'
         if '"CUDA' in (folder / "gpus").read_text():
             # GPUs known by index. This form gives a job "2" for "CUDA2"; HTCondor's default leaves it as it is.
             facts += "ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES\n"
-        (folder / "condor_config").write_text(facts + config, encoding="utf-8")
+        (folder / "condor_config").write_text(facts + found + config, encoding="utf-8")
         with (folder / "log/output").open("w") as output:
             self.process = subprocess.Popen(
                 [str(folder / "bin/condor_startd"), "-f"],
@@ -101,10 +104,3 @@ def _address_towards(host: str) -> str:
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect((host, 9))
         return str(probe.getsockname()[0])
-
-
-def _remember_answer(plugin: Path, env: Mapping[str, str]) -> None:
-    """Each job's starter asks the plug-in what it can do, which costs a seventh of all that a short job does."""
-    answer = subprocess.run([str(plugin), "-classad"], env=env, capture_output=True, text=True, timeout=120).stdout
-    first, rest = plugin.read_text().split("\n", 1)
-    plugin.write_text(f'{first}\n[ "$1" != -classad ] || {{ printf %s {shlex.quote(answer)}; exit; }}\n{rest}')

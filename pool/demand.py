@@ -23,11 +23,12 @@ _GROUP_BY = (
     *_REQUESTS,
     *("JobStatus", "GlidepoolVO", "GlidepoolUser", "Requirements", "RequireGPUs", "MaxRuntime"),
     *("GlidepoolGroup", "GlidepoolRuntime", "MachineAttrGlidepoolPilot0", "GlidepoolTask"),
+    *("GlidepoolNear", "GlidepoolData"),
     *("JobMaterializeNextProcId", "JobMaterializeLimit", "JobMaterializePaused", "TotalSubmitProcs"),
 )
 _BOOKKEEPING = re.compile(
     "Id|JobCount|JobIds|JobStatus|MachineAttrGlidepool.*|NumVacatesByReason|LastRemoteWallClockTime"
-    "|JobMaterialize.*|TotalSubmitProcs|GlidepoolTask|GlidepoolImplied"
+    "|JobMaterialize.*|TotalSubmitProcs|Glidepool(Task|Implied|Here|Near|Data)"
     "|Glidepool(Requirements|Elsewhere|Avoid|Failed|Held.*|MayReturn.*|Runtime|Estimate|Longest|Guess|Cut)"
 )
 _WAITING, _HELD = 1, 5
@@ -64,6 +65,8 @@ class Shape(NamedTuple):
     group: str = ""
     declared: float | None = None
     """The run time that they state themselves."""
+    near: str = ""
+    """The sites, or each "site/node", at which their data is, between commas. They run nowhere else."""
 
     @property
     def account(self) -> Account:
@@ -83,6 +86,8 @@ class Queued:
     held: int = 0
     unmade: int = 0
     """Jobs that the schedd has yet to make, beyond those that are counted as waiting."""
+    ticket: str = ""
+    """Its parts in the catalogue, if it is over a dataset."""
     first_waiting: int = 1 << 40
     clusters: set[int] = field(default_factory=set)
 
@@ -153,6 +158,7 @@ def read(tools: Tools, which: str = "", schedd: str = "") -> Demand:
         task = tasks.setdefault(number, Queued(str(ad.get("GlidepoolVO", "")), str(ad.get("GlidepoolUser", "")), ""))
         if not task.first or ids[0] < tuple(map(int, task.first.split("."))):
             task.first = "{}.{}".format(*ids[0])
+        task.ticket = str(ad.get("GlidepoolData", ""))
         task.clusters.update(range(ids[0][0], ids[-1][0] + 1))
         if (made := _number(ad, "JobMaterializeNextProcId")) and not _number(ad, "JobMaterializePaused"):
             late[number] = (
@@ -193,6 +199,7 @@ def shape(ad: classad2.ClassAd) -> Shape:
     declared = _number(ad, "MaxRuntime")
     runtime = _number(ad, "GlidepoolRuntime") or declared
     avoids = ad.eval("GlidepoolAvoid") if "GlidepoolAvoid" in ad else ""
+    near = ad.get("GlidepoolNear")
     if "GlidepoolRequirements" in ad:  # the user's own, without our clause on where to run again
         implied = repr(ad.lookup("GlidepoolImplied")).removeprefix("true") if "GlidepoolImplied" in ad else ""
         own = repr(ad.lookup("GlidepoolRequirements"))
@@ -209,6 +216,7 @@ def shape(ad: classad2.ClassAd) -> Shape:
         avoids if isinstance(avoids, str) else "",
         str(ad.get("GlidepoolGroup", "")),
         declared,
+        near if isinstance(near, str) else "",
     )
 
 

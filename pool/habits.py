@@ -47,3 +47,10 @@ CLAUSES = {
     "SingularityImage": "TARGET.HasSingularity =?= true",
 }
 """What a job requires if it has such an attribute."""
+
+AFTER_PARTS = "-"
+"""The GlidepoolNear of a job that merges, until all parts have succeeded. No place has that name."""
+HELD_FOR_DATA = (
+    "HoldReasonCode =?= 13 && isString(GlidepoolData) && isUndefined(GlidepoolGivenUp) && GlidepoolPart =!= false"
+)
+"""Of a part that the factory is about to send elsewhere, or give up on."""

@@ -95,6 +95,7 @@ ATTRIBUTES = (
     *("JobSuccessExitCode", "HoldReason", "RemoveReason", "VacateReason", "VacateReasonCode", *_WHERE, *_EXIT),
     *("EnteredCurrentStatus", "LastJobStatus", "Iwd", "Out", "Err", "DAGManJobId", "DAGNodeName", "JobUniverse"),
     *("ChirpGlidepoolStep", "ChirpGlidepoolStepRun", "NumShadowStarts", "GlidepoolCommand", "JobBatchName"),
+    "GlidepoolGivenUp",
 )
 _STATES = {1: JobState.WAITING, 3: JobState.REMOVED, 5: JobState.HELD}
 IN_QUEUE = "JobStatus != 3 && JobStatus != 4"
@@ -164,6 +165,7 @@ def from_ad(ad: Any) -> Job:
         reason = re.sub(
             r"^Error from slot\S+: ", "", _text(ad, "HoldReason" if state is JobState.HELD else "RemoveReason")
         )
+        reason = _text(ad, "GlidepoolGivenUp") * (state is JobState.HELD) or reason
     site, node = (None, None) if state is JobState.WAITING else (_text(ad, name) or None for name in _WHERE)
     command = f"{PurePath(_text(ad, 'Cmd')).name} {_text(ad, 'Arguments') or _text(ad, 'Args')}".strip()
     if command.startswith("condor_dagman "):

@@ -146,7 +146,7 @@ def _slot(host: Host) -> tuple[classad2.ClassAd, dict[str, str]]:
         "CondorVersion": classad2.quote(f"$CondorVersion: {BINDINGS} $"),
         "HasFileTransfer": "true",
         "HasSelfCheckpointTransfers": "true",
-        "HasFileTransferPluginMethods": '"data,dav,davs,file,ftp,http,https"',
+        "HasFileTransferPluginMethods": '"data,dav,davs,file,ftp,http,https,glidepool"',
         "FileSystemDomain": "TARGET.FileSystemDomain" if host.shares_files else '"pilot"',
         "PartitionableSlot": "true",
     }

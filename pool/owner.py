@@ -9,6 +9,7 @@ A shared pool's daemons run as root, rest as the account `glidepool`, and act fo
 """
 
 import ctypes
+import errno
 import os
 import pwd
 from collections.abc import Iterator
@@ -90,6 +91,24 @@ def files_as(other: pwd.struct_passwd) -> Iterator[None]:
     finally:
         libc.setfsuid(user)
         libc.setfsgid(group)
+
+
+@contextmanager
+def reading_as(other: pwd.struct_passwd) -> Iterator[None]:
+    """As `files_as`, with that account's groups in the place of root's. The C library would change every thread's."""
+    setgroups = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}[os.uname().machine]
+
+    def join(groups: list[int]) -> None:
+        if ctypes.CDLL(None).syscall(setgroups, len(groups), (ctypes.c_uint * len(groups))(*groups)):
+            raise PermissionError(errno.EPERM, "cannot act as its owner")
+
+    own = os.getgroups()
+    join(os.getgrouplist(other.pw_name, other.pw_gid))
+    try:
+        with files_as(other):
+            yield
+    finally:
+        join(own)
 
 
 def hand_over(folder: Path, shared: bool, choose: bool) -> None:

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic import model_validator as validator
@@ -111,6 +111,8 @@ class Costs(Section):
     """And a gigabyte of memory that a job asks for."""
     gpu: Price = 10
     """And a GPU."""
+    gigabyte_staged: Price = 60
+    """The core-seconds that a gigabyte counts for when a pilot fetches it for a job."""
     half_life: Duration = written("1 d")
     """After this long, past usage counts half."""
 
@@ -137,6 +139,12 @@ class PoolSettings(Section):
     """A table that names an HTCondor pool to feed, instead of starting one."""
     first_ban: Duration = written("5 min")
     """How long a node's first automatic ban lasts. Each one during its probation lasts four times as long."""
+    data_patience: Duration = written("10 min")
+    """When none of a task's jobs has started near its data for this long, they run anywhere and fetch it."""
+    transfers_per_source: Count = 8
+    """How many files pilots fetch at a time from one server, or from this machine."""
+    cvmfs: Several[Host] = ()
+    """CVMFS repositories that pilots try, besides those that a node has mounted."""
     keep_failed: Duration = written("14 d")
     """How long a job that has failed stays in HTCondor's queue, and so can be retried."""
     probe: Line = "true"
@@ -194,6 +202,18 @@ class Site(Section):
     """Python 3.9 or later on the nodes. Unset, it is looked for."""
     environment: dict[Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")], Line] = {}
     """Variables for the pilot, its checks and its jobs."""
+    storage: Line | None = None
+    """A folder that all its nodes see, for copies of datasets. This and the next two may use the node's $VARIABLES."""
+    node_disk: Line | None = None
+    """A folder on each node's own disk, for copies of datasets."""
+    cache: Line | None = None
+    """A folder, on each node or shared, for a cache that outlives pilots. Unset, each pilot keeps its own."""
+    cache_size: Size = written("10 GB")
+    """The most that one VO keeps in it."""
+    cache_eviction: Literal["lru", "fifo", "random"] = "lru"
+    """What goes first: `lru` the least recently used, `fifo` the oldest, or `random`."""
+    apptainer: Line | None = None
+    """The program on its nodes. Unset, it is looked for."""
     shared_filesystem: Flag = False
     """Whether its nodes see this machine's files. Jobs with `should_transfer_files = NO` run only at such sites."""
     sandbox: Flag = True

@@ -17,11 +17,15 @@ _NUMBER = r"\d{1,12}(?:\.\d+)?"
 
 
 def megabytes(text: object) -> int:
+    return round(size_in_bytes(text) / 2**20)
+
+
+def size_in_bytes(text: object) -> int:
     """Read "2 GB". As in HTCondor, a gigabyte is 1024 megabytes."""
     found = re.fullmatch(rf"({_NUMBER})\s*([kmgt])(?:i?b)?", str(text).strip().lower())
     if not found:
         raise ValueError(f'{text!r} is not a size with a unit, such as "2 GB" or "500 MB"')
-    return round(float(found[1]) * _MEGABYTES[found[2]])
+    return round(float(found[1]) * _MEGABYTES[found[2]] * 2**20)
 
 
 def seconds(text: object) -> float:
@@ -43,7 +47,7 @@ def size(megabytes: float) -> str:
     for unit, step in (("TB", 1024**2), ("GB", 1024)):
         if megabytes >= step:
             return f"{round(megabytes / step, 2):g} {unit}"
-    return f"{megabytes:.0f} MB"
+    return f"{megabytes * 1024:.0f} KB" if 0 < megabytes < 1 else f"{megabytes:.0f} MB"
 
 
 def duration(seconds: float) -> str:

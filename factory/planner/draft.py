@@ -70,11 +70,14 @@ class Draft:
 
     def fits(self, shape: Shape, offer: Offer) -> bool:
         in_time = (shape.runtime or 0) <= min(offer.lifetime, offer.lifetime_now)
+        if shape.near and nodes_near(shape, offer.hosts[0].site) == ():
+            return False
         return in_time and offer.size.holds(shape.need) > 0 and self._accepts(shape, offer.hosts)
 
     def suits(self, shape: Shape, pilot: PilotView) -> bool:
         return (
             (shape.runtime or pilot.default_runtime) <= pilot.time_left
+            and (not shape.near or is_near(shape, pilot.site, pilot.node))
             and pilot.only_for in ("", shape.user)
             and not self.snapshot.shuns(shape, pilot.site, pilot.node)
             and self._accepts(shape, pilot.hosts)
@@ -83,9 +86,10 @@ class Draft:
     def shunned(self, shape: Shape, site: SiteView) -> Reason | None:
         """Why jobs may not run at a site: at all, or on those of its nodes that meet their requirements."""
         snapshot = self.snapshot
-        if (why := snapshot.shuns(shape, site.name, "")) or not self.asks_about_node(shape):
+        near = nodes_near(shape, site.name) if shape.near else None
+        if (why := snapshot.shuns(shape, site.name, "")) or not (near or self.asks_about_node(shape)):
             return why
-        nodes = (host.node for offer in site.offers for host in offer.hosts if snapshot.accepts(shape, host))
+        nodes = near or (host.node for offer in site.offers for host in offer.hosts if snapshot.accepts(shape, host))
         for node in nodes:
             if not (why := snapshot.shuns(shape, site.name, node)):
                 break
@@ -134,8 +138,10 @@ class Draft:
         else:
             self.plan.reserve.pop(pilot.tag, None)
 
-    def send(self, room: Room, vo: str, asked: Resources, why: str, reserved: Width = ANY_WIDTH) -> None:
-        self.plan.send.append(Send(room.site.name, vo, asked, why, reserved))
+    def send(
+        self, room: Room, vo: str, asked: Resources, why: str, reserved: Width = ANY_WIDTH, node: str = ""
+    ) -> None:
+        self.plan.send.append(Send(room.site.name, vo, asked, why, reserved, node))
         room.add(vo, asked.cores)
         self.held[vo] += asked.cores
 
@@ -165,6 +171,20 @@ class Draft:
         if not self.asks_about_node(shape):
             return self.snapshot.accepts(shape, hosts[0])
         return any(self.snapshot.accepts(shape, host) for host in hosts)
+
+
+def nodes_near(shape: Shape, site: str) -> tuple[str, ...] | None:
+    """The site's nodes that have the jobs' data; None if all have."""
+    places = shape.near.split(",")
+    if not shape.near or site in places:
+        return None
+    return tuple(place.partition("/")[2] for place in places if place.startswith(f"{site}/"))
+
+
+def is_near(shape: Shape, site: str, node: str) -> bool:
+    """A pilot that has no node yet is hoped to get the right one: its site could not be asked for it."""
+    nodes = nodes_near(shape, site)
+    return nodes is None or (node in nodes if node else bool(nodes))
 
 
 def _by_vo(jobs: Mapping[Shape, int]) -> dict[str, Load]:

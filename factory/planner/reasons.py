@@ -1,13 +1,14 @@
 """Saying why jobs have no pilot, and sending one to look where only that can tell."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import islice
 
 from glidepool.factory import tuning
-from glidepool.factory.planner.draft import Draft
+from glidepool.factory.planner.draft import Draft, nodes_near
 from glidepool.factory.planner.room import Room
 from glidepool.factory.snapshot import Cause, Offer, Reason, SiteView
-from glidepool.pool import matching, units
+from glidepool.pool import habits, matching, units
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_USE, State
 
@@ -34,7 +35,9 @@ def explain_the_rest(draft: Draft) -> None:
 
 
 def _unplaced(draft: Draft, shape: Shape) -> Reason:
-    rooms = draft.rooms_of[shape.vo]
+    if shape.near == habits.AFTER_PARTS:
+        return Reason(Cause.PARTS, "it merges, once every part has succeeded")
+    rooms = [room for room in draft.rooms_of[shape.vo] if nodes_near(shape, room.site.name) != ()]
     fitting = (room for room in rooms if any(draft.fits(shape, offer) for offer in room.site.offers))
     usable = (r for r in fitting if not r.site.vos[shape.vo].closed and not draft.shunned(shape, r.site))
     full = list(islice(usable, NAMED + 1))
@@ -58,6 +61,8 @@ def _unplaced(draft: Draft, shape: Shape) -> Reason:
         if any(_large_enough(shape, o) and (shape.runtime or 0) > o.lifetime_now for o in site.offers):
             closed = site.vos[shape.vo].closed or "a downtime starts before it would end"
             return Reason(Cause.SITE_CLOSED, f"{site.name}: {closed}")
+    if not sites and shape.near:
+        return Reason(Cause.SITE_CLOSED, f"its data is at {shape.near}, which does not serve {shape.vo}")
     if not sites:
         return Reason(Cause.NO_SITE, f"no site serves the VO {shape.vo}")
     offers = [offer for site in sites for offer in site.offers]
@@ -135,6 +140,10 @@ def _mismatch(shape: Shape, offers: list[Offer]) -> Reason:
         text = f"needs {need_text}, and no pilot can give a job more than {most_text} (+MaxRuntime = {longest:.0f})"
         return Reason(Cause.TOO_LONG, text)
     unmet = matching.unmet(shape, [host for offer in roomy for host in offer.hosts])
+    if re.search("HasSingularity|HasContainer", unmet):
+        return Reason(
+            Cause.REQUIREMENTS, "names a container image, and no pilot has found Apptainer working on its node"
+        )
     if "TARGET.FileSystemDomain == MY.FileSystemDomain" in unmet:
         return Reason(Cause.REQUIREMENTS, "has should_transfer_files = NO, and no site shares this file system")
     return Reason(Cause.REQUIREMENTS, f"no site meets the requirement {unmet}")

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from glidepool.factory import tuning
-from glidepool.factory.planner.draft import Draft
+from glidepool.factory.planner.draft import Draft, is_near, nodes_near
 from glidepool.factory.planner.line import Load, Picker
-from glidepool.factory.planner.room import Room
+from glidepool.factory.planner.room import GOING, Room
 from glidepool.factory.snapshot import Cause, Offer, PilotView, Reason
 from glidepool.pool import units
 from glidepool.pool.demand import Shape
@@ -47,15 +47,23 @@ def use_queues(draft: Draft) -> None:
             heapq.heappush(turns, (turn, vo, supplier))
 
 
-def choose(draft: Draft, vo: str, room: Room, picker: Picker, offers: list[Offer]) -> tuple[Offer, Load]:
+def choose(
+    draft: Draft, vo: str, room: Room, picker: Picker, offers: list[Offer], node: str = ""
+) -> tuple[Offer, Load]:
     """The smallest pilot, which wastes least, unless the site would then run out of pilots before it does of cores."""
     wanted = min(room.cores, draft.lines[vo].cores_left)
     enough = max(room.cores / max(1, room.pilots), wanted / max(1, min(room.places, room.sends) * tuning.WAVES))
-    best = offers[0], picker.pack(offers[0].size, partial(draft.fits, offer=offers[0]))
+
+    def load_of(offer: Offer) -> Load:
+        return picker.pack(
+            offer.size, lambda shape: draft.fits(shape, offer) and (not node or is_near(shape, room.site.name, node))
+        )
+
+    best = offers[0], load_of(offers[0])
     for offer in offers[1:]:
         if best[0].asked.cores >= enough:
             break
-        load = picker.pack(offer.size, partial(draft.fits, offer=offer))
+        load = load_of(offer)
         if _cores(load) / offer.asked.cores >= _cores(best[1]) / best[0].asked.cores:
             best = offer, load
     return best
@@ -88,6 +96,7 @@ class _Source:
 class _Supplier:
     def __init__(self, draft: Draft, vo: str, queued: dict[str, list[PilotView]]) -> None:
         self.draft, self.vo, self.line = draft, vo, draft.lines[vo]
+        self._on_nodes: dict[str, Counter[str]] = {}
         self.sources = [source for room in draft.rooms_of[vo] for source in self._sources(room, queued)]
 
     def run(self) -> Iterator[Turn]:
@@ -131,7 +140,7 @@ class _Supplier:
         for pilot in source.queued:
             if not self.line.left:
                 break
-            if (kind := (pilot.size, pilot.time_left)) not in pickers:
+            if (kind := (pilot.size, pilot.time_left, pilot.node)) not in pickers:
                 pickers[kind] = Picker(self.line, partial(self.draft.suits, pilot=pilot))
             _fill(self.draft, pilot, pickers[kind], reason)
 
@@ -143,14 +152,34 @@ class _Supplier:
         while allowed and room.is_open() and (shape := picker.first()):
             fitting = [offer for offer in allowed if draft.fits(shape, offer)]
             if offers := [offer for offer in fitting if offer.asked.cores <= room.free()]:
-                offer, load = choose(draft, vo, room, picker, offers)
+                node = self._node(room, shape, offers[0]) if shape.near and room.site.chooses_nodes else ""
+                offer, load = choose(draft, vo, room, picker, offers, node)
                 jobs = draft.place(load, source.reason())
-                draft.send(room, vo, offer.asked, f"for {units.count(jobs, 'waiting job')}", _width(draft, load))
+                draft.send(room, vo, offer.asked, f"for {units.count(jobs, 'waiting job')}", _width(draft, load), node)
                 return True
             # Or smaller pilots would take the cores one by one, as they come free.
             room.saved = bool(fitting) and fitting[0].asked.cores <= room.free() + room.freeing
             picker.skip(shape)
         return False
+
+    def _node(self, room: Room, first: Shape, offer: Offer) -> str:
+        """Of the nodes whose data jobs wait for, the one with fewest pilots; nothing if the first job needs none."""
+        draft, site = self.draft, room.site.name
+        if not nodes_near(first, site):
+            return ""
+        if site not in self._on_nodes:
+            self._on_nodes[site] = Counter(p.node for p in draft.everyone[site, self.vo] if p.state not in GOING)
+        fitting = (
+            shape
+            for shape in self.line.left
+            if shape.near and draft.fits(shape, offer) and not draft.snapshot.shuns(shape, site, "")
+        )
+        wanted = {
+            n for shape in fitting for n in nodes_near(shape, site) or () if not draft.snapshot.shuns(shape, site, n)
+        }
+        node = min(sorted(wanted), key=lambda node: self._on_nodes[site][node])
+        self._on_nodes[site][node] += 1
+        return node
 
     def _explore(self) -> None:
         """In a burst, one pilot goes to each site that has not been tried for long."""

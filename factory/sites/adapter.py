@@ -65,7 +65,7 @@ class Adapter(ABC):
     """The shortest and the longest time between two listings, in seconds."""
 
     excludes_nodes: ClassVar[bool] = False
-    """Whether the site honours `Request.avoid`."""
+    """Whether the site honours `Request.avoid`, and gives a pilot its `node` if it has one already."""
 
     def __init__(self, place: Place) -> None:
         self.settings, self.home, self.folder, self.prefix = place.settings, place.home, place.folder, place.prefix

@@ -109,7 +109,9 @@ class Local(Adapter):
         place = {}
         if self.settings.nodes:
             load = Counter(other.get("GLIDEPOOL_NODE") for other in taken)
-            place["GLIDEPOOL_NODE"] = min(self.settings.nodes, key=lambda n: (n in request.avoid, load[n]))
+            place["GLIDEPOOL_NODE"] = request.pilot.node or min(
+                self.settings.nodes, key=lambda n: (n in request.avoid, load[n])
+            )
         if wanted := request.pilot.asked.gpus:
             busy = {gpu for other in taken for gpu in other.get("CUDA_VISIBLE_DEVICES", "").split(",")}
             free = [gpu for gpu in _gpus() if gpu not in busy]

@@ -57,7 +57,8 @@ class Slurm(Batch):
             "gres": pilot.asked.gpus and f"gpu:{pilot.asked.gpus}",
             "account": self.settings.account,
             "partition": self.settings.partition,
-            "exclude": ",".join(sorted(request.avoid)),
+            "nodelist": pilot.node,
+            "exclude": ",".join(sorted(request.avoid - {pilot.node})),
         }
         return ["--parsable", "--no-requeue", *(f"--{name}={value}" for name, value in given.items() if value)]
 

@@ -9,6 +9,7 @@ import click
 
 from glidepool.frontend.cli import (
     for_changing,
+    for_data,
     for_following,
     for_nodes,
     for_operators,
@@ -21,6 +22,7 @@ from glidepool.pool.errors import GlidepoolError
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Jobs": [*for_submitting.COMMANDS, *for_following.COMMANDS, *for_changing.COMMANDS],
+    "Data": for_data.COMMANDS,
     "The pool": for_operators.COMMANDS,
     "Sites and nodes": [*for_sites.COMMANDS, *for_nodes.COMMANDS],
     "Fair share": for_shares.COMMANDS,

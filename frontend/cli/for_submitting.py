@@ -53,6 +53,14 @@ def _numbers(text: str) -> range:
 @click.option("--each", metavar="A,B,...", help="A job for each of these items.")
 @click.option("--each-line", type=click.Path(path_type=Path), metavar="FILE", help="A job for each line.")
 @click.option("--range", "numbers", type=_numbers, metavar="1-100", help="A job for each number; 100 means 0-99.")
+@click.option("--dataset", metavar="NAME", help="A job for each part of it; its files are the arguments.")
+@click.option("--files-per-job", type=click.IntRange(1), metavar="N", help="By default, 1.")
+@click.option("--bytes-per-job", metavar="SIZE", help="Such as 2GB.")
+@click.option("--events-per-job", type=click.IntRange(1), metavar="N")
+@click.option("--merge", metavar="COMMAND", help="Run at the end, with the parts' outputs as arguments.")
+@click.option("--output", "merge_output", type=click.Path(dir_okay=False), help="Where the merge's output goes.")
+@click.option("--software", type=click.Path(), help="A folder or tarball, which jobs find in software/.")
+@click.option("--container", metavar="IMAGE", help="Run in this image, through Apptainer.")
 @click.option("--input", "inputs", type=click.Path(), multiple=True, help="Send this file or folder too.")
 @click.option("--cores", type=click.IntRange(1), metavar="N")
 @click.option("--memory", type=units.megabytes, metavar="SIZE", help="Such as 4GB.")
@@ -82,7 +90,7 @@ def run(
     \b
         glidepool run --range 1-100 -- ./simulate --seed {}
     """
-    from glidepool.frontend.api import Needs
+    from glidepool.frontend.api import Needs, Over
     from glidepool.frontend.submission import source
 
     if sum(sweep is not None for sweep in (each, each_line, numbers)) > 1:
@@ -91,8 +99,18 @@ def run(
     if each is not None or each_line:
         listed = source.read(each_line).split("\n") if each_line else str(each).split(",")
         items = [item.strip() for item in listed if item.strip()]
-    task = pool().run(words, items, inputs, Needs(**needs), force, dry_run)
-    _tell(task, wait, as_json, f"Output: task-{task.task}/", show_output=items is None)
+    data = {key: needs.pop(key) for key in Over.__dataclass_fields__}
+    if any(data.values()) and not data["dataset"]:
+        raise click.UsageError("splitting and merging need a --dataset")
+    over = Over(**data) if data["dataset"] else None
+    task = pool().run(words, items, inputs, Needs(**needs), over, force, dry_run)
+    _tell(
+        task,
+        wait,
+        as_json,
+        f"Output: {data['merge_output'] or f'task-{task.task}/'}",
+        show_output=items is None and not over,
+    )
 
 
 def _tell(task: "Task", wait: bool, as_json: bool, where: str = "", show_output: bool = False) -> None:

@@ -127,7 +127,11 @@ def _pack(body: Any, paths: list[str]) -> None:
 def _named_in(given: Source) -> list[str]:
     """The files that HTCondor reads in order to make the jobs at all."""
     text = "\n".join((given.text, *given.assignments, f"queue {given.queue or ''}"))
-    before = (r"(?:executable|x509userproxy)[ \t]*=", r"include\b[^:\n]*:", r"queue\b.*?\bfrom\b(?:[ \t]*\[.*?\])?")
+    before = (
+        r"(?:executable|x509userproxy|software)[ \t]*=",
+        r"include\b[^:\n]*:",
+        r"queue\b.*?\bfrom\b(?:[ \t]*\[.*?\])?",
+    )
     keys = rf"(?im)^[ \t]*(?:{'|'.join(before)})(.*)$"
     names = [re.sub(r"\\\$\\\(.*?\\\)|\$\(.*?\)", "*", glob.escape(name.strip())) for name in re.findall(keys, text)]
     names += [

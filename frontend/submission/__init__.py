@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from glidepool.frontend.submission import source
+from glidepool.frontend.submission import datasets, source
 from glidepool.frontend.submission.dry_run import STAND_IN_TASK, DryRun
 from glidepool.frontend.submission.paths import Folders, check_paths
 from glidepool.frontend.submission.source import Source
@@ -34,6 +34,7 @@ class Task:
 
 def submit(tools: Tools, given: Source, confined: bool = False) -> Task:
     """All or nothing. Relative paths start from the current folder; if `confined`, no path may leave it."""
+    given = datasets.expand(given, tools.home)
     with tempfile.TemporaryDirectory(prefix="glidepool-") as scratch, Folders() as folders:
         condor = _Condor(tools, given, Path(scratch))
         jobs, warnings = condor.dry_run(folders)

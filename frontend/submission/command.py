@@ -10,8 +10,19 @@ from glidepool.frontend.submission import source
 from glidepool.pool.errors import GlidepoolError
 
 PLACE = "{}"
-_FIELDS = "\x1f"  # between the variables of an item, as HTCondor has it
+FIELDS = "\x1f"  # between the variables of an item, as HTCondor has it
 _TWO_DOLLARS = "$(DOLLAR)$(DOLLAR)", "$$(DOLLARDOLLAR)"  # which are expanded once more, when the job gets its node
+_HEAD = (
+    "executable = /usr/bin/env",
+    "transfer_executable = false",
+    "MY.Arguments = $(words)",
+    "MY.Args = undefined",
+    "MY.GlidepoolCommand = $(shown)",
+    "transfer_input_files = $(inputs)",
+    "preserve_relative_paths = true",
+    "output = task-$(Cluster)/$(Process).out",
+    "error = task-$(Cluster)/$(Process).err",
+)
 _SPECIAL = re.compile(r'[\x00-\x1f"\\$\x7f]')
 
 
@@ -28,6 +39,10 @@ class Needs:
     vo: str | None = None
     """A VO, or VO.GROUP."""
     sites: Sequence[str] = ()
+    software: str | None = None
+    """A folder or a tar archive, which the job finds in software/."""
+    container: str | None = None
+    """An image for Apptainer."""
 
     def lines(self) -> list[str]:
         if self.vo and not re.fullmatch(r"[\w.-]+", self.vo, re.ASCII):
@@ -39,9 +54,46 @@ class Needs:
             "request_gpus": self.gpus,
             "MY.MaxRuntime": self.seconds,
             "accounting_group": self.vo,
+            "software": self.software and _value(self.software),
+            "container_image": self.container and _value(self.container),
             "MY.DESIRED_Sites": self.sites and quoted(",".join(self.sites)),
         }
         return [f"{key} = {value}" for key, value in keys.items() if value]
+
+
+@dataclass(frozen=True)
+class Over:
+    """A dataset, how much of it each job gets, and what becomes of their outputs."""
+
+    dataset: str
+    files_per_job: int | None = None
+    bytes_per_job: str | None = None
+    """Such as "2 GB"."""
+    events_per_job: int | None = None
+    merge: str | None = None
+    """A shell command that gets the jobs' outputs as its arguments."""
+    merge_output: str | None = None
+
+
+def over(command: Sequence[str], data: Over, inputs: Sequence[str], needs: Needs) -> str:
+    """The submit file. Each job's files take the place of {}, or come last."""
+    if any(PLACE in word and word != PLACE for word in command):
+        raise GlidepoolError("over a dataset, {} stands for several files, and so must be a word of its own")
+    words = list(command) if PLACE in command else [*command, PLACE]
+    arguments, shown, files = row(words, [*inputs, *filter(_is_file_here, words)])
+    own = {"words": arguments.replace(f"'{PLACE}'", "$(files)"), "shown": shown, "inputs": files}
+    keys = [f"{key} = {_value(str(value))}" for key, value in vars(data).items() if value and key != "merge"]
+    if data.merge:
+        quoted(data.merge)  # is it one line?
+        keys.append(f"merge = {data.merge}")
+    return "\n".join([*(f"{key} = {value}" for key, value in own.items()), *_HEAD, *needs.lines(), *keys, "queue"])
+
+
+def files_named(command: str) -> list[str]:
+    try:
+        return list(filter(_is_file_here, shlex.split(command)))
+    except ValueError as error:
+        raise GlidepoolError(f"{command!r} is not a shell command: {error}") from error
 
 
 def describe(command: Sequence[str], items: Sequence[object] | None, inputs: Sequence[str], needs: Needs) -> str:
@@ -72,26 +124,19 @@ def row(words: Sequence[str], files: Sequence[str], shown: str = "") -> list[str
     return [quoted(arguments), quoted(re.sub(r"\$(?=\$)", "$ ", (shown or shlex.join(words))[:2000])), listed or " "]
 
 
-def template(lines: Sequence[str], rows: Sequence[Sequence[str]], variables: Sequence[str] = ()) -> str:
-    head = [
-        "executable = /usr/bin/env",
-        "transfer_executable = false",
-        "MY.Arguments = $(words)",
-        "MY.Args = undefined",
-        "MY.GlidepoolCommand = $(shown)",
-        "transfer_input_files = $(files)",
-        "preserve_relative_paths = true",
-        "output = task-$(Cluster)/$(Process).out",
-        "error = task-$(Cluster)/$(Process).err",
-        *lines,
-        f"queue {', '.join(('words', 'shown', 'files', *variables))} from (",
-    ]
-    return "\n".join([*head, *map(_FIELDS.join, rows), ")"])
+def template(lines: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join([*_HEAD, *lines, "queue words, shown, inputs from (", *map(FIELDS.join, rows), ")"])
+
+
+def _value(text: str) -> str:
+    if _SPECIAL.search(text):
+        raise GlidepoolError(f"{text!r} can have no quote, backslash, $ or control character")
+    return text
 
 
 def quoted(text: str) -> str:
     """As a ClassAd string in which the submit language finds no macro."""
-    if "\0" in text or "\n" in text or "\r" in text or _FIELDS in text:
+    if "\0" in text or "\n" in text or "\r" in text or FIELDS in text:
         raise GlidepoolError(
             f"HTCondor cannot pass on a line break or a control character: {text[:60]!r}. Use a script"
         )

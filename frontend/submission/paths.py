@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from glidepool.frontend.submission.dry_run import DryRun
+from glidepool.frontend.submission.dry_run import STAND_IN_TASK, DryRun
 from glidepool.pool.errors import GlidepoolError
 
 
@@ -61,7 +61,7 @@ def check_paths(jobs: DryRun, name: str, confined: bool) -> set[str]:
     written = {pair for key in ("Out", "Err", "UserLog") for pair in zip(starts, jobs.strings(key), strict=True)}
     for start, remaps in {*zip(starts, jobs.strings("TransferOutputRemaps"), strict=True)}:
         written |= {(start, remap.partition("=")[2].strip()) for remap in remaps.split(";")}
-    inputs = _local(read)
+    inputs = _local({pair for pair in read if str(STAND_IN_TASK) not in pair[1]})  # those are the task's own outputs
     folders = _local({(start, path.rpartition("/")[0] or ".") for start, path in written if _is_local(path)})
     if confined:
         here = f"{Path.cwd()}/"

@@ -146,3 +146,43 @@ usage = Table(
     Column("amount", Double, nullable=False),
     Column("at", Double, nullable=False),
 )
+
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text),
+    Column("owner", BigInteger, nullable=False),
+    Column("vo", Text, nullable=False),
+    Column("created", Double, nullable=False),
+)
+
+files = Table(
+    "files",
+    metadata,
+    Column("dataset", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("name", "sha256", "places")),
+    *(Column(name, BigInteger, nullable=False) for name in ("size", "bad")),
+    Column("events", BigInteger),
+    Column("replicas", JSON, nullable=False),
+)
+
+splits = Table(
+    "splits",
+    metadata,
+    Column("ticket", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("dataset", "purpose")),
+    Column("parts", BigInteger, nullable=False),
+    Column("task", BigInteger),
+    *(Column(name, BigInteger, nullable=False) for name in ("local", "cached", "fetched")),
+)
+
+parts = Table(
+    "parts",
+    metadata,
+    Column("ticket", Text, primary_key=True),
+    Column("part", BigInteger, primary_key=True),
+    Column("files", JSON, nullable=False),
+)

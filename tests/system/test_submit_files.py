@@ -260,7 +260,7 @@ def test_a_job_never_runs_outside_the_container_that_it_names(lab):
     lab.up(site(cores=1))
     lab.run()
     for line in ('+SingularityImage = "/cvmfs/x"', "container_image = docker://debian"):
-        assert "could never run" in refusal(lab, f"{ECHO}{line}\nqueue")
+        assert "no pilot has found Apptainer working" in refusal(lab, f"{ECHO}{line}\nqueue")
     lab.cli("exec", "condor_submit", lab.submit_file(more='+SingularityImage = "/cvmfs/x"'))
     lab.run()
     assert lab.states() == ["waiting"]

@@ -1,0 +1,155 @@
+"""The ledger's datasets, and the parts into which tasks have split them."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Engine, func, select
+
+from glidepool.data.files import File, Replica
+from glidepool.data.splitting import Entry
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.ledger import schema
+from glidepool.pool.settings import nearest
+
+_SETS, _FILES, _SPLITS, _PARTS = schema.datasets.c, schema.files.c, schema.splits.c, schema.parts.c
+SOURCES = ("local", "cached", "fetched")
+
+
+class Dataset(NamedTuple):
+    id: str
+    name: str | None
+    """None while it is being added, once it is forgotten, and for a bundle of software."""
+    owner: int
+    """The user id with which its files on the pool's machine are read."""
+    vo: str
+    """Whose pilots may have it; nothing for any."""
+    created: float
+
+
+class Split(NamedTuple):
+    ticket: str
+    dataset: str
+    purpose: str
+    """What a pilot does with a part: "read", "software", "keep" or "verify"."""
+    parts: int
+    task: int | None
+    local: int
+    """Bytes, as are the next two."""
+    cached: int
+    fetched: int
+
+
+class Catalogue:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._lock = engine, threading.Lock()
+
+    def begin(self, owner: int, vo: str) -> str:
+        key = secrets.token_hex(12)
+        with self._engine.begin() as connection:
+            connection.execute(schema.datasets.insert(), Dataset(key, None, owner, vo, time.time())._asdict())
+        return key
+
+    def extend(self, dataset: str, first: int, files: Sequence[File]) -> None:
+        with self._engine.begin() as connection:
+            connection.execute(schema.files.insert(), [_row(dataset, n, file) for n, file in enumerate(files, first)])
+
+    def name(self, dataset: str, name: str | None) -> None:
+        with self._lock, self._engine.begin() as connection:
+            taken = name and connection.execute(select(_SETS.id).filter_by(name=name)).first()
+            connection.execute(schema.datasets.update().filter_by(id=dataset), {"name": None if taken else name})
+            # Tasks that were split from one that is forgotten still need its files.
+            if (taken or not name) and not connection.execute(
+                select(_SPLITS.ticket).filter_by(dataset=dataset)
+            ).first():
+                connection.execute(schema.files.delete().filter_by(dataset=dataset))
+                connection.execute(schema.datasets.delete().filter_by(id=dataset))
+        if taken:
+            raise GlidepoolError(f"there is a dataset {name} already. To forget it: glidepool data rm {name}")
+
+    def named(self) -> dict[str, Dataset]:
+        with self._engine.connect() as connection:
+            rows = connection.execute(select(schema.datasets).where(_SETS.name.is_not(None)).order_by(_SETS.name))
+            return {row.name: Dataset(*row) for row in rows}
+
+    def find(self, name: str) -> Dataset:
+        if name not in (known := self.named()):
+            raise GlidepoolError(f"there is no dataset {name!r}; {nearest(name, known)}")
+        return known[name]
+
+    def get(self, dataset: str) -> Dataset:
+        with self._engine.connect() as connection:
+            return Dataset(*connection.execute(select(schema.datasets).filter_by(id=dataset)).one())
+
+    def totals(self, dataset: str) -> list[dict[str, Any]]:
+        """For each set of places at which some of its files lie."""
+        sums = (
+            func.count().label("files"),
+            func.sum(_FILES.size).label("bytes"),
+            func.sum(_FILES.events).label("events"),
+        )
+        query = select(_FILES.places, *sums, func.sum(_FILES.bad).label("bad")).filter_by(dataset=dataset)
+        with self._engine.connect() as connection:
+            return [row._asdict() for row in connection.execute(query.group_by(_FILES.places))]
+
+    def entries(self, dataset: str) -> list[Entry]:
+        query = select(*(_FILES[name] for name in Entry._fields)).filter_by(dataset=dataset).order_by(_FILES.number)
+        with self._engine.connect() as connection:
+            return list(map(Entry._make, connection.execute(query).cursor.fetchall()))
+
+    def files(self, dataset: str, numbers: Sequence[int] | None = None) -> dict[int, File]:
+        query = select(schema.files).filter_by(dataset=dataset).order_by(_FILES.number)
+        with self._engine.connect() as connection:
+            rows = connection.execute(query if numbers is None else query.where(_FILES.number.in_(numbers)))
+            return {
+                r.number: File(r.name, r.size, r.sha256, r.events, tuple(Replica(*x) for x in r.replicas)) for r in rows
+            }
+
+    def note(self, dataset: str, replicas: Iterable[tuple[int, Replica]]) -> None:
+        """Replicas that are new, or have been found good or bad."""
+        with self._lock:
+            replicas = list(replicas)
+            files = self.files(dataset, [number for number, _ in replicas])
+            for number, replica in replicas:
+                kept = {other[:2]: other for other in files[number].replicas} | {replica[:2]: replica}
+                files[number] = files[number]._replace(replicas=tuple(kept.values()))
+            with self._engine.begin() as connection:
+                for number, file in files.items():
+                    connection.execute(
+                        schema.files.update().filter_by(dataset=dataset, number=number), _row(dataset, number, file)
+                    )
+
+    def add_split(self, dataset: str, purpose: str, parts: Sequence[Sequence[int]]) -> str:
+        split = Split(secrets.token_hex(12), dataset, purpose, len(parts), None, 0, 0, 0)
+        with self._engine.begin() as connection:
+            connection.execute(schema.splits.insert(), split._asdict())
+            rows = [{"ticket": split.ticket, "part": part, "files": files} for part, files in enumerate(parts)]
+            connection.execute(schema.parts.insert(), rows)
+        return split.ticket
+
+    def split(self, **known: object) -> Split | None:
+        with self._engine.connect() as connection:
+            row = connection.execute(select(schema.splits).filter_by(**known)).first()
+        return row and Split(*row)
+
+    def parts(self, ticket: str, number: int | None = None) -> dict[int, list[int]]:
+        query = select(_PARTS.part, _PARTS.files).filter_by(ticket=ticket)
+        with self._engine.connect() as connection:
+            return {
+                part: files
+                for part, files in connection.execute(query if number is None else query.filter_by(part=number))
+            }
+
+    def count(self, ticket: str, task: int, moved: Mapping[str, int]) -> None:
+        sums = {source: _SPLITS[source] + moved.get(source, 0) for source in SOURCES}
+        with self._engine.begin() as connection:
+            connection.execute(
+                schema.splits.update().filter_by(ticket=ticket).values(task=func.coalesce(_SPLITS.task, task), **sums)
+            )
+
+
+def _row(dataset: str, number: int, file: File) -> dict[str, Any]:
+    places, bad = ",".join(sorted(filter(None, file.good_places()))), sum(bool(r.problem) for r in file.replicas)
+    return {"dataset": dataset, "number": number, **file._asdict(), "places": places, "bad": bad}

@@ -1,0 +1,73 @@
+"""A dataset's files, and their replicas."""
+
+import hashlib
+import re
+from pathlib import PurePosixPath
+from typing import BinaryIO, NamedTuple
+
+from glidepool.pool.errors import GlidepoolError
+
+ANYWHERE = ""  # the place of a URL, and of a file on the pool's machine
+_LOCATION = re.compile(r"(?:(\w[\w-]*(?:/\w[\w.-]*)?):)?(/.+)", re.ASCII)
+
+
+class Replica(NamedTuple):
+    place: str
+    """A site, or "site/node"; or nothing, if any pilot can fetch it."""
+    location: str
+    """A path or a URL."""
+    problem: str = ""
+    """Why it is taken to be bad. It is then tried last."""
+
+    def __str__(self) -> str:
+        return f"{self.place}:{self.location}" if self.place else self.location
+
+    @property
+    def is_url(self) -> bool:
+        return not self.location.startswith("/")
+
+    @classmethod
+    def parse(cls, text: str) -> "Replica":
+        if re.fullmatch(r"https?://[^\s/@]+/\S*", text):
+            return cls(ANYWHERE, text)
+        if not (found := _LOCATION.fullmatch(text)) or found[2].startswith("//"):
+            raise GlidepoolError(
+                f"{text!r} is not an HTTP(S) URL without a password, /path, SITE:/path or SITE/NODE:/path"
+            )
+        return cls(found[1] or ANYWHERE, found[2])
+
+
+class File(NamedTuple):
+    name: str
+    size: int
+    sha256: str
+    events: int | None
+    replicas: tuple[Replica, ...]
+
+    def check(self) -> None:
+        """Its name goes into jobs' arguments and folders."""
+        path = PurePosixPath(self.name)
+        if not self.name.isprintable() or re.search(r"""["'$\\]""", self.name) or len(self.name.encode()) > 1000:
+            raise GlidepoolError(f"{self.name!r}: a file's name can have no quote, backslash, $ or control character")
+        if str(path) != self.name or path.is_absolute() or ".." in path.parts or not path.parts:
+            raise GlidepoolError(f"{self.name!r} is not a plain relative name")
+        if (
+            not re.fullmatch("[0-9a-f]{64}", self.sha256)
+            or not 0 <= self.size < 1 << 60
+            or not 0 <= (self.events or 0) < 1 << 60
+        ):
+            raise GlidepoolError(f"{self.name}: needs a size and a number of events from 0 up, and a SHA-256 in hex")
+        for replica in self.replicas:
+            Replica.parse(str(replica))
+
+    def good_places(self) -> set[str]:
+        return {replica.place for replica in self.replicas if not replica.problem}
+
+
+def measure(file: BinaryIO) -> tuple[int, str]:
+    """Its size and its checksum."""
+    size, digest = 0, hashlib.sha256()
+    while chunk := file.read(1 << 20):
+        size += len(chunk)
+        digest.update(chunk)
+    return size, digest.hexdigest()

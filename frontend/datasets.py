@@ -1,0 +1,82 @@
+"""The Python API's datasets: `Pool().data`."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from glidepool.data import listing
+from glidepool.data.files import Replica
+from glidepool.data.listing import Progress
+from glidepool.frontend.submission import Task, datasets
+from glidepool.frontend.submission.source import Source
+from glidepool.pool.errors import GlidepoolError
+
+SENT_AT_ONCE = 2000  # files
+
+
+class Datasets:
+    def __init__(self, ask: Callable[..., Any], submit: Callable[[Source], Task], is_remote: bool) -> None:
+        self._ask, self._submit, self._is_remote = ask, submit, is_remote
+
+    def add(
+        self, name: str, source: str | os.PathLike[str], vo: str | None = None, progress: Progress = lambda *_: None
+    ) -> int:
+        """From a folder or a list. The files stay where they are. Returns their number."""
+        dataset, path, named = self._ask("data_begin", name=name, vo=vo), Path(source), None
+        try:
+            files = (listing.from_folder if path.is_dir() else listing.from_list)(path, progress)
+            if not files:
+                raise GlidepoolError(f"{path} holds no file")
+            if self._is_remote and any(not (r.place or r.is_url) for file in files for r in file.replicas):
+                raise GlidepoolError("pilots cannot reach this machine's files. List URLs, or paths at sites")
+            for first in range(0, len(files), SENT_AT_ONCE):
+                self._ask("data_extend", dataset=dataset, first=first, files=files[first : first + SENT_AT_ONCE])
+            named = name
+        finally:
+            self._ask("data_finish", dataset=dataset, name=named)
+        return len(files)
+
+    def all(self) -> list[dict[str, Any]]:
+        return list(self._ask("data_list"))
+
+    def files(self, name: str) -> list[dict[str, Any]]:
+        return list(self._ask("data_files", name=name))
+
+    def forget(self, name: str) -> None:
+        """No file is deleted, and tasks over it carry on."""
+        self._ask("data_forget", name=name)
+
+    def replicate(
+        self, name: str, sites: Sequence[str] = (), nodes: Sequence[str] = (), copies: int = 1, vo: str | None = None
+    ) -> Task | None:
+        """Start a task that spreads copies over these sites, and the nodes of those. None if they are there."""
+        split = self._ask("data_replicate", name=name, sites=sites, nodes=nodes, copies=copies)
+        return self._start(split, f"data replicate {name}", vo)
+
+    def verify(self, name: str, vo: str | None = None, progress: Progress = lambda *_: None) -> Task | None:
+        """Check the replicas that this machine can read, and start a task for those at sites, if there are any."""
+        files = self.files(name)
+        for number, file in enumerate(files):
+            progress("Reading the files", number, len(files))
+            for known in file["replicas"]:
+                replica = Replica.parse(known["replica"])
+                if not replica.place and (replica.is_url or not self._is_remote):
+                    if (problem := _problem(replica, file)) != known["problem"]:
+                        self._ask("data_note", name=name, found=[(number, str(replica), problem)])
+        return self._start(self._ask("data_verify", name=name), f"data verify {name}", vo)
+
+    def progress(self, task: int) -> dict[str, Any]:
+        """A task's `files`, each processed, failed or left; and the `bytes` that were local, cached and fetched."""
+        return dict(self._ask("data_progress", task=task))
+
+    def _start(self, split: dict[str, Any], shown: str, vo: str | None) -> Task | None:
+        split["vo"] = split["vo"] or vo
+        return self._submit(Source(shown, datasets.for_places(split, shown))) if split["parts"] else None
+
+
+def _problem(replica: Replica, file: dict[str, Any]) -> str:
+    try:
+        return "its checksum is wrong" * (listing.examine(replica) != (file["size"], file["sha256"]))
+    except GlidepoolError as error:
+        return str(error).removeprefix(f"cannot read {replica}: ")[:200]

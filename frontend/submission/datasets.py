@@ -1,0 +1,177 @@
+"""The keys with which a submit file names a dataset or a bundle of software, turned into plain submit language."""
+
+import re
+import tarfile
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from glidepool.data.files import ANYWHERE, measure
+from glidepool.frontend.submission import command
+from glidepool.frontend.submission.paths import MissingInputs
+from glidepool.frontend.submission.source import Source
+from glidepool.pool import control, habits, units
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+
+BUNDLES = Path(".glidepool-software")
+_KEYS = "dataset|files_per_job|bytes_per_job|events_per_job|merge|merge_output|software"
+_OURS = re.compile(rf"(?im)^[ \t]*({_KEYS})[ \t]*=[ \t]*(.*?)[ \t]*$")
+_QUEUE = re.compile(r"(?im)^[ \t]*queue\b(?![ \t]*=).*$")
+_DISK = 128  # megabytes for a job beyond its data
+
+
+def expand(given: Source, home: Home) -> Source:
+    """Files from elsewhere may use these words as macros of their own, and then they are left alone."""
+    text = "\n".join((given.text, *given.assignments))
+    keys = {key.lower(): value for key, value in _OURS.findall(text) if f"$({key.lower()})" not in text.lower()}
+    if not keys.keys() & {"dataset", "software"}:
+        return given
+
+    def blanked(text: str) -> str:
+        return _OURS.sub(lambda line: "" if line[1].lower() in keys else line[0], text)
+
+    given = replace(given, text=blanked(given.text), assignments=tuple(filter(None, map(blanked, given.assignments))))
+    more = _software(Path(keys["software"]), given, home) if keys.get("software") else []
+    if keys.get("dataset"):
+        return _over_dataset(given, keys, more, home)
+    return replace(given, assignments=(*given.assignments, *more, _inputs(given, "$(glidepool_software)")))
+
+
+def for_places(split: dict[str, Any], shown: str) -> str:
+    """A task whose jobs do nothing but have their pilots copy or verify files."""
+    lines = [*_part_lines(split), "executable = /bin/true", "transfer_executable = false", "request_disk = 1 MB"]
+    lines += [f"MY.GlidepoolCommand = {command.quoted(shown)}", "transfer_input_files = $(glidepool_data)"]
+    return "\n".join([*lines, "queue glidepool_near from (", *(near for _, near in split["parts"]), ")"])
+
+
+def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Home) -> Source:
+    statements = _QUEUE.findall(given.text)
+    if given.queue or len(statements) > 1 or any(line.split()[1:] not in ([], ["1"]) for line in statements):
+        raise GlidepoolError(f"{given.name}: its dataset says what jobs there are, so its one queue statement is bare")
+    if bool(keys.get("merge")) != bool(keys.get("merge_output")):
+        raise GlidepoolError(f"{given.name}: a merge needs both its command and the file for its output")
+    split = control.ask(home, "data_split", name=keys["dataset"], **_rule(given.name, keys), dry_run=given.dry_run)
+    text = "\n".join((_QUEUE.sub("", given.text), *given.assignments))
+    lines = [
+        *more,
+        *_part_lines(split, text),
+        _inputs(given, "$(glidepool_data), $(glidepool_software)" if more else "$(glidepool_data)"),
+    ]
+    if "$(files)" not in text.lower():
+        lines.append(f'arguments = "{_in_new_syntax(_value(text, "arguments"))} $(files)"')
+    if not _value(text, "request_disk"):
+        lines.append(f"request_disk = {(split['largest'] >> 20) + _DISK} MB")
+    if keys.get("merge"):
+        lines += ["output = task-$(Cluster)/$(part).out", "error = task-$(Cluster)/$(part).err"]
+    digits = len(str(len(split["parts"]) - 1))
+    rows = [
+        command.FIELDS.join((f"{number:0{digits}}", near or " ", " ".join(_argument(f"data/{n}") for n in names)))
+        for number, (names, near) in enumerate(split["parts"])
+    ]
+    lines += [] if more else [f'MY.GlidepoolWarmKey = "{split["dataset"][:12]}"']
+    lines.append('MY.GlidepoolPart = "$(part)"')
+    lines += ["queue part, glidepool_near, files from (", *rows, ")"]
+    return replace(given, text="\n".join([text, *lines, *_merge(keys, bool(more), text)]), assignments=())
+
+
+def _part_lines(split: dict[str, Any], text: str = "") -> list[str]:
+    payer = [f"accounting_group = {split['vo']}"] * bool(split["vo"] and not _value(text, "accounting_group"))
+    return [
+        f"glidepool_data = glidepool://{split['ticket']}/$(Process)/data",
+        f'MY.GlidepoolData = "{split["ticket"]}"',
+        'MY.GlidepoolNear = "$(glidepool_near)"',
+        *payer,
+    ]
+
+
+def _merge(keys: dict[str, str], software: bool, text: str) -> list[str]:
+    """The task's last job. It gets the parts' outputs, in the order of the parts."""
+    if not keys.get("merge"):
+        return []
+    merge = keys["merge"]
+    words, shown, files = command.row(["sh", "-c", f'{merge} "$0"/*.out'], command.files_named(merge), merge)
+    sent = ["task-$(Cluster)", *filter(str.strip, [files]), *["$(glidepool_software)"] * software]
+    cleared = ("arguments", "input", "transfer_output_files", "transfer_output_remaps", "output_destination")
+    return [
+        *(f"{key} =" for key in cleared if _value(text, key) or key == "arguments"),
+        "executable = /usr/bin/env",
+        "transfer_executable = false",
+        f'MY.Arguments = {words[:-1]} task-$(Cluster)"',
+        "MY.Args = undefined",
+        f"MY.GlidepoolCommand = {shown}",
+        f"transfer_input_files = {', '.join(sent)}",
+        "preserve_relative_paths = true",
+        f"output = {keys['merge_output']}",
+        "error = task-$(Cluster)/merge.err",
+        f'MY.GlidepoolNear = "{habits.AFTER_PARTS}"',
+        "MY.GlidepoolPart = false",
+        "queue",
+    ]
+
+
+def _rule(name: str, keys: dict[str, str]) -> dict[str, Any]:
+    rules = {by: keys[f"{by}_per_job"] for by in ("files", "bytes", "events") if keys.get(f"{by}_per_job")}
+    if len(rules) > 1:
+        raise GlidepoolError(f"{name}: split by one of files, bytes and events")
+    by, amount = rules.popitem() if rules else ("files", "1")
+    try:
+        most = units.size_in_bytes(amount) if by == "bytes" else int(amount)
+        if most < 1:
+            raise ValueError(f"{amount} is less than 1")
+    except ValueError as error:
+        raise GlidepoolError(f"{name}: {by}_per_job: {error}") from error
+    return {"by": by, "most": most}
+
+
+def _software(path: Path, given: Source, home: Home) -> list[str]:
+    if not path.exists():
+        raise MissingInputs(given.name, [str(path)])
+    if not path.is_dir() and not tarfile.is_tarfile(path):
+        raise GlidepoolError(f"{given.name}: the software {path} is neither a folder nor a tar archive")
+    if given.dry_run:
+        return ["glidepool_software = glidepool://0/0/software"]
+    archive = _pack(path) if path.is_dir() else path
+    with archive.open("rb") as file:
+        size, digest = measure(file)
+    dataset = control.ask(home, "data_begin", name=None, vo=None)
+    listed = ["the software", size, digest, None, [(ANYWHERE, str(archive.resolve()))]]
+    control.ask(home, "data_extend", dataset=dataset, first=0, files=[listed])
+    ticket = control.ask(home, "data_bundle", dataset=dataset)
+    return [f"glidepool_software = glidepool://{ticket}/0/software", f'MY.GlidepoolWarmKey = "{digest[:12]}"']
+
+
+def _pack(folder: Path) -> Path:
+    """As it is now, so that later edits do not change the task. The same content always gives the same archive."""
+
+    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        member.mtime = int(member.mtime) * member.isfile()
+        return None if BUNDLES.name in member.name.split("/") else member
+
+    BUNDLES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=BUNDLES) as scratch:
+        draft = Path(scratch, "bundle")
+        with tarfile.open(draft, "w") as archive:
+            archive.add(folder.resolve(), ".", filter=plain)
+        with draft.open("rb") as file:
+            return draft.replace(BUNDLES / f"{measure(file)[1][:16]}.tar")
+
+
+def _inputs(given: Source, ours: str) -> str:
+    has_own = _value("\n".join((given.text, *given.assignments)), "transfer_input_files")
+    return f"transfer_input_files = {'$(transfer_input_files), ' * bool(has_own)}{ours}"
+
+
+def _value(text: str, key: str) -> str:
+    return str(["", *re.findall(rf"(?im)^[ \t]*{key}[ \t]*=[ \t]*(.*?)[ \t]*$", text.replace("\\\n", " "))][-1])
+
+
+def _in_new_syntax(arguments: str) -> str:
+    return arguments[1:-1] if arguments.startswith('"') else arguments.replace("'", "'" * 4).replace('\\"', '""')
+
+
+def _argument(name: str) -> str:
+    return f"'{name}'" if " " in name else name

@@ -1,0 +1,167 @@
+"""Bringing a job its data and software. HTCondor asks, through our transfer plug-in, before it starts the job."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import secrets
+import socket
+import threading
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import bundles
+from .cache import Cache
+from .jobs import read_ad
+from .sources import PATIENCE, Sources, Unavailable
+
+if TYPE_CHECKING:
+    from .bootstrap import Gateway
+
+WARM = 100  # entries of the cache that the slot publishes
+_NOWHERE = Path(os.devnull)
+
+
+class Stager:
+    def __init__(self, gateway: Gateway, folder: Path, brief: dict[str, Any]) -> None:
+        self._gateway, self._folder, self._tag, data = gateway, folder, brief["tag"], brief["data"]
+        self._stores = {place: expand(path, brief) for place, path in data["stores"].items() if path}
+        self._holders: set[str] = set()
+        self.warning = ""
+        terms = data["quota"] << 20, data["eviction"]
+        try:
+            self.cache = Cache(Path(expand(data["cache"] or str(folder / "cache"), brief), data["vo"]), *terms)
+        except OSError as error:
+            self.warning = f"its pilots cannot use the cache, and keep their own: {error}"
+            self.cache = Cache(folder / "cache" / data["vo"], *terms)
+
+    def start(self) -> None:
+        door, handle = socket.socket(socket.AF_UNIX), os.open(self._folder, os.O_PATH)
+        door.bind(f"/proc/self/fd/{handle}/stager")  # a socket's path may have only 108 bytes
+        door.listen(128)
+        threading.Thread(target=self._serve, args=(door,), daemon=True).start()
+
+    def tend(self) -> str:
+        """Keep running jobs' pins, and return the configuration that publishes what is in the cache."""
+        known = set(self._holders)
+        ended = {holder for holder in known if not (self._folder / "x" / holder.split()[1]).exists()}
+        self._holders -= ended
+        keys = self.cache.renew(known - ended, ended)[:WARM]
+        return f'GlidepoolWarm = "{",".join(sorted(key[:12] for key in keys))}"\n' * bool(keys)
+
+    def _serve(self, door: socket.socket) -> None:
+        while True:
+            threading.Thread(target=self._answer, args=(door.accept()[0],), daemon=True).start()
+
+    def _answer(self, line: socket.socket) -> None:
+        with line, line.makefile("rw") as stream:
+            try:
+                asked = json.loads(stream.readline())
+                self._stage(asked["url"], Path(asked["scratch"]))
+                problem = ""
+            except Exception as error:  # noqa: BLE001 - whatever it was, the job is told
+                problem = str(error) or repr(error)
+            with suppress(OSError):
+                print(json.dumps(problem), file=stream, flush=True)
+
+    def _stage(self, url: str, scratch: Path) -> None:
+        named = re.fullmatch(r"glidepool://([0-9a-f]+)/(\d+)/\w+", url)
+        if not named or scratch.resolve().parents[1] != (self._folder / "x").resolve():
+            raise Unavailable(f"{url} is none of ours")
+        part = {"ticket": named[1], "part": int(named[2]), "cache": self.cache.name}
+        orders, holder = self._gateway.call("stage", part, PATIENCE), f"{self._tag} {scratch.parent.name}"
+        self._holders.add(holder)
+        for file in (*orders["files"], *orders["ahead"]):
+            file["dataset"] = orders["dataset"]
+        sources, ad, problems = Sources(self._gateway, part), read_ad(scratch / ".job.ad"), []
+        try:
+            for file in orders["files"]:
+                try:  # each is tried, so that all that are missing are known at once
+                    self._do(orders["purpose"], file, sources, scratch, holder, ad.get("glidepoolnear", "").strip('"'))
+                except Unavailable as problem:
+                    problems.append(str(problem))
+        finally:
+            self._report(sources, ad)
+        if problems:
+            raise Unavailable("; ".join(problems[:3]))
+        if orders["ahead"]:
+            ahead = Sources(self._gateway, {**part, "part": orders["ahead_part"]})
+            threading.Thread(target=self._fetch_ahead, args=(orders["ahead"], ahead, ad), daemon=True).start()
+
+    def _do(self, purpose: str, file: dict[str, Any], sources: Sources, scratch: Path, holder: str, place: str) -> None:
+        if purpose == "read":
+            (scratch / "data" / file["name"]).parent.mkdir(parents=True, exist_ok=True)
+            self._bring(file, sources, scratch / "data" / file["name"], holder)
+        elif purpose == "software":
+            bundles.provide(file, sources, self.cache, scratch, holder)
+        elif purpose == "keep":
+            self._keep(file, sources, place)
+        else:
+            for replica in (replica for replica in file["replicas"] if replica[0] == place):
+                with suppress(Unavailable):
+                    sources.read(file, replica, _NOWHERE)
+
+    def _bring(self, file: dict[str, Any], sources: Sources, target: Path, holder: str) -> None:
+        if sources.get(file, target, near=True):
+            return
+        with self.cache.filling(file["sha256"]):
+            if (kept := self.cache.use(file["sha256"], holder)) and sources.is_intact(kept, target, file):
+                sources.moved["cached"] += file["size"]
+                return
+            kept = self._fetch(file, sources, holder)
+        if not (kept and sources.is_intact(kept, target, file)):
+            with closing(sources):
+                sources.get(file, target, near=False)
+
+    def _fetch(self, file: dict[str, Any], sources: Sources, holder: str) -> Path | None:
+        """A turn at a source is given back with the lock: whoever has one may be waiting for the other."""
+        with closing(sources):
+            write = partial(sources.get, file, near=False)
+            return self.cache.add(file["sha256"], file["size"], holder, write, label=file["dataset"])
+
+    def _keep(self, file: dict[str, Any], sources: Sources, place: str) -> None:
+        if place not in self._stores:
+            raise Unavailable(f"this pilot cannot keep files at {place}")
+        path = Path(self._stores[place], self.cache.folder.name, file["sha256"][:2], file["sha256"])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not sources.is_intact(path, _NOWHERE, file):
+            draft = path.with_suffix(f".{secrets.token_hex(4)}")
+            try:
+                if sources.get(file, draft, near=True) or sources.get(file, draft, near=False):
+                    draft.chmod(0o444)
+                    draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+        sources.note(file, place, str(path), "")
+
+    def _fetch_ahead(self, files: list[dict[str, Any]], sources: Sources, ad: dict[str, str]) -> None:
+        """Nobody renews these pins."""
+        with suppress(Unavailable, OSError):
+            for file in (file for file in files if not any(place and not bad for place, _, bad in file["replicas"])):
+                with self.cache.filling(file["sha256"]):
+                    if not self.cache.use(file["sha256"], "ahead"):
+                        self._fetch(file, sources, "ahead")
+            self._report(sources, ad)
+
+    def _report(self, sources: Sources, ad: dict[str, str]) -> None:
+        sources.close()
+        whose = {name: ad.get(f"glidepool{name}", "").strip('"') for name in ("group", "user")}
+        moved, step = sources.moved, 40  # so that each stays within the gateway's limit
+        for start in range(0, max(1, len(sources.found)), step):
+            report = {
+                **sources.part,
+                **whose,
+                **moved,
+                "task": int(ad["clusterid"]),
+                "found": sources.found[start : start + step],
+            }
+            self._gateway.call("staged", report, PATIENCE)
+            moved = dict.fromkeys(moved, 0)
+
+
+def expand(path: str, brief: dict[str, Any]) -> str:
+    known = {**os.environ, **brief["environment"]}
+    return re.sub(r"\$\{?(\w+)\}?", lambda name: str(known.get(name[1], name[0])), path)
