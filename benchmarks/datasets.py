@@ -50,7 +50,8 @@ def moving(disks: str) -> None:
             ("Again", over_dataset),
         ):
             began, fetched = time.monotonic(), _fetched(ours.home.ledger)
-            assert ours.wait(task := start()).ok
+            task = start()
+            assert ours.wait(task).ok
             took = time.monotonic() - began
             sent = sum(map(float, _sent(ours, task)))
             report(name, f"{(sent + _fetched(ours.home.ledger) - fetched) / 2**20:.0f} MB, {took:.1f} s")

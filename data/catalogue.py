@@ -132,15 +132,13 @@ class Catalogue:
     def split(self, **known: object) -> Split | None:
         with self._engine.connect() as connection:
             row = connection.execute(select(schema.splits).filter_by(**known)).first()
-        return row and Split(*row)
+        return Split(*row) if row else None
 
     def parts(self, ticket: str, number: int | None = None) -> dict[int, list[int]]:
-        query = select(_PARTS.part, _PARTS.files).filter_by(ticket=ticket)
+        query = select(schema.parts).filter_by(ticket=ticket)
         with self._engine.connect() as connection:
-            return {
-                part: files
-                for part, files in connection.execute(query if number is None else query.filter_by(part=number))
-            }
+            rows = connection.execute(query if number is None else query.filter_by(part=number))
+            return {row.part: row.files for row in rows}
 
     def count(self, ticket: str, task: int, moved: Mapping[str, int]) -> None:
         sums = {source: _SPLITS[source] + moved.get(source, 0) for source in SOURCES}

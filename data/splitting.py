@@ -46,7 +46,7 @@ def split(entries: Iterable[Entry], by: str, most: int) -> list[Part]:
 
 
 def aim(files: Sequence[File], usable: Callable[[str], bool], impatient: bool) -> tuple[str, list[str]]:
-    """Where a part should run now, and the files for want of which it cannot. If `impatient`, it fetches what it can."""
+    """Where a part should run now, and the files for want of which it cannot. If `impatient`, it may fetch."""
     places = [{place for place in file.good_places() if place == ANYWHERE or usable(place)} for file in files]
     if missing := [file.name for file, own in zip(files, places, strict=True) if not own]:
         return ANYWHERE, missing

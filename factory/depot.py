@@ -133,7 +133,7 @@ class Depot:
         if split.purpose != "read":
             return None
         with self._lock:
-            reading = self._readings[split.ticket] = self._readings.pop(split.ticket, None) or _Reading()
+            reading = self._readings[split.ticket] = self._readings.pop(split.ticket, _Reading())
             if len(self._readings) > tuning.TASKS_NAMED:
                 del self._readings[next(iter(self._readings))]
             reading.caches.append(message.cache)

@@ -88,7 +88,7 @@ class Library:
         places = list(dict.fromkeys([*sites, *(place for name in nodes for place in self._nodes(name))]))
         if not 0 < copies <= len(places):
             raise GlidepoolError(
-                f"{copies} copies need as many places, and {len(places)} are known. A node is known once a pilot has run there"
+                f"{copies} copies need as many places, and {len(places)} are known: those where pilots have run"
             )
         wanted = splitting.spread(self._catalogue.entries(dataset.id), places, copies)
         return self._record(dataset, "keep", _by_place(wanted))

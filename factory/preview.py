@@ -50,6 +50,8 @@ def judge(text: str, user: str, settings: Settings, snapshot: Snapshot) -> dict[
         refusal = "pilots cannot run Docker. Name the image as container_image = docker://IMAGE, without the universe"
     elif refusal and doubts:
         refusal, doubts = f"{refusal}; {doubts[0]}", doubts[1:]
+    if "MaxRuntime" in ad and not shape.declared:
+        refusal = "+MaxRuntime must be a number of seconds, without quotes or a unit"
     needs = {**shape.need._asdict(), "runtime": shape.declared}
     return {"vo": vo, **needs, "sites": sites, "warnings": warnings + doubts, "refusal": refusal}
 

@@ -1,4 +1,4 @@
-"""Seeing tasks over datasets through: sending parts elsewhere when their data is lost or busy, and merging at the end."""
+"""Seeing tasks over datasets through: moving parts whose data is lost or busy, and merging at the end."""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,8 +1,9 @@
 """Changing jobs that are in the queue: hold, release, remove, and retry."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from glidepool.pool import jobs
+from glidepool.pool import control, jobs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Target
 from glidepool.pool.tools import Tools
@@ -16,6 +17,8 @@ _AFRESH = {
     "NumJobCompletions": "0",
     "CompletionDate": "0",
     "GlidepoolGivenUp": "undefined",
+    "VacateReason": "undefined",
+    "VacateReasonCode": "undefined",
     "TerminationPending": "false",
     "NumVacatesByReason": "undefined",
     "LastRemoteWallClockTime": "undefined",
@@ -50,6 +53,7 @@ def retry(tools: Tools, targets: Sequence[Target], memory: int | None, seconds: 
     if not ids:
         return []
     more = {"RequestMemory": memory, "MaxRuntime": seconds and int(seconds)}
+    _refuse_the_impossible(tools, which, more)
     edits = [f"{name}={value}" for name, value in (_AFRESH | {k: str(v) for k, v in more.items() if v}).items()]
     tools.run("condor_qedit", "-constraint", which, *edits, check=False)
     # Only those that have been made ready: another may fail in between.
@@ -57,6 +61,16 @@ def retry(tools: Tools, targets: Sequence[Target], memory: int | None, seconds: 
     tools.run("condor_qedit", "-constraint", f"{ready} && JobStatus == 4", "JobStatus=1", check=False)
     tools.run("condor_release", "-constraint", ready, check=False)
     return _confirmed(tools, ids, f"{which} && TerminationPending =!= false && GlidepoolRetried =!= true")
+
+
+def _refuse_the_impossible(tools: Tools, which: str, more: Mapping[str, float | None]) -> None:
+    asked = "".join(f"{name} = {value}; " for name, value in more.items() if value)
+    for job in jobs.in_schedd(tools, which, most=1) if asked else ():
+        ad = f'[{asked}Requirements = true; AcctGroup = "{job.vo}"]'
+        with suppress(control.FactoryDown):
+            for verdict in control.ask(tools.home, "preview", ads=[(ad, job.user)]):
+                if verdict["refusal"]:
+                    raise GlidepoolError(f"{job.id} could then never run: {verdict['refusal']}. Nothing is changed.")
 
 
 def _act(tools: Tools, targets: Sequence[Target], state: str, words: str, *command: str) -> list[str]:

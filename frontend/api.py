@@ -62,8 +62,10 @@ class Pool:
         """
         if Path(file).suffix.lower() != ".dag":
             return self._desk.submit(Source(str(file), source.read(Path(file)), assignments, queue, force, dry_run))
-        if self.is_remote or assignments or queue:
-            raise GlidepoolError("a DAG is submitted on the pool's own machine, and takes no name=value or --queue")
+        if self.is_remote:
+            raise GlidepoolError("a DAG can be submitted only on the pool's own machine")
+        if assignments or queue:
+            raise GlidepoolError("a DAG takes no name=value or --queue")
         daemons.require_running(self.home)
         return submission.submit_dag(Tools(self.home), Path(file), dry_run)
 

@@ -61,9 +61,9 @@ class Datasets:
             progress("Reading the files", number, len(files))
             for known in file["replicas"]:
                 replica = Replica.parse(known["replica"])
-                if not replica.place and (replica.is_url or not self._is_remote):
-                    if (problem := _problem(replica, file)) != known["problem"]:
-                        self._ask("data_note", name=name, found=[(number, str(replica), problem)])
+                is_readable = not replica.place and (replica.is_url or not self._is_remote)
+                if is_readable and (problem := _problem(replica, file)) != known["problem"]:
+                    self._ask("data_note", name=name, found=[(number, str(replica), problem)])
         return self._start(self._ask("data_verify", name=name), f"data verify {name}", vo)
 
     def progress(self, task: int) -> dict[str, Any]:

@@ -63,11 +63,17 @@ def explain(tools: Tools, target: Target) -> Why:
         seen = records.overview(tools, [task])
         findings, age = [finding for row in seen.tasks for finding in _of_task(tools, row)], seen.age
     else:
-        found = jobs.by_id(tools, [str(target)]) or records.history(tools, [target], attempts=False)
+        found = _find(tools, str(target))
         findings, age = [finding for job in found for finding in _of_job(tools, job)], 0
+    if not findings and number is None and any(job.dag_node for job in _find(tools, f"{task}.0")):
+        return explain(tools, f"{task}.0")
     if not findings:
         raise jobs.unknown(target)
     return Why(findings[0].reason, findings[0].next, findings, age)
+
+
+def _find(tools: Tools, job: str) -> list[Job]:
+    return jobs.by_id(tools, [job]) or records.history(tools, [job], attempts=False)
 
 
 def _of_job(tools: Tools, job: Job) -> list[Finding]:
@@ -93,7 +99,7 @@ def _of_job(tools: Tools, job: Job) -> list[Finding]:
             ]
         case JobState.REMOVED:
             return [Finding("removed", 1, f"{job.id} was removed: {job.reason}.", "To run it, submit it again.")]
-    return [Finding("succeeded", 1, f"{job.id} succeeded on {where}, {since} ago.", _NOTHING)]
+    return [Finding("succeeded", 1, f"{job.id} succeeded{f' on {where}' * bool(job.site)}, {since} ago.", _NOTHING)]
 
 
 def _of_task(tools: Tools, row: jobs.Summary) -> Iterator[Finding]:
@@ -151,10 +157,12 @@ def _held(job: Job, count: int, target: str) -> Finding:
 
 def _failed(job: Job, count: int, target: str) -> Finding:
     command, _, output = job.step.partition("\n")
-    text = f"{_subject(job, count)} failed on {job.site}/{job.node}: {job.reason}" + f", after {command}" * bool(
-        command
-    )
+    where = f"on {job.site}/{job.node}" if job.site else f"as it ran {job.command}"
+    text = f"{_subject(job, count)} failed {where}: {job.reason}" + f", after {command}" * bool(command)
     with suppress(OSError):
+        if job.error.endswith(".dag.lib.err"):
+            said = files.tail(Path(job.error.removesuffix("lib.err") + "dagman.out"), 20_000)
+            output = "\n".join(dict.fromkeys(re.findall(r"(?i)\bERROR:? (.*\w.*)", said)))
         output = output or (files.tail(Path(job.error), 1500) if job.error and Path(job.error).is_file() else "")
     step = f"Mend the cause, then: glidepool retry {target}"
     if job.dag_node or job.command.endswith(".dag"):

@@ -14,7 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from . import step
+
 PIECE = 40_000  # bytes in one answer
+SMALL = 30  # megabytes; a shell and the sandbox take that much, and it is not worth a closer look
 LISTED = 200  # files, or processes
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -29,6 +32,19 @@ class Job:
         self.key = f"j{slot[1] if slot else ''}_{self.id.replace('.', '_')}"
         """What the startd's policy knows it by. The slot is the starter's word, so no job can pass for another."""
         self.memory, self.cores = int(self.slot["memory"]), int(self.slot["cpus"])
+        self._peak = 0
+
+    def weigh(self, pids: list[int], limit: int) -> int:
+        """Its megabytes, or less if they are neither a new peak nor near the limit. A peak goes to the books."""
+        # The quick figure counts shared pages once for each process.
+        if sum(map(_resident, pids)) <= min(limit, max(self._peak * 1.1, SMALL)):
+            return 0
+        used = round(sum(map(_proportional, pids)))
+        if used > self._peak:
+            self._peak = used
+            with suppress(OSError, ValueError), _open(self.scratch.parent / "user/.chirp.config") as starter:
+                step.record(starter.read(200).decode(), "Peak", str(used), str(int(self.ad.get("numshadowstarts", 0))))
+        return used
 
     def processes(self) -> list[int]:
         found = [self.starter]
@@ -53,8 +69,7 @@ class Jobs:
             asked = "GlidepoolDefaultMemory" not in job.ad.get("requestmemory", "")
             limit = job.memory if asked else max(job.memory, job.cores * self._per_core)
             pids = job.processes()
-            # The quick figure counts shared pages once for each process.
-            if sum(map(_resident, pids)) > limit and (used := round(sum(map(_proportional, pids)))) > limit:
+            if (used := job.weigh(pids, limit)) > limit:
                 for pid in pids:
                     with suppress(OSError):
                         os.kill(pid, signal.SIGSTOP)

@@ -61,12 +61,17 @@ def _record(command: str, output: str) -> None:
     while len((value := _quoted(f"{command}\n{output}")).encode()) > LONGEST:
         command, output = (command, output[20:]) if output else (command[:-20], "")
     run = re.search(r"^NumShadowStarts = (\d+)", Path(os.environ["_CONDOR_JOB_AD"]).read_text("latin-1"), re.MULTILINE)
-    host, port, cookie = Path(os.environ["_CONDOR_CHIRP_CONFIG"]).read_text().split()
-    with socket.create_connection((host, int(port)), timeout=20) as line, line.makefile("rb") as replies:
+    record(Path(os.environ["_CONDOR_CHIRP_CONFIG"]).read_text(), "Step", value, run[1] if run else "0")
+
+
+def record(starter: str, name: str, value: str, run: str) -> None:
+    """Set an attribute of the job, and say of which attempt it is. `starter` is HTCondor's line on how to reach it."""
+    host, port, cookie = starter.split()
+    with socket.create_connection((host, int(port)), timeout=5) as line, line.makefile("rb") as replies:
         for request in (
             f"cookie {cookie}",
-            "set_job_attr_delayed ChirpGlidepoolStep " + re.sub(r"([\\ ])", r"\\\1", value),
-            f"set_job_attr_delayed ChirpGlidepoolStepRun {run[1] if run else 0}",
+            f"set_job_attr_delayed ChirpGlidepool{name} " + re.sub(r"([\\ ])", r"\\\1", value),
+            f"set_job_attr_delayed ChirpGlidepool{name}Run {run}",
         ):
             line.sendall(f"{request}\n".encode())
             replies.readline()

@@ -2,6 +2,7 @@
 
 import errno
 import math
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -48,7 +49,7 @@ _LINES = tail.lines_of(
     *("ClusterId", "ProcId", "NumShadowStarts", "EpochAdType", "ShadowBday", "EpochWriteDate", "Glidepool(?:VO|User)"),
     *("MachineAttrGlidepool(?:Site|Node|Pilot|Hardware)0", "Exit(?:Code|BySignal|Signal)", "JobSuccessExitCode"),
     *("VacateReason(?:Code|SubCode)?", "GlidepoolProbe", "JobCurrentStartExecutingDate", "Remote(?:User|Sys)Cpu"),
-    *("ResidentSetSize(?:_RAW)?", "MachineAttrCpus0"),
+    *("ResidentSetSize(?:_RAW)?", "MachineAttrCpus0", "ChirpGlidepoolPeak(?:Run)?"),
 )
 # HTCondor's codes for why an attempt was cut short.
 NEVER_BEGAN = frozenset({1003, 1006, *range(1026, 1037)})
@@ -59,6 +60,7 @@ _BLAMES = {
     _INPUT: Blame.DATA,
     1008: Blame.SITE,  # the connection was lost for good
 }
+_ON_SLOT = re.compile(r"^Error from slot\S+: ")
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EFBIG)
 
 
@@ -70,7 +72,7 @@ def outcome(ad: Any) -> tuple[int | None, Blame, str]:
         blame = Blame.NODE if code in (_INPUT, _OUTPUT) and at_node else _BLAMES.get(code, Blame.NOBODY)
         if code == _OUTPUT and ("failure at access point" in reason or "using protocol" in reason):
             blame = Blame.DATA
-        return None, blame, "cut short by its pilot's walltime" if code == _AT_WALLTIME else reason
+        return None, blame, "cut short by its pilot's walltime" if code == _AT_WALLTIME else _ON_SLOT.sub("", reason)
     if ad.get("ExitBySignal"):
         return None, Blame.APPLICATION, f"killed by signal {ad.get('ExitSignal')}"
     code = ad.get("ExitCode")
@@ -101,13 +103,17 @@ def attempt(record: bytes) -> Attempt | None:
         reason=reason,
         executing=executing if ran else None,
         cpu=_number(ad, "RemoteUserCpu") + _number(ad, "RemoteSysCpu") if ran else None,
-        memory=math.ceil((_number(ad, "ResidentSetSize_RAW") or _number(ad, "ResidentSetSize")) / 1024)
-        if ran
-        else None,
+        memory=_peak_memory(ad) if ran else None,
         cores=int(_number(ad, "MachineAttrCpus0")) or 1,
         hardware=str(ad.get("MachineAttrGlidepoolHardware0", "")),
         began=ad.get("VacateReasonCode") not in NEVER_BEGAN,
     )
+
+
+def _peak_memory(ad: Any) -> int:
+    """HTCondor looks seldom, and the pilot every second."""
+    ours = _number(ad, "ChirpGlidepoolPeak") * (ad.get("ChirpGlidepoolPeakRun") == ad.get("NumShadowStarts"))
+    return math.ceil(ours or (_number(ad, "ResidentSetSize_RAW") or _number(ad, "ResidentSetSize")) / 1024)
 
 
 def _number(ad: Any, name: str) -> float:

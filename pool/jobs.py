@@ -163,13 +163,17 @@ def from_ad(ad: Any) -> Job:
         reason = epochs.outcome(ad)[2] if isinstance(ad.get("VacateReason"), str) else ""
     elif state is not JobState.RUNNING:
         reason = re.sub(
-            r"^Error from slot\S+: ", "", _text(ad, "HoldReason" if state is JobState.HELD else "RemoveReason")
+            r"^Error from slot\S+: | \(by user \S+\)$",
+            "",
+            _text(ad, "HoldReason" if state is JobState.HELD else "RemoveReason"),
         )
         reason = _text(ad, "GlidepoolGivenUp") * (state is JobState.HELD) or reason
     site, node = (None, None) if state is JobState.WAITING else (_text(ad, name) or None for name in _WHERE)
     command = f"{PurePath(_text(ad, 'Cmd')).name} {_text(ad, 'Arguments') or _text(ad, 'Args')}".strip()
     if command.startswith("condor_dagman "):
         command = _text(ad, "JobBatchName").partition("+")[0]
+    elif node_name := _text(ad, "DAGNodeName"):
+        command = f"{node_name}: {command}"
     output, error = (PurePath(_text(ad, "Iwd"), _text(ad, name) or "/dev/null") for name in ("Out", "Err"))
     return Job(
         id=f"{ad['ClusterId']}.{ad['ProcId']}",

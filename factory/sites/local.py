@@ -38,7 +38,7 @@ def this_machine() -> str:
     memory = max(128, int(ours.memory * 0.9 / ours.cores) // 128 * 128)
     return (
         f'[sites.here]\nkind = "local"\ncores = {ours.cores}\nmemory_per_core = "{memory} MB"\n'
-        f'walltime = "7 d"\nmax_cores = {ours.cores}\n'
+        f'walltime = "8 d"\nmax_cores = {ours.cores}\n'
     )
 
 

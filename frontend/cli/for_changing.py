@@ -15,10 +15,10 @@ named = job_argument("targets", "TASK|JOB...", nargs=-1, required=True)
 @json_option
 def retry(targets: tuple[str, ...], memory: int | None, seconds: float | None, as_json: bool) -> None:
     """Run again only the jobs that failed, or that a fault has held."""
-    _tell("retried", pool().retry(*targets, memory=memory, seconds=seconds), as_json)
-    for reason in pool().reasons(*targets) if memory or seconds else ():
-        if reason["hopeless"]:
-            say(f"Warning: {units.count(reason['jobs'], 'job')} can never run: {reason['reason']}")
+    retried = pool().retry(*targets, memory=memory, seconds=seconds)
+    _tell("retried", retried, as_json)
+    if not retried:
+        say(f"None has failed, or is held by a fault. See: glidepool why {targets[0]}")
 
 
 @click.command()

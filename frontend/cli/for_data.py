@@ -136,4 +136,4 @@ def _progress(seen: dict[str, Any]) -> None:
     say("Read: " + ", ".join(f"{units.size(amount / 2**20)} {source}" for source, amount in moved.items()) + ".")
 
 
-COMMANDS = [data]
+COMMANDS: list[click.Command] = [data]

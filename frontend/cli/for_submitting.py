@@ -41,11 +41,13 @@ def submit(
     _tell(pool().submit(file, *assignments, queue=queue, force=force, dry_run=dry_run), wait, as_json)
 
 
-def _numbers(text: str) -> range:
+def _numbers(text: str) -> Sequence[object]:
     found = re.fullmatch(r"(\d{1,18})(?:(?:-|\.\.)(\d{1,18}))?", text)
-    if not found:
-        raise ValueError(f"{text!r} is not a count such as 100, or a range such as 1-100")
-    return range(int(found[1]), int(found[2]) + 1) if found[2] else range(int(found[1]))
+    if not found or int(found[2] or found[1]) < int(found[1]):
+        raise ValueError(f"{text!r} is not a count such as 100, or a rising range such as 1-100")
+    numbers = range(int(found[1]), int(found[2]) + 1) if found[2] else range(int(found[1]))
+    is_padded = found[2] and found[1].startswith("0") and len(found[1]) > 1 and len(numbers) <= 10**6
+    return [f"{number:0{len(found[1])}}" for number in numbers] if is_padded else numbers
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -74,7 +76,7 @@ def run(
     words: tuple[str, ...],
     each: str | None,
     each_line: Path | None,
-    numbers: range | None,
+    numbers: Sequence[object] | None,
     inputs: tuple[str, ...],
     wait: bool,
     dry_run: bool,
@@ -121,7 +123,7 @@ def _tell(task: "Task", wait: bool, as_json: bool, where: str = "", show_output:
         raise SystemExit(any(kind["refusal"] for kind in task.kinds))
     submitted, show_output = {"task": task.task, "jobs": task.jobs}, show_output and wait and not as_json
     if pool().is_remote:
-        where = f"To get its outputs: glidepool fetch {task.task}" * (not wait)
+        where = where if wait else f"To get its outputs: glidepool fetch {task.task}"
     if not as_json:
         click.echo(f"Task {task.task}: {units.count(task.jobs, 'job')} submitted. {where}".strip(), err=show_output)
     if wait:

@@ -112,7 +112,9 @@ class Client:
                     raise GlidepoolError(answer["error"])
                 yield answer, response
             except (ConnectionError, TimeoutError, ssl.SSLError, http.client.HTTPException, tarfile.TarError) as error:
-                raise GlidepoolError(f"no whole answer from the pool at {address}:{port}: {error}") from error
+                raise GlidepoolError(
+                    f"no whole answer from the pool at {address}:{port} ({error}). Is it up?"
+                ) from error
 
 
 def _pack(body: Any, paths: list[str]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from glidepool.frontend.submission import datasets, source
 from glidepool.frontend.submission.dry_run import STAND_IN_TASK, DryRun
-from glidepool.frontend.submission.paths import Folders, check_paths
+from glidepool.frontend.submission.paths import Folders, check_paths, shared_outputs
 from glidepool.frontend.submission.source import Source
 from glidepool.pool import control, owner, units
 from glidepool.pool.errors import GlidepoolError
@@ -47,6 +47,7 @@ def submit(tools: Tools, given: Source, confined: bool = False) -> Task:
             raise GlidepoolError(f"{given.name}: {why}.\nNothing is queued. To queue it anyway, add --force")
         warnings += source.undefined_macros(given) + [text for kind in kinds for text in kind["warnings"]]
         warnings += [f"{units.count(kind['jobs'], 'job')} can never run: {kind['refusal']}" for kind in refusals]
+        warnings += shared_outputs(jobs)
         number = 0
         if not given.dry_run:
             folders.make(path for path in needed if str(STAND_IN_TASK) not in path)
@@ -63,6 +64,12 @@ def submit_dag(tools: Tools, file: Path, dry_run: bool) -> Task:
         raise GlidepoolError(f"{file} names no JOB")
     if file.read_bytes().startswith(b"\xef\xbb\xbf"):
         raise GlidepoolError(f"{file} begins with a byte-order mark, which DAGMan cannot read; save it without one")
+    text = source.read(file)
+    inline = re.findall(r"(?im)^\s*submit[-_]description\s+(\S+)", text)
+    for name, folder in re.findall(r"(?im)^\s*(?:job|node|final)\s+\S+\s+([^\s{@]\S*)(?:.*?\bdir\s+(\S+))?", text):
+        # A script of the DAG's own may yet write it.
+        if name not in inline and not Path(folder, name).exists() and not re.search(r"(?im)^\s*script\s", text):
+            raise GlidepoolError(f"{file}: cannot find {Path(folder, name)}. Nothing is queued.")
     checked = tools.run("condor_dag_checker", file, check=False)
     if checked.returncode:
         raise GlidepoolError(" ".join((checked.stdout + checked.stderr).replace("=", " ").split())[-400:])
@@ -131,15 +138,18 @@ class _Condor:
         stderr = re.sub(r"https://\S+", "", stderr) if "multiple queue" in done.stderr else stderr
         said = [" ".join(part.split()) for part in re.split(r"(?=ERROR|WARNING)", stderr) if part.strip()]
         if done.returncode:
-            raise GlidepoolError(f"{name}: {_in_our_words(said, file) or done.stdout.strip()}")
+            raise GlidepoolError(f"{name}: {_in_our_words(said, file, text) or done.stdout.strip()}")
         return done.stdout, [line.removeprefix("WARNING: ") for line in said if line.startswith("WARNING")]
 
 
-def _in_our_words(said: list[str], file: Path) -> str:
+def _in_our_words(said: list[str], file: Path, text: str) -> str:
     errors = [line for line in said if "Failed to commit" not in line and not line.startswith("WARNING")]
     words = "; ".join(dict.fromkeys(re.sub(r"^ERROR:? *", "", line) for line in errors or said)).replace(
         str(file), "submit file"
     )
     words = re.sub(r"on Line (\d+) of submit file:(;?)", r"line \1:\2", words).replace(":;", ": not submit language;")
     words = re.sub(r"Can't open (\".*?\") with flags \d+ \((.*?)\)", r"cannot open \1: \2", words)
+    if unread := re.match(r"Parse error in expression: \S+ = (.+?)(;|$)", words):
+        numbers = [number for number, line in enumerate(text.split("\n"), 1) if unread[1] in " ".join(line.split())]
+        words = f"line {numbers[0]}: {words}" if numbers else words
     return re.sub(r"; Failed to parse command file.*", "", words)

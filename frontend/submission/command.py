@@ -1,5 +1,6 @@
 """A task with no submit file: one command, run once or for each of some items. Every word of it stays text."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -117,6 +118,8 @@ def row(words: Sequence[str], files: Sequence[str], shown: str = "") -> list[str
             raise GlidepoolError(f"HTCondor cannot send a file with such a name: {path!r}")
     if "/" not in words[0] and _is_file_here(words[0]):
         words = [f"./{words[0]}", *words[1:]]
+    if _is_file_here(words[0]) and not os.access(words[0], os.X_OK):
+        raise GlidepoolError(f"{words[0]} is not executable. Run: chmod +x {words[0]}")
     if "=" in words[0]:
         raise GlidepoolError(f"{words[0]!r} is not a program; to set a variable: env {words[0]} COMMAND")
     arguments = " ".join("'" + word.replace("'", "''") + "'" for word in words)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -66,9 +67,9 @@ def check_paths(jobs: DryRun, name: str, confined: bool) -> set[str]:
     if confined:
         here = f"{Path.cwd()}/"
         if outside := sorted(path for path in inputs | folders if not f"{path}/".startswith(here)):
-            raise GlidepoolError(
-                f"{name}: from another machine, files are named from the current folder down: {outside[0]}"
-            )
+            shown = os.path.relpath(outside[0]) if outside[0].startswith(str(Path.cwd().parent)) else outside[0]
+            rule = "from another machine, files are named from the current folder down, with no leading / or .."
+            raise GlidepoolError(f"{name}: {rule}: {shown}")
     _check_inputs(sorted(inputs | set(filter(_is_local, programs))), name)
     for program in filter(_is_local, programs):
         with Path(program).open("rb") as file:
@@ -78,6 +79,14 @@ def check_paths(jobs: DryRun, name: str, confined: bool) -> set[str]:
     if shut := [folder for folder in folders if Path(folder).is_dir() and not os.access(folder, os.W_OK)]:
         raise GlidepoolError(f"{name}: you may not write outputs to {shut[0]}")
     return folders
+
+
+def shared_outputs(jobs: DryRun) -> list[str]:
+    outputs = Counter(zip(jobs.strings("Iwd"), jobs.strings("Out"), strict=True))
+    shared = (path for (_, path), count in outputs.most_common(2) if count > 1 and _is_local(path))
+    return [
+        f"several jobs write their output to {path}, each over the last; put $(Process) in its name" for path in shared
+    ][:1]
 
 
 def _check_inputs(paths: list[str], name: str) -> None:

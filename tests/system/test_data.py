@@ -67,7 +67,7 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
         path(name, node).write_bytes(b"1 61\n" + kept[5:])
         return kept
 
-    # One node dies with its disk, mid-task. On another, a file is corrupt; its twin lies on a node that takes no job yet.
+    # One node dies with its disk, mid-task. On another, a file is corrupt; its twin's node takes no job yet.
     spoil("150.txt", "n4")
     lab.pool.ban("n1")
     gate = f'case $GLIDEPOOL_NODE in n2) {lab.gated_script().replace("$1", "x")};; esac; ./histogram.sh "$@"'
@@ -78,7 +78,8 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
     lab.pool.unban("n1")
     shutil.rmtree(lab.public / "glidepool-example-disks/n2")
     for pilot in lab.rows(node="n2", state="running"):
-        for process in (dying := psutil.Process(int(pilot["site_id"]))).children(recursive=True) + [dying]:
+        dying = psutil.Process(int(pilot["site_id"]))
+        for process in (dying, *dying.children(recursive=True)):
             process.kill()
     lab.release()
     if not lab.pool.wait(task, timeout=200).ok:  # its only good copy was out of reach for a while

@@ -63,11 +63,12 @@ def test_a_job_over_its_memory_is_held_before_it_hurts_and_retried_with_more(lab
     hungry = 'x=$(head -c 200000000 /dev/zero | tr "\\0" x); sleep 3; echo fed'
     task = lab.submit(hungry, more="request_memory = 100 MB")
     why = answers(lab, f"{task}.0", "MB of memory, and asked for 128 MB")
+    assert "could then never run" in lab.cli("retry", task, "--memory", "2TB", status=1).stderr
     lab.cli(*why.next.partition("glidepool ")[2].split())
     assert lab.outputs(task) + lab.run(hungry) == ["fed", "fed"]
     held, fed = lab.pool.history(task)[0].attempts
     assert (held.exit_code, fed.exit_code, fed.peak_memory > 150, fed.cpu_seconds is not None) == (None, 0, True, True)
-    assert "cores" in fed.hardware
+    assert ("cores" in fed.hardware, held.peak_memory > 128) == (True, True)
     lab.release()
     assert lab.outputs(neighbour) == ["unhurt"]
 

@@ -278,3 +278,5 @@ def test_a_dag_runs_through_dagman_and_again_only_for_what_is_left(lab):
     assert (lab.public / "ran").read_text().split() == ["A", "B", "B"]
     (lab.work / "bad.dag").write_text("JOB A node.sub\nPARENT A CHILD Z\n")
     assert "Z" in lab.cli("submit", "bad.dag", status=1).stderr
+    (lab.work / "bad.dag").write_text("JOB A absent.sub\n")
+    assert "cannot find absent.sub" in lab.cli("submit", "bad.dag", status=1).stderr
