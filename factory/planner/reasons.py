@@ -137,7 +137,7 @@ def _mismatch(shape: Shape, offers: list[Offer]) -> Reason:
     longest = max(offer.lifetime for offer in roomy)
     if shape.runtime and shape.runtime > longest:
         need_text, most_text = units.duration(shape.runtime), units.duration(longest)
-        text = f"needs {need_text}, and no pilot can give a job more than {most_text} (the most that +MaxRuntime can be is {longest:.0f})"
+        text = f"needs {need_text}, and no pilot can give a job more than {most_text} ({longest:.0f} s)"
         return Reason(Cause.TOO_LONG, text)
     unmet = matching.unmet(shape, [host for offer in roomy for host in offer.hosts])
     if re.search("HasSingularity|HasContainer", unmet):
