@@ -104,11 +104,17 @@ class Service:
         """A small queue is looked at again first, if it may have changed; a large one is not waited for."""
         changed = self.factory.wake.is_set() or _stamp(self._queue_log) != self._queue_stamp
         changed |= time.time() - self._cycle_began > tuning.BUSY_GAP
-        if changed and self._cycle_took < tuning.QUICK_CYCLE:
+        if changed and not self._is_large():
             asked = time.time()
             self.factory.wake.set()
             with self._cycled:
-                self._cycled.wait_for(lambda: self._cycle_began > asked, timeout=1)
+                self._cycled.wait_for(lambda: self._cycle_began > asked, timeout=tuning.FRESHNESS)
+
+    def _is_large(self) -> bool:
+        """A slow cycle alone may only mean a busy machine, where resting would leave cores idle."""
+        jobs = sum(task.waiting.total() + task.running + task.held for task in self.factory.demand.tasks.values())
+        pilots = len(self.factory.last[1].all_pilots()) if self.factory.last else 0
+        return self._cycle_took > tuning.QUICK_CYCLE and jobs + 10 * pilots > tuning.LARGE_POOL
 
     def _fresh(self, verb: Verb) -> Verb:
         @functools.wraps(verb)
@@ -160,8 +166,7 @@ class Service:
         """Until a pilot has news, the queue or the settings change, or it is time to look anyway."""
         began, rest = time.monotonic(), self.factory.rest()
         busy = self.factory.last and self.factory.last[1].running
-        large = self._cycle_took > tuning.QUICK_CYCLE
-        time.sleep(min(self._cycle_took / tuning.DUTY, tuning.REST) if large else tuning.WATCH)
+        time.sleep(min(self._cycle_took / tuning.DUTY, tuning.REST) if self._is_large() else tuning.WATCH)
         while not self.stopped and not self.factory.wake.wait(tuning.WATCH):
             slept = time.monotonic() - began
             queue_changed = _stamp(self._queue_log) != self._queue_stamp

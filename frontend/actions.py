@@ -52,7 +52,7 @@ def retry(tools: Tools, targets: Sequence[Target], memory: int | None, seconds: 
     ids = _ids(tools, which)
     if not ids:
         return []
-    more = {"RequestMemory": memory, "MaxRuntime": seconds and int(seconds)}
+    more = {"RequestMemory": memory, "GlidepoolAskedMemory": bool(memory), "MaxRuntime": seconds and int(seconds)}
     _refuse_the_impossible(tools, which, more)
     edits = [f"{name}={value}" for name, value in (_AFRESH | {k: str(v) for k, v in more.items() if v}).items()]
     tools.run("condor_qedit", "-constraint", which, *edits, check=False)

@@ -121,7 +121,7 @@ class Pool:
     ) -> Outcome:
         """Wait until each job has ended or is held. With no target, wait for the tasks now in the queue."""
         targets = targets or tuple(sorted({job.task for job in self.queue()}))
-        began = noted = time.monotonic()
+        began, noted = time.monotonic(), 0.0
         while targets:
             asked = time.monotonic()
             noted = asked if asked - noted > NOTE_EVERY else noted

@@ -66,7 +66,7 @@ class Jobs:
         jobs = self._running()
         self._over = {job.key: self._over[job.key] for job in jobs if job.key in self._over}
         for job in jobs:
-            asked = "GlidepoolDefaultMemory" not in job.ad.get("requestmemory", "")
+            asked = job.ad.get("glidepoolaskedmemory") != "false"
             limit = job.memory if asked else max(job.memory, job.cores * self._per_core)
             pids = job.processes()
             if (used := job.weigh(pids, limit)) > limit:

@@ -90,7 +90,10 @@ def never_met(shape: Shape, hosts: Sequence[Host], undefined: Sequence[str]) -> 
 
 
 def _slot_names(job: classad2.ClassAd, expression: classad2.ExprTree) -> set[str]:
-    return {name.lower().removeprefix("target.").partition(".")[0] for name in job.externalRefs(expression)}
+    """The bindings count MY.X among them if the job has no X."""
+    names = {name.lower().removeprefix("target.").partition(".")[0] for name in job.externalRefs(expression)}
+    text = repr(job).lower()
+    return {name for name in names if f"my.{name}" not in text or f"target.{name}" in text}
 
 
 def _clauses(expression: str) -> list[str]:

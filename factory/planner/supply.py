@@ -211,6 +211,11 @@ def _fill(draft: Draft, pilot: PilotView, picker: Picker, reason: Reason) -> Non
         draft.place(load, reason)
         draft.plan.wanted.add(pilot.tag)
         draft.reserve(pilot, _width(draft, load))
+    if load and reserved != ANY_WIDTH:  # once those have started, any job may have what they leave
+        left = pilot.free
+        for shape, count in load.items():
+            left = left.less(shape.need, count)
+        draft.place(picker.pack(left), reason)
 
 
 def _stays_reserved(draft: Draft, pilot: PilotView) -> bool:

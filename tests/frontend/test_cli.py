@@ -14,7 +14,7 @@ def empty_home(tmp_path, monkeypatch):
     monkeypatch.setenv("GLIDEPOOL_HOME", str(tmp_path / "home"))
 
 
-@pytest.mark.parametrize("words", ["q", "history", "status", "wait", "rm 1", "submit x.sub", "exec condor_q"])
+@pytest.mark.parametrize("words", ["q", "history", "status", "wait", "rm 1", "run true", "why 1", "exec condor_q"])
 def test_a_command_that_needs_a_pool_says_how_to_start_one(words):
     result = CliRunner().invoke(main, words.split())
     assert (result.exit_code, result.stdout) == (1, "")

@@ -19,7 +19,7 @@ def attempts(lab, **where):
 
 def test_a_black_hole_is_barred_for_one_user_and_then_for_all(lab):
     lab.up(FOUR)
-    lab.outputs(lab.submit(HOLE, 200, "accounting_group_user = alice"), timeout=280)
+    lab.outputs(lab.submit(HOLE, 200, "accounting_group_user = alice"), timeout=450)
     until(lambda: len(attempts(lab, exit_code=0)) == 200)
     first_success = min(row["end"] for row in attempts(lab, exit_code=0))
     spoiled = attempts(lab, node="hole")

@@ -113,7 +113,7 @@ def test_a_folder_becomes_one_file_in_a_fixed_order_and_a_failed_part_is_retried
         (lab.work / "run 7" / name).write_text(f"{name}\n")
     lab.cli("data", "add", "run7", "run 7")
     assert "already" in lab.cli("data", "add", "run7", "run 7", status=1).stderr
-    script = f'[ $1 != data/f04 -o -e {lab.public}/go ] && cat "$@"'
+    script = f'[ "$1" != data/f04 -o -e {lab.public}/go ] && cat "$@"'
     words = ("run", "--dataset", "run7", "--files-per-job", 2, "--merge", "cat", "--output", "all.txt", "--wait")
     lab.cli(*words, "--", "sh", "-c", script, "sh", status=1)
     files = lab.pool.data.progress(1)["files"]

@@ -72,8 +72,7 @@ def test_behind_long_jobs_a_newcomer_takes_the_first_core_that_frees_anywhere(la
     lab.started(4, "on")
     lab.submit(lab.gated_script(), 1, of("only", "bob"))
     until(lambda: "others have jobs too" in lab.reasons(1)[0]["reason"])
-    claims = ("condor_status", "-af", "CLAIM_WORKLIFE")
-    until(lambda: set(lab.tools.run(*claims).stdout.split()) == {"1"})
+    until(lambda: all("CLAIM_WORKLIFE = 1\n" in file.read_text() for file in lab.scratch.glob("*/*/ordered")))
     lab.release("end.2")
     lab.started()
     assert len(list(lab.public.glob("on.*"))) == 4
