@@ -46,7 +46,7 @@ def judge(text: str, user: str, settings: Settings, snapshot: Snapshot) -> dict[
             refusal = f"no site meets the requirement {clause}"
         else:
             warnings.append(reason.text)
-    if refusal and _value(ad, "WantDocker") is True:
+    if _value(ad, "WantDocker") is True:
         refusal = "pilots cannot run Docker. Name the image as container_image = docker://IMAGE, without the universe"
     elif refusal and doubts:
         refusal, doubts = f"{refusal}; {doubts[0]}", doubts[1:]

@@ -141,7 +141,7 @@ def _held(job: Job, count: int, target: str) -> Finding:
     cause, step = "held", f"Mend that, then: glidepool release {target}"
     if used := re.search(r"it used (\d+) MB of memory", job.reason):
         # It was stopped as it grew, so it may need more than that.
-        enough = units.size(1 << (int(used[1]) * 3 // 2).bit_length()).replace(" ", "")
+        enough = units.size(1 << (int(used[1]) * 2).bit_length()).replace(" ", "")
         cause, step = "memory", f"Run it again with more: glidepool retry {target} --memory {enough}"
     elif job.reason.startswith(("no good copy", "nothing is merged", "cannot get")):
         cause, step = (

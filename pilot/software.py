@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 import shutil
@@ -11,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 ON_CVMFS = "/cvmfs/oasis.opensciencegrid.org/mis/apptainer/bin/apptainer"
+_MOUNTED = ("dev", "proc", "sys", "tmp", "etc", "var/tmp")
 _SYSTEM = ("usr", "bin", "lib", "lib64")
 
 
@@ -26,14 +28,14 @@ def apptainer(folder: Path, named: str | None, path: str, run: Callable[[Sequenc
         return "", ""
     # An image that holds nothing but the node's own system.
     binds = [f"--bind=/{name}" for name in _SYSTEM if Path("/", name).exists()]
-    script = (
-        f'mkdir image && cd image && mkdir {" ".join(_SYSTEM)} && cd .. && "$@" image /bin/sh -c "test ! -e /var/lib"'
-    )
+    script = f'mkdir image && cd image && mkdir -p {" ".join((*_SYSTEM, *_MOUNTED))} && cd .. && "$@" image /bin/sh -c "test ! -e /var/lib"'
     helpers = f"PATH={shlex.quote(str(Path(program).parent))}:$PATH"
     if problem := run(
         ["/bin/sh", "-c", f"export {helpers}; {script}", "sh", program, "--silent", "exec", "-C", *binds]
     ):
         return "", f"{program} does not work for jobs: {problem}"
+    if not os.access("/dev/fuse", os.W_OK):  # then an image cannot be mounted, only unpacked
+        helpers += " APPTAINER_UNSQUASH=1 SINGULARITY_UNSQUASH=1"
     # HTCondor would prove it again, with images that are not in the payload, and outside the sandbox.
     shim, trial = folder / "tools/.apptainer", shlex.quote(f"{folder}/bin/exit_37")
     shim.write_text(f'#!/bin/sh\ncase "$*" in *{trial}*) exit 37;; esac\n{helpers} exec {shlex.quote(program)} "$@"\n')

@@ -36,7 +36,12 @@ def expand(given: Source, home: Home) -> Source:
     more = _software(Path(keys["software"]), given, home) if keys.get("software") else []
     if keys.get("dataset"):
         return _over_dataset(given, keys, more, home)
-    return replace(given, assignments=(*given.assignments, *more, _inputs(given, "$(glidepool_software)")))
+    # Before the first queue statement, and before each later one for which the file names other inputs.
+    parts = re.split(f"(?im)({_QUEUE.pattern.removeprefix('(?im)')})", given.text)
+    for index in range(0, max(1, len(parts) - 1), 2):
+        if not index or _value(parts[index], "transfer_input_files"):
+            parts[index] += "\n".join(["", *more, _inputs(given, "$(glidepool_software)"), ""])
+    return replace(given, text="".join(parts))
 
 
 def for_places(split: dict[str, Any], shown: str) -> str:
@@ -53,7 +58,7 @@ def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Ho
     if bool(keys.get("merge")) != bool(keys.get("merge_output")):
         raise GlidepoolError(f"{given.name}: a merge needs both its command and the file for its output")
     split = control.ask(home, "data_split", name=keys["dataset"], **_rule(given.name, keys), dry_run=given.dry_run)
-    text = "\n".join((_QUEUE.sub("", given.text), *given.assignments))
+    text = "\n".join((*given.assignments, _QUEUE.sub("", given.text)))
     lines = [
         *more,
         *_part_lines(split, text),

@@ -198,7 +198,11 @@ def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_fol
 
 def test_a_user_of_a_shared_pool_works_from_afar_as_that_account_and_within_their_groups(lab, as_user):
     lab.cli("init", "--shared")
-    lab.up("[pool]\nshared = true\n", site(), '[vos.cdf.groups.urgent]\npriority = 1\nusers = ["gp-ssh"]\n')
+    lab.up(
+        "[pool]\nshared = true\n",
+        site(visible=lab.public),
+        '[vos.cdf.groups.urgent]\npriority = 1\nusers = ["gp-ssh"]\n',
+    )
     laptop = Pool(lab.root / "laptop")
     laptop.log_in(lab.cli("token", account("gp-batch").pw_name).stdout)
     task = laptop.submit(lab.submit_file(f"echo begun; {lab.gated_script()}; echo made > result").name).task

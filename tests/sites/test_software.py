@@ -21,6 +21,8 @@ def build_image(folder):
     for path in ("/bin/sh", *re.findall(r"/\S+", subprocess.check_output(["ldd", "/bin/sh"], text=True))):
         (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, root / path[1:])
+    for name in ("dev", "proc", "sys", "tmp", "etc", "var/tmp"):
+        (root / name).mkdir(parents=True)
     (root / "proof").write_text("inside the image\n")
     subprocess.run(
         [APPTAINER, "build", folder / "tiny.sif", root], check=True, env={"PATH": f"{APPTAINER.parent}:/usr/bin"}
@@ -36,12 +38,7 @@ def test_a_job_runs_in_its_image_where_apptainer_works_and_nowhere_else(lab):
     assert lab.run(script, more=f'+SingularityImage = "{lab.public}/tiny.sif"') == ["inside the image at good"]
     assert "/bin/false does not work for jobs" in until(lambda: lab.site_status("broken")["warnings"])[0]
     task = lab.submit(script, more='container_image = tiny.sif\n+DESIRED_Sites = "broken"')
-    until(
-        lambda: (
-            "no pilot has found Apptainer working" in lab.pool.why(task).reason
-            or "no site meets" in lab.pool.why(task).reason
-        )
-    )
+    until(lambda: "no pilot has found Apptainer working" in lab.pool.why(task).reason)
 
 
 def test_a_task_outlasts_a_minute_without_its_output_server_and_reruns_nothing(lab):

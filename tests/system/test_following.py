@@ -54,7 +54,7 @@ def test_why_tells_of_every_kind_of_wait(lab):
     lab.stop_factory()
     assert "the factory is not running" in lab.json("why", queued)["reason"]
     assert str(queued) in lab.cli("q").stdout
-    lab.release()
+    lab.up()
 
 
 def test_a_job_over_its_memory_is_held_before_it_hurts_and_retried_with_more(lab):

@@ -73,6 +73,18 @@ def test_behind_long_jobs_a_newcomer_takes_the_first_core_that_frees_anywhere(la
     lab.submit(lab.gated_script(), 1, of("only", "bob"))
     until(lambda: "others have jobs too" in lab.reasons(1)[0]["reason"])
     until(lambda: all("CLAIM_WORKLIFE = 1\n" in file.read_text() for file in lab.scratch.glob("*/*/ordered")))
+    until(lambda: "bob" in lab.tools.run("condor_status", "-submitters").stdout)
+    lab.cycles()
+    assert (
+        len(
+            set(
+                lab.tools.run(
+                    "condor_q", "-constraint", "ClusterId == 1 && JobStatus == 1", "-af", "AutoClusterId"
+                ).stdout.split()
+            )
+        )
+        == 1
+    )
     lab.release("end.2")
     lab.started()
     assert len(list(lab.public.glob("on.*"))) == 4
