@@ -28,7 +28,8 @@ def apptainer(folder: Path, named: str | None, path: str, run: Callable[[Sequenc
         return "", ""
     # An image that holds nothing but the node's own system.
     binds = [f"--bind=/{name}" for name in _SYSTEM if Path("/", name).exists()]
-    script = f'mkdir image && cd image && mkdir -p {" ".join((*_SYSTEM, *_MOUNTED))} && cd .. && "$@" image /bin/sh -c "test ! -e /var/lib"'
+    folders = " ".join(f"image/{name}" for name in (*_SYSTEM, *_MOUNTED))
+    script = f'mkdir -p {folders} && "$@" image /bin/sh -c "test ! -e /var/lib"'
     helpers = f"PATH={shlex.quote(str(Path(program).parent))}:$PATH"
     if problem := run(
         ["/bin/sh", "-c", f"export {helpers}; {script}", "sh", program, "--silent", "exec", "-C", *binds]
