@@ -105,8 +105,13 @@ class Depot:
         pilot, split = self._reception.identify(message), self._catalogue.split(ticket=message.ticket)
         if not pilot or pilot.state not in ENROLLED or not split or message.part >= split.parts:
             raise Refused("there is no such part")
-        if (vo := self._catalogue.get(split.dataset).vo) not in ("", pilot.vo):
-            raise Refused(f"the dataset belongs to the VO {vo}")
+        dataset = self._catalogue.get(split.dataset)
+        if dataset.vo not in ("", pilot.vo):
+            raise Refused(f"the dataset belongs to the VO {dataset.vo}")
+        # Any user of a shared pool can read the ticket in another's job.
+        is_private = split.purpose == "software" and self._reception.setup.identity.shared
+        if is_private and pwd.getpwuid(dataset.owner).pw_name != message.user:
+            raise Refused("that software is another user's")
         return pilot, split
 
     def _files(self, split: Split, part: int) -> dict[int, File]:

@@ -90,6 +90,7 @@ class Stage(Caller):
     ticket: Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
     part: Amount
     cache: Annotated[str, Field(max_length=64)]
+    user: Annotated[Text, Field(max_length=200)]
 
 
 class Origin(Stage):
@@ -116,7 +117,6 @@ Bytes = Annotated[int, Field(ge=0, lt=1 << 50)]
 class Staged(Stage):
     task: Amount
     group: Annotated[str, Field(pattern=r"^[\w-]{0,40}$")]
-    user: Annotated[Text, Field(max_length=200)]
     local: Bytes
     cached: Bytes
     fetched: Bytes

@@ -62,6 +62,8 @@ class Sources:
                 with self._open(file, place, location) as source:
                     self.copy(source, target, file)
             except _Bad as problem:
+                if target.is_file():  # a user may have named a file that only the pilot can read
+                    target.unlink()
                 self.note(file, place, location, str(problem))
                 raise Unavailable(f"{location}: {problem}") from None
             except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as problem:

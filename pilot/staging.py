@@ -71,16 +71,17 @@ class Stager:
         named = re.fullmatch(r"glidepool://([0-9a-f]+)/(\d+)/\w+", url)
         if not named or scratch.resolve().parents[1] != (self._folder / "x").resolve():
             raise Unavailable(f"{url} is none of ours")
-        part = {"ticket": named[1], "part": int(named[2]), "cache": self.cache.name}
+        ad = read_ad(scratch / ".job.ad")
+        part = {"ticket": named[1], "part": int(named[2]), "cache": self.cache.name, "user": _text(ad, "user")}
         orders, holder = self._gateway.call("stage", part, PATIENCE), f"{self._tag} {scratch.parent.name}"
         self._holders.add(holder)
         for file in (*orders["files"], *orders["ahead"]):
             file["dataset"] = orders["dataset"]
-        sources, ad, problems = Sources(self._gateway, part), read_ad(scratch / ".job.ad"), []
+        sources, problems = Sources(self._gateway, part), []
         try:
             for file in orders["files"]:
                 try:  # each is tried, so that all that are missing are known at once
-                    self._do(orders["purpose"], file, sources, scratch, holder, ad.get("glidepoolnear", "").strip('"'))
+                    self._do(orders["purpose"], file, sources, scratch, holder, _text(ad, "near"))
                 except Unavailable as problem:
                     problems.append(str(problem))
         finally:
@@ -148,7 +149,7 @@ class Stager:
 
     def _report(self, sources: Sources, ad: dict[str, str]) -> None:
         sources.close()
-        whose = {name: ad.get(f"glidepool{name}", "").strip('"') for name in ("group", "user")}
+        whose = {"group": _text(ad, "group")}
         moved, step = sources.moved, 40  # so that each stays within the gateway's limit
         for start in range(0, max(1, len(sources.found)), step):
             report = {
@@ -160,6 +161,10 @@ class Stager:
             }
             self._gateway.call("staged", report, PATIENCE)
             moved = dict.fromkeys(moved, 0)
+
+
+def _text(ad: dict[str, str], name: str) -> str:
+    return ad.get(f"glidepool{name}", "").strip('"')
 
 
 def expand(path: str, brief: dict[str, Any]) -> str:

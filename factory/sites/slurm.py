@@ -33,8 +33,8 @@ class Slurm(Batch):
     poll = (1, 30)
 
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
-        if any(request.avoid for request in requests):
-            # sbatch refuses a job that excludes a node which it does not know, or all of them.
+        if any(request.avoid or request.pilot.node for request in requests):
+            # sbatch refuses a job that names a node which it does not know, or excludes all of them.
             partition = [f"--partition={self.settings.partition}"] * bool(self.settings.partition)
             known = set(
                 self.shell.run(
@@ -42,6 +42,7 @@ class Slurm(Batch):
                 ).split()
             )
             requests = [replace(r, avoid=r.avoid & known if known - r.avoid else frozenset()) for r in requests]
+            requests = [r if r.pilot.node in known else replace(r, pilot=replace(r.pilot, node=None)) for r in requests]
         return super().submit(requests)
 
     def options(self, request: Request) -> list[str]:

@@ -1,5 +1,6 @@
 """Slurm and Grid Engine, when things go wrong."""
 
+import hashlib
 import re
 import tomllib
 
@@ -121,3 +122,13 @@ def test_a_broken_node_that_slurm_offers_first_is_excluded_and_the_site_keeps_wo
     assert "n1" not in lab.run("echo $GLIDEPOOL_NODE", 4)
     assert (list(lab.bans()), [row["node"] == "n1" for row in lab.rows()]) == (["n1"], [True, False])
     assert "ExcNodeList=n1" in cluster.run("scontrol", "show", "job", lab.rows()[1]["site_id"])
+
+
+def test_slurm_is_asked_for_the_node_that_has_the_data(lab, cluster, keys_for):
+    lab.up(site(**keys_for("slurm")))
+    (lab.public / "file").write_text("near\n")
+    digest = hashlib.sha256(b"near\n").hexdigest()
+    (lab.work / "list").write_text(f"replica,size,sha256\nhere/n3:{lab.public}/file,5,{digest}\n")
+    lab.cli("data", "add", "on-n3", "list")
+    lab.cli("run", "--dataset", "on-n3", "--wait", "--", "cat")
+    assert ((lab.work / "task-1/0.out").read_text(), [row["node"] for row in lab.rows()]) == ("near\n", ["n3"])

@@ -1,5 +1,6 @@
 """Pools for more than one person: installed by root, or there already."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -20,7 +21,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 # Our Python may be where only root can read it, so glidepool is loaded first and the account is taken on after.
 AS_USER = """
 import os, pwd, sys
-import glidepool.frontend.exports
+import glidepool.frontend.exports, glidepool.frontend.datasets
 import glidepool.frontend.cli.meters, glidepool.frontend.cli.render, glidepool.frontend.operation, encodings.utf_8_sig
 from glidepool.frontend import api, cli
 user = pwd.getpwnam(sys.argv.pop(1))
@@ -226,6 +227,25 @@ def test_a_user_of_a_shared_pool_works_from_afar_as_that_account_and_within_thei
     assert "belongs to gp-ssh" in as_user("gp-batch", "retry", task, status=1)
     as_user("gp-ssh", "retry", task)
     assert lab.pool.wait(task, timeout=60).ok
+
+
+def test_a_shared_pool_reads_a_users_data_with_their_rights_and_keeps_their_software_to_them(lab, as_user):
+    lab.cli("init", "--shared")
+    lab.up("[pool]\nshared = true\n", site())
+    for name, mode in (("open", 0o644), ("shut", 0o640)):
+        (lab.public / name).write_text(name)
+        (lab.public / name).chmod(mode)
+        (lab.public / "list").write_text(f"replica,size,sha256\n{name},4,{hashlib.sha256(name.encode()).hexdigest()}\n")
+        as_user("gp-batch", "data", "add", name, "list")
+    as_user("gp-ssh", "run", "--dataset", "open", "--wait", "--", "cat")
+    assert (lab.public / "task-1/0.out").read_text() == "open"
+    assert "no good copy" in as_user("gp-batch", "run", "--dataset", "shut", "--wait", "--", "cat", status=1)
+    assert "who added it" in as_user("gp-ssh", "data", "rm", "open", status=1)
+
+    (lab.public / "tools").mkdir()
+    as_user("gp-batch", "run", "--software", "tools", "--wait", "--", "ls", "software")
+    stolen = f"transfer_input_files = glidepool://{lab.rows('splits', purpose='software')[0]['ticket']}/0/software"
+    assert "another user's" in as_user("gp-ssh", "submit", shared_job(lab, "", stolen), "--wait", status=1)
 
 
 def test_with_no_sandbox_a_shared_pool_refuses_and_once_told_gives_each_pilot_one_user(lab, as_user):
