@@ -67,9 +67,6 @@ def _translate(ad: classad2.ClassAd) -> list[str]:
             warnings.append(f"{name} is not a number of seconds, and says nothing of the run time")
     if type(seconds := _value(ad, habits.RUNTIME)) in (int, float):
         ad["MaxRuntime"] = seconds
-    for name, clause in habits.CLAUSES.items():
-        if _value(ad, f'isString({name}) && {name} != ""') is True:
-            ad["Requirements"] = classad2.ExprTree(f"({ad.lookup('Requirements')!r}) && {clause}")
     return warnings
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import classad2
 
+from glidepool.pool import habits
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.resources import Resources
 from glidepool.pool.tools import Tools
@@ -28,7 +29,7 @@ _GROUP_BY = (
 )
 _BOOKKEEPING = re.compile(
     "Id|JobCount|JobIds|JobStatus|MachineAttrGlidepool.*|NumVacatesByReason|LastRemoteWallClockTime"
-    "|JobMaterialize.*|TotalSubmitProcs|Glidepool(Task|Implied|Here|Near|Data)"
+    "|JobMaterialize.*|TotalSubmitProcs|Glidepool(Task|Placed|Here|Near|Data)"
     "|Glidepool(Requirements|Elsewhere|Avoid|Failed|Held.*|MayReturn.*|Runtime|Estimate|Longest|Guess|Cut)"
 )
 _WAITING, _HELD = 1, 5
@@ -200,10 +201,11 @@ def shape(ad: classad2.ClassAd) -> Shape:
     runtime = _number(ad, "GlidepoolRuntime") or declared
     avoids = ad.eval("GlidepoolAvoid") if "GlidepoolAvoid" in ad else ""
     near = ad.get("GlidepoolNear")
-    if "GlidepoolRequirements" in ad:  # the user's own, without our clause on where to run again
-        implied = repr(ad.lookup("GlidepoolImplied")).removeprefix("true") if "GlidepoolImplied" in ad else ""
-        own = repr(ad.lookup("GlidepoolRequirements"))
-        ad["Requirements"] = classad2.ExprTree(f"({own}){implied}" if implied else own)
+    # The user's own, and what their other attributes imply; the planner has its own word for the rest of ours.
+    own = repr(ad.lookup("GlidepoolRequirements" if "GlidepoolRequirements" in ad else "Requirements"))
+    implied = [clause for name, clause in habits.CLAUSES.items() if isinstance(ad.get(name), str) and ad[name]]
+    own = own.replace("(GlidepoolPlaced)", "true")
+    ad["Requirements"] = classad2.ExprTree(" && ".join([f"({own})", *implied]) if implied else own)
     for name in [name for name in ad if _BOOKKEEPING.fullmatch(name)]:
         del ad[name]
     text = "[" + "; ".join(f"{name} = {ad.lookup(name)!r}" for name in sorted(ad)) + "]"

@@ -43,10 +43,11 @@ PAYER = f'substr({_PAYER}, regexp("^group_u_", {_PAYER}) ? 8 : (regexp("^group_"
 """Its first dotted part names the VO, and its second the group."""
 
 CLAUSES = {
-    "DESIRED_Sites": 'stringListIMember(TARGET.GlidepoolSite, DESIRED_Sites, ", ")',
+    "DESIRED_Sites": 'stringListIMember(TARGET.GlidepoolSite, MY.DESIRED_Sites, ", ")',
     "SingularityImage": "TARGET.HasSingularity =?= true",
 }
 """What a job requires if it has such an attribute."""
+IMPLIED = " && ".join(f'(!isString(MY.{name}) || MY.{name} == "" || {clause})' for name, clause in CLAUSES.items())
 
 AFTER_PARTS = "-"
 """The GlidepoolNear of a job that merges, until all parts have succeeded. No place has that name."""

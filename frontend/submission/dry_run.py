@@ -48,6 +48,7 @@ class DryRun:
         words = set(re.findall(r"\w+", " ".join(v for k, v in self._common.items() if _JUDGED.fullmatch(k)).lower()))
         names = {name for job in self._jobs for name in job} | self._common.keys()
         judged = {name for name in names if _JUDGED.fullmatch(name) or name.lower() in words}
+        judged -= {"GlidepoolPlaced"}
         varying = judged - {"DiskUsage", "ImageSize"}  # these differ with every input file, and rule nothing out
         counts = Counter(tuple(item for item in job.items() if item[0] in varying) for job in self._jobs)
         ads = (
