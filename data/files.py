@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+import string
 from pathlib import PurePosixPath
 from typing import BinaryIO, NamedTuple
+from urllib.parse import quote
 
 from glidepool.pool.errors import GlidepoolError
 
@@ -28,8 +30,8 @@ class Replica(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Replica":
-        if re.fullmatch(r"https?://[^\s/@]+/\S*", text):
-            return cls(ANYWHERE, text)
+        if re.fullmatch(r"https?://[^\s/@]+/.*", text):
+            return cls(ANYWHERE, quote(text, safe=string.punctuation))
         if not (found := _LOCATION.fullmatch(text)) or found[2].startswith("//"):
             raise GlidepoolError(
                 f"{text!r} is not an HTTP(S) URL without a password, /path, SITE:/path or SITE/NODE:/path"

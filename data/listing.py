@@ -1,6 +1,7 @@
 """Finding a dataset's files: in a folder, or in a list."""
 
 import csv
+import difflib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
@@ -46,6 +47,10 @@ def from_list(path: Path, progress: Progress) -> list[File]:
             progress("Reading the list", len(found), 0)
     except (UnicodeDecodeError, csv.Error) as error:
         raise GlidepoolError(f"{path} is not a list in UTF-8 text: {error}") from error
+    if clashes := found.keys() & {
+        str(folder) for name in found if "/" in name for folder in PurePosixPath(name).parents
+    }:
+        raise GlidepoolError(f"{path}: {min(clashes)} is the name of both a file and a folder")
     return sorted(found.values())
 
 
@@ -76,6 +81,9 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
             return
         if "replica" not in heading:
             raise GlidepoolError(f"{path}: its heading has no column replica; the others are {', '.join(COLUMNS[1:])}")
+        for word in set(heading) - set(COLUMNS):
+            if meant := difflib.get_close_matches(word, set(COLUMNS) - set(heading), n=1):
+                raise GlidepoolError(f"{path}: its heading has a column {word!r}; did you mean {meant[0]!r}?")
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
         rows = (row for row in reader if any(cell.strip() for cell in row))
         next(rows)

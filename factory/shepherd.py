@@ -65,7 +65,7 @@ class Shepherd:
                 files = self._catalogue.files(split.dataset, self._catalogue.parts(split.ticket, part)[part])
                 near, missing = splitting.aim(list(files.values()), usable, impatient)
                 more = f" and {len(missing) - NAMED:,} more" * (len(missing) > NAMED)
-                problem = f"no good copy can be reached of {', '.join(missing[:NAMED])}{more}" * bool(missing)
+                problem = f"no good copy is within reach for {', '.join(missing[:NAMED])}{more}" * bool(missing)
             elif not usable(near):
                 problem = f"{near} takes no pilot"
             if ad["JobStatus"] == 5 and (split.purpose != "read" or ad.get("NumHolds", 0) % tuning.STAGING_TRIES == 0):

@@ -143,7 +143,7 @@ def _held(job: Job, count: int, target: str) -> Finding:
         # It was stopped as it grew, so it may need more than that.
         enough = units.size(1 << (int(used[1]) * 2).bit_length()).replace(" ", "")
         cause, step = "memory", f"Run it again with more: glidepool retry {target} --memory {enough}"
-    elif job.reason.startswith(("no good copy", "nothing is merged", "cannot get")):
+    elif job.reason.startswith(("no good copy", "nothing is merged", "cannot get", "cannot unpack")):
         cause, step = (
             "data",
             f"See glidepool data show --task {job.task}; mend what is amiss, then: glidepool retry {job.task}",

@@ -22,10 +22,10 @@ def megabytes(text: object) -> int:
 
 def size_in_bytes(text: object) -> int:
     """Read "2 GB". As in HTCondor, a gigabyte is 1024 megabytes."""
-    found = re.fullmatch(rf"({_NUMBER})\s*([kmgt])(?:i?b)?", str(text).strip().lower())
+    found = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])(?:i?b)?|b)", str(text).strip().lower())
     if not found:
         raise ValueError(f'{text!r} is not a size with a unit, such as "2 GB" or "500 MB"')
-    return round(float(found[1]) * _MEGABYTES[found[2]] * 2**20)
+    return round(float(found[1]) * (_MEGABYTES[found[2]] * 2**20 if found[2] else 1))
 
 
 def seconds(text: object) -> float:
@@ -47,7 +47,9 @@ def size(megabytes: float) -> str:
     for unit, step in (("TB", 1024**2), ("GB", 1024)):
         if megabytes >= step:
             return f"{round(megabytes / step, 2):g} {unit}"
-    return f"{megabytes * 1024:.0f} KB" if 0 < megabytes < 1 else f"{megabytes:.0f} MB"
+    if megabytes < 1:
+        return f"{megabytes * 1024:.0f} KB" if megabytes >= 1 / 1024 else f"{megabytes * 2**20:.0f} B"
+    return f"{megabytes:.0f} MB"
 
 
 def duration(seconds: float) -> str:

@@ -51,7 +51,7 @@ def list_(as_json: bool) -> None:
             )
             for d in found
         ]
-        print_table(("dataset", "files", "size", "bad copies", "near pilots"), rows)
+        print_table(("dataset", "files", "size", "bad copies", "good copies at sites"), rows)
     else:
         say("There is no dataset yet. To add one: glidepool data add NAME FOLDER")
 

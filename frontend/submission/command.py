@@ -11,6 +11,7 @@ from glidepool.frontend.submission import source
 from glidepool.pool.errors import GlidepoolError
 
 PLACE = "{}"
+FILES = "FILES..."  # as a part's command is shown
 FIELDS = "\x1f"  # between the variables of an item, as HTCondor has it
 _TWO_DOLLARS = "$(DOLLAR)$(DOLLAR)", "$$(DOLLARDOLLAR)"  # which are expanded once more, when the job gets its node
 _HEAD = (
@@ -81,7 +82,9 @@ def over(command: Sequence[str], data: Over, inputs: Sequence[str], needs: Needs
     if any(PLACE in word and word != PLACE for word in command):
         raise GlidepoolError("over a dataset, {} stands for several files, and so must be a word of its own")
     words = list(command) if PLACE in command else [*command, PLACE]
-    arguments, shown, files = row(words, [*inputs, *filter(_is_file_here, words)])
+    arguments, shown, files = row(
+        words, [*inputs, *filter(_is_file_here, words)], shlex.join(words).replace(f"'{PLACE}'", FILES)
+    )
     own = {"words": arguments.replace(f"'{PLACE}'", "$(files)"), "shown": shown, "inputs": files}
     keys = [f"{key} = {_value(str(value))}" for key, value in vars(data).items() if value and key != "merge"]
     if data.merge:
@@ -118,6 +121,8 @@ def row(words: Sequence[str], files: Sequence[str], shown: str = "") -> list[str
             raise GlidepoolError(f"HTCondor cannot send a file with such a name: {path!r}")
     if "/" not in words[0] and _is_file_here(words[0]):
         words = [f"./{words[0]}", *words[1:]]
+    if words[0].startswith("./") and not Path(words[0]).exists() and not any(f.endswith("/") for f in files):
+        raise GlidepoolError(f"cannot find {words[0]}")
     if _is_file_here(words[0]) and not os.access(words[0], os.X_OK):
         raise GlidepoolError(f"{words[0]} is not executable. Run: chmod +x {words[0]}")
     if "=" in words[0]:

@@ -1,6 +1,7 @@
 """The keys with which a submit file names a dataset or a bundle of software, turned into plain submit language."""
 
 import re
+import shlex
 import tarfile
 import tempfile
 from dataclasses import replace
@@ -19,6 +20,7 @@ BUNDLES = Path(".glidepool-software")
 _KEYS = "dataset|files_per_job|bytes_per_job|events_per_job|merge|merge_output|software"
 _OURS = re.compile(rf"(?im)^[ \t]*({_KEYS})[ \t]*=[ \t]*(.*?)[ \t]*$")
 _QUEUE = re.compile(r"(?im)^[ \t]*queue\b(?![ \t]*=).*$")
+_MERGED = "glidepool-merged"
 _DISK = 128  # megabytes for a job beyond its data
 
 
@@ -56,7 +58,7 @@ def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Ho
     if given.queue or len(statements) > 1 or any(line.split()[1:] not in ([], ["1"]) for line in statements):
         raise GlidepoolError(f"{given.name}: its dataset says what jobs there are, so its one queue statement is bare")
     if bool(keys.get("merge")) != bool(keys.get("merge_output")):
-        raise GlidepoolError(f"{given.name}: a merge needs both its command and the file for its output")
+        raise GlidepoolError(f"{given.name}: --merge and --output, or merge and merge_output, go together")
     split = control.ask(home, "data_split", name=keys["dataset"], **_rule(given.name, keys), dry_run=given.dry_run)
     text = "\n".join((*given.assignments, _QUEUE.sub("", given.text)))
     lines = [
@@ -95,10 +97,17 @@ def _merge(keys: dict[str, str], software: bool, text: str) -> list[str]:
     """The task's last job. It gets the parts' outputs, in the order of the parts."""
     if not keys.get("merge"):
         return []
-    merge = keys["merge"]
-    words, shown, files = command.row(["sh", "-c", f'{merge} "$0"/*.out'], command.files_named(merge), merge)
+    merge, output = keys["merge"], keys["merge_output"]
+    if re.search(r'[";=\\]', output):
+        raise GlidepoolError(f"the merge's output can have no quote, backslash, ; or = in its name: {output}")
+    # Its output gets its name only once it is whole, so a failure leaves the user's file as it was.
+    script = f'set -- "$0"/*.out; mkdir .draft && ({_with_outputs(merge)}) > .draft/out && mv .draft/out {_MERGED}'
+    named = command.files_named(merge)
+    if (program := shlex.split(merge)[0]).startswith("./") and program not in named:
+        raise MissingInputs("merge", [program])
+    words, shown, files = command.row(["sh", "-c", script], named, merge)
     sent = ["task-$(Cluster)", *filter(str.strip, [files]), *["$(glidepool_software)"] * software]
-    cleared = ("arguments", "input", "transfer_output_files", "transfer_output_remaps", "output_destination")
+    cleared = ("arguments", "input", "transfer_output_files", "output_destination")
     return [
         *(f"{key} =" for key in cleared if _value(text, key) or key == "arguments"),
         "executable = /usr/bin/env",
@@ -108,12 +117,21 @@ def _merge(keys: dict[str, str], software: bool, text: str) -> list[str]:
         f"MY.GlidepoolCommand = {shown}",
         f"transfer_input_files = {', '.join(sent)}",
         "preserve_relative_paths = true",
-        f"output = {keys['merge_output']}",
+        f'transfer_output_remaps = "{_MERGED} = {output}"',
+        "output = task-$(Cluster)/merge.log",
         "error = task-$(Cluster)/merge.err",
         f'MY.GlidepoolNear = "{habits.AFTER_PARTS}"',
         "MY.GlidepoolPart = false",
         "queue",
     ]
+
+
+def _with_outputs(merge: str) -> str:
+    if re.search(r"\$\{?[@*]", merge):
+        return merge
+    if re.search(r"[|;&<>#]", re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", "", merge)):
+        raise GlidepoolError('in a merge of several commands, say where the outputs go, as in: cat "$@" | sort')
+    return f'{merge} "$@"'
 
 
 def _rule(name: str, keys: dict[str, str]) -> dict[str, Any]:

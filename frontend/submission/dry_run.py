@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from glidepool.frontend.submission.command import FILES
 from glidepool.pool import habits
 
 STAND_IN_TASK = 987654321  # what $(Cluster) is in a dry run
@@ -41,7 +42,10 @@ class DryRun:
 
     def commands(self, most: int) -> list[str]:
         columns = zip(range(most), *map(self.strings, ("GlidepoolCommand", "Cmd", "Arguments", "Args")), strict=False)
-        return [ours or f"{PurePath(program).name} {new or old}".strip() for _, ours, program, new, old in columns]
+        return [
+            (new.replace("'", "") if FILES in ours else ours) or f"{PurePath(program).name} {new or old}".strip()
+            for _, ours, program, new, old in columns
+        ]
 
     def kinds(self) -> list[tuple[str, str, int]]:
         """Jobs that any site treats alike: their ad, the user that it names, and their number; the commonest first."""

@@ -73,6 +73,8 @@ def test_a_list_as_people_save_it_gives_the_same_files_or_names_the_line(tmp_pat
         "site:/data/x": "line 1: .* must give its size and sha256",
         f"replica,name,size,sha256\ns:/x,../x,3,{digest}": "not a plain relative name",
         f"replica,size,sha256\ns:/x,3,{digest}\nt:/x,4,{digest}": "line 3: two different files",
+        "replica,evnts\né b,7": "did you mean 'events'",
+        "replica,name\né b,x\né b,x/y": "both a file and a folder",
         "name,size\nx,3": "no column replica",
         "ftp://host/x": "is not an HTTP",
     }.items():

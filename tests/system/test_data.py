@@ -92,7 +92,7 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
     kept = spoil("000.txt", "n1")
     words = ("run", "--dataset", "events", "--files-per-job", 50, "--merge", "./add.sh", "--output", "last.txt")
     said = lab.cli(*words, "--wait", "--", "./histogram.sh", status=1).stdout
-    assert ("no good copy can be reached of 000.txt" in said, "nothing is merged" in said) == (True, True)
+    assert ("no good copy is within reach for 000.txt" in said, "nothing is merged" in said) == (True, True)
     assert not (lab.work / "last.txt").exists()
     task = lab.pool.tasks().tasks[-1].task
     left = [file for file in lab.pool.data.progress(task)["files"] if file["state"] != "processed"]
@@ -125,6 +125,26 @@ def test_a_folder_becomes_one_file_in_a_fixed_order_and_a_failed_part_is_retried
     assert lab.pool.wait(1, timeout=90).ok
     assert (lab.work / "all.txt").read_text() == "".join(f"{name}\n" for name in names)
     assert (lab.pool.data.all(), len(list((lab.work / "run 7").iterdir()))) == ([], 23)
+
+
+def test_a_merge_may_be_a_pipeline_and_one_that_fails_leaves_the_old_file(lab):
+    lab.up(site())
+    (lab.work / "in").mkdir()
+    for name in "ab":
+        (lab.work / "in" / name).write_text(f"{name}\n")
+    lab.cli("data", "add", "in", "in")
+
+    def merge(command, status):
+        return lab.cli(
+            "run", "--dataset", "in", "--merge", command, "--output", "out/é x", "--wait", "cat", status=status
+        )
+
+    assert "say where the outputs go" in merge("cat | sort -r", 1).stderr
+    assert "cannot find ./absent" in merge("./absent", 1).stderr
+    merge('cat "$@" | sort -r', 0)
+    merge('cat "$@"; false', 1)
+    assert (lab.work / "out/é x").read_text() == "b\na\n"
+    assert "1: cat data/b" in lab.cli("run", "--dataset", "in", "--dry-run", "cat").stdout
 
 
 def test_files_from_a_server_are_fetched_once_and_one_at_a_time_if_so_set(lab):
