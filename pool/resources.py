@@ -12,14 +12,17 @@ class Resources(NamedTuple):
 
     def holds(self, need: "Resources") -> int:
         """How many jobs with this need fit. Every job needs a core. Spelt out, since planning is mostly this."""
-        count = self.cores // need.cores
-        if count and need.memory:
-            count = min(count, self.memory // need.memory)
-        if count and need.disk:
-            count = min(count, self.disk // need.disk)
-        if count and need.gpus:
-            count = min(count, self.gpus // need.gpus)
-        return max(0, count)
+        cores, memory, disk, gpus = need
+        count = self.cores // cores
+        if count <= 0:
+            return 0
+        if memory * count > self.memory:
+            count = self.memory // memory if memory else count
+        if disk * count > self.disk:
+            count = self.disk // disk if disk else count
+        if gpus * count > self.gpus:
+            count = self.gpus // gpus if gpus else count
+        return count if count > 0 else 0
 
     def less(self, need: "Resources", times: int = 1) -> "Resources":
         cores, memory, disk, gpus = need

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from glidepool.factory.planner.line import Line, Load, Picker
 from glidepool.factory.planner.room import Room
-from glidepool.factory.snapshot import Cause, Offer, PilotView, Plan, Reason, Send, SiteView, Snapshot
+from glidepool.factory.snapshot import Offer, PilotView, Plan, Reason, Send, SiteView, Snapshot
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE
 from glidepool.pool.matching import Host
@@ -154,9 +154,6 @@ class Draft:
         del (self.plan.cancel if pilot.state in IN_QUEUE else self.plan.retire)[pilot.tag]
         self._release(pilot, -1)
 
-    def making_room(self, load: Load, text: str) -> None:
-        self.place(load, Reason(Cause.MAKING_ROOM, text))
-
     def _release(self, pilot: PilotView, times: int) -> None:
         room, cores = self.rooms[pilot.site], pilot.cores * times
         if pilot.state in IN_QUEUE:
@@ -168,9 +165,10 @@ class Draft:
         room.freeing_pilots += times
 
     def _accepts(self, shape: Shape, hosts: tuple[Host, ...]) -> bool:
-        if not self.asks_about_node(shape):
-            return self.snapshot.accepts(shape, hosts[0])
-        return any(self.snapshot.accepts(shape, host) for host in hosts)
+        accepts = self.snapshot.accepts
+        if accepts(shape, hosts[0]):
+            return True
+        return self.asks_about_node(shape) and any(accepts(shape, host) for host in hosts[1:])
 
 
 def nodes_near(shape: Shape, site: str) -> tuple[str, ...] | None:

@@ -42,16 +42,17 @@ class Line:
         self.cores_left = sum(shape.need.cores * count for shape, count in self.left.items())
         self.least = Resources(*map(min, zip(*[shape.need for shape in by_size] or [Resources(1, 0, 0)], strict=True)))
         self.claimants: dict[Account, Claimant] = {}
-        self._cost = snapshot.costs.of
+        self._charges: dict[Shape, tuple[Claimant, float]] = {}
         for jobs in (running, self.waiting):
             for shape, count in jobs.items():
                 if not (claimant := self.claimants.get(account := shape.account)):
                     claimant = Claimant(vo.group(shape.group).priority, snapshot.usage.get(account, 0))
                     self.claimants[account] = claimant
-                claimant.cost += (cost := self._cost(shape.need) * count)
+                self._charges[shape] = claimant, (cost := snapshot.costs.of(shape.need))
+                claimant.cost += cost * count
                 claimant.cores += shape.need.cores * count
                 if jobs is running:
-                    claimant.held += cost
+                    claimant.held += cost * count
                 else:
                     claimant.shapes.append(shape)
         self.due: dict[Account, float] = {}
@@ -84,7 +85,8 @@ class Line:
     def take(self, shape: Shape, count: int) -> None:
         self.left[shape] -= count
         self.cores_left -= shape.need.cores * count
-        self.claimants[shape.account].held += self._cost(shape.need) * count
+        claimant, cost = self._charges[shape]
+        claimant.held += cost * count
         if not self.left[shape]:
             del self.left[shape]
 
@@ -140,9 +142,9 @@ class Picker:
     def _is_open(self, shape: Shape) -> bool:
         if shape not in self._line.left:
             return False
-        if shape not in self._suited:
-            self._suited[shape] = self._suits(shape)
-        return self._suited[shape]
+        if (suited := self._suited.get(shape)) is None:
+            suited = self._suited[shape] = self._suits(shape)
+        return suited
 
 
 def _turn(claimant: Claimant) -> tuple[int, float]:

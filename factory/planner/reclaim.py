@@ -7,7 +7,7 @@ from glidepool.factory.planner import supply
 from glidepool.factory.planner.draft import Draft
 from glidepool.factory.planner.line import Picker
 from glidepool.factory.planner.room import Room
-from glidepool.factory.snapshot import PilotView
+from glidepool.factory.snapshot import Cause, PilotView, Reason
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE, State
 
@@ -82,7 +82,8 @@ class _Reclaimer:
             offer = next((offer for offer in allowed if draft.fits(shape, offer)), None)
             if offer and self._lacks(offer.asked.cores, freeing=False) and self._clear(shape, offer.asked.cores):
                 _, load = supply.choose(draft, vo, room, picker, [offer])
-                draft.making_room(load, f"pilots at {room.site.name} are finishing their jobs to make room for it")
+                text = f"pilots at {room.site.name} are finishing their jobs to make room for it"
+                draft.place(load, Reason(Cause.MAKING_ROOM, text))
                 room.add(vo, offer.asked.cores)
                 draft.held[vo] += offer.asked.cores
                 return True

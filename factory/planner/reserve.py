@@ -6,7 +6,7 @@ from glidepool.factory import shares, tuning
 from glidepool.factory.planner.draft import Draft
 from glidepool.factory.planner.line import Line
 from glidepool.factory.shares import Claim
-from glidepool.factory.snapshot import PilotView
+from glidepool.factory.snapshot import Cause, PilotView, Reason
 from glidepool.pool.demand import Account, Shape
 from glidepool.pool.ledger.records import State
 from glidepool.pool.resources import ANY_WIDTH, Width
@@ -32,23 +32,37 @@ def _reserve(draft: Draft, vo: str, line: Line) -> None:
     for width in sorted(budgets, reverse=True):
         budget = budgets[width] - reserved[width]
         shapes = [shape for shape in line.left if draft.width(shape) == width]
-        # Those that are reserved already, and then those that are nearest to empty.
-        large = (pilot for pilot in free.values() if pilot.size.cores >= width.cores)
-        for pilot in sorted(large, key=lambda pilot: (pilot.reserved != width, -pilot.free.cores)):
-            if budget <= 0 or not shapes:
-                break
-            if shape := next((s for s in shapes if pilot.size.holds(s.need) and draft.suits(s, pilot)), None):
-                count = min(line.left[shape], pilot.size.holds(shape.need))
-                draft.making_room({shape: count}, f"a pilot at {pilot.site} is kept for it, once its jobs have ended")
-                draft.reserve(free.pop(pilot.tag), width)
-                draft.plan.wanted.add(pilot.tag)
-                budget -= count * width.cores
-                shapes = [shape for shape in shapes if shape in line.left]
-        if shapes and budget > 0:
+        if budget > 0 and shapes:
+            budget = _set_aside(draft, line, width, budget, shapes, free)
+        if budget > 0 and any(shape in line.left for shape in shapes):
             draft.starved[vo, width] = int(budget)
     for pilot in free.values():
         if pilot.reserved > narrowest:
             draft.reserve(pilot, ANY_WIDTH)
+
+
+def _set_aside(
+    draft: Draft, line: Line, width: Width, budget: int, shapes: list[Shape], free: dict[str, PilotView]
+) -> int:
+    """Those that are reserved already, and then those that are nearest to empty. Returns the cores still lacking."""
+    large = [pilot for pilot in free.values() if pilot.size.cores >= width.cores]
+    left, reason = list(shapes), None
+    for pilot in sorted(large, key=lambda pilot: (pilot.reserved != width, -pilot.free.cores)):
+        for shape in left:
+            if (count := min(line.left[shape], pilot.size.holds(shape.need))) and draft.suits(shape, pilot):
+                reason = reason or Reason(
+                    Cause.MAKING_ROOM, f"a pilot at {pilot.site} is kept for it, once its jobs have ended"
+                )
+                draft.place({shape: count}, reason)
+                draft.reserve(free.pop(pilot.tag), width)
+                draft.plan.wanted.add(pilot.tag)
+                budget -= count * width.cores
+                if shape not in line.left:
+                    left.remove(shape)
+                break
+        if budget <= 0 or not left:
+            break
+    return budget
 
 
 def _now(draft: Draft, pilot: PilotView) -> Width:

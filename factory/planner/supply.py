@@ -5,7 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from glidepool.factory import tuning
 from glidepool.factory.planner.draft import Draft, is_near, nodes_near
@@ -24,7 +24,7 @@ def use_started_pilots(draft: Draft) -> None:
     """The fullest first, as the negotiator fills them."""
     started = (p for p in draft.snapshot.pilots if p.state is State.RUNNING or p.state is State.STARTING)
     for pilot in sorted(started, key=lambda pilot: (pilot.state is State.STARTING, pilot.free.cores)):
-        if (line := draft.lines.get(pilot.vo)) and line.left:
+        if (line := draft.lines.get(pilot.vo)) and line.left and pilot.free.holds(line.least):
             running = pilot.state is State.RUNNING
             text = f"a pilot at {pilot.site} {'has room' if running else 'is checking its node'}"
             reason = Reason(Cause.MATCHING if running else Cause.COMING, text)
@@ -86,6 +86,7 @@ class _Source:
         step = math.ceil(math.log(max(1, wait / tuning.PROMPT), tuning.ALIKE))
         return step, not self.queued, -self.room.cores / (self.room.site.max_cores or 1)
 
+    @cached_property
     def reason(self) -> Reason:
         when = f"in about {units.duration(self.wait)}"
         if not self.within_capacity:
@@ -136,7 +137,7 @@ class _Supplier:
 
     def _use_queued(self, source: _Source) -> None:
         pickers: dict[object, Picker] = {}
-        reason = source.reason()
+        reason = source.reason
         for pilot in source.queued:
             if not self.line.left:
                 break
@@ -154,7 +155,7 @@ class _Supplier:
             if offers := [offer for offer in fitting if offer.asked.cores <= room.free()]:
                 node = self._node(room, shape, offers[0]) if shape.near and room.site.chooses_nodes else ""
                 offer, load = choose(draft, vo, room, picker, offers, node)
-                jobs = draft.place(load, source.reason())
+                jobs = draft.place(load, source.reason)
                 draft.send(room, vo, offer.asked, f"for {units.count(jobs, 'waiting job')}", _width(draft, load), node)
                 return True
             # Or smaller pilots would take the cores one by one, as they come free.
