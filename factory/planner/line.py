@@ -97,7 +97,9 @@ class Picker:
     def __init__(self, line: Line, suits: Callable[[Shape], bool]) -> None:
         self._line, self._suits = line, suits
         self._suited: dict[Shape, bool] = {}
-        self._heap = [(*_turn(c), n, c, c.shapes) for n, c in enumerate(line.claimants.values()) if c.shapes]
+        self._heap = [
+            (-c.priority, c.held / c.weight, n, c, c.shapes) for n, c in enumerate(line.claimants.values()) if c.shapes
+        ]
         heapq.heapify(self._heap)
 
     def first(self) -> Shape | None:
@@ -113,7 +115,7 @@ class Picker:
         if not free.holds(line.least) or free in line.too_small:
             return load
         for shape in self._in_turn():
-            if (count := min(line.left[shape], free.holds(shape.need))) and suits(shape):
+            if (count := min(line.left[shape], free.holds(shape.need))) and self._is_open(shape) and suits(shape):
                 load[shape] = count
                 free = free.less(shape.need, count)
                 if not free.holds(line.least) or free in line.too_small:
@@ -123,20 +125,21 @@ class Picker:
         return load
 
     def _in_turn(self) -> Iterator[Shape]:
+        """The first suits. The others have yet to be asked, which is spared those that are too large anyway."""
         heap = self._heap
         while heap:
-            _, level, number, claimant, shapes = heap[0]
+            priority, level, number, claimant, shapes = heap[0]
             start = 0
             while start < len(shapes) and not self._is_open(shapes[start]):
                 start += 1
             if start == len(shapes):
                 heapq.heappop(heap)
             elif start or level != claimant.held / claimant.weight:
-                heapq.heapreplace(heap, (*_turn(claimant), number, claimant, shapes[start:]))
+                heapq.heapreplace(heap, (priority, claimant.held / claimant.weight, number, claimant, shapes[start:]))
             else:
-                yield from filter(self._is_open, shapes)
+                yield from filter(self._line.left.__contains__, shapes)
                 for *_, others in sorted(heap)[1:]:
-                    yield from filter(self._is_open, others)
+                    yield from filter(self._line.left.__contains__, others)
                 return
 
     def _is_open(self, shape: Shape) -> bool:
@@ -145,10 +148,6 @@ class Picker:
         if (suited := self._suited.get(shape)) is None:
             suited = self._suited[shape] = self._suits(shape)
         return suited
-
-
-def _turn(claimant: Claimant) -> tuple[int, float]:
-    return -claimant.priority, claimant.held / claimant.weight
 
 
 def _claim(weight: float, *claimants: Claimant) -> Claim:

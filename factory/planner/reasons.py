@@ -37,7 +37,7 @@ def explain_the_rest(draft: Draft) -> None:
 def _unplaced(draft: Draft, shape: Shape) -> Reason:
     if shape.near == habits.AFTER_PARTS:
         return Reason(Cause.PARTS, "it merges, once every part has succeeded")
-    rooms = [room for room in draft.rooms_of[shape.vo] if nodes_near(shape, room.site.name) != ()]
+    rooms = [room for room in draft.rooms_of[shape.vo] if not shape.near or nodes_near(shape, room.site.name) != ()]
     fitting = (room for room in rooms if any(draft.fits(shape, offer) for offer in room.site.offers))
     usable = (r for r in fitting if not r.site.vos[shape.vo].closed and not draft.shunned(shape, r.site))
     full = list(islice(usable, NAMED + 1))
