@@ -207,15 +207,25 @@ class Observer:
         free, jobs = size, 0
         for shape, count in (demand.running.get(pilot.tag, {}) if demand else {}).items():
             free, jobs = free.less(shape.need, count), jobs + count
-        origin, tag, now = pilot.origin, pilot.tag, self.now
-        if (kept := origin is not Origin.PLANNER) and origin is Origin.PROBE:
-            size = free = Resources(0, 0, 0)
-        cores = 0 if kept and origin is Origin.HAND else pilot.asked.cores
-        times = time_left, default_runtime(self.settings, life or time_left)
-        waits = now - pilot.created, now - self.experience.unwanted_since.get(tag, now)
-        rest = self.experience.reserved.get(tag, ANY_WIDTH), pilot.node or "", pilot.only_for, kept
-        # By position: with names, this takes a tenth of a large pool's cycle.
-        return PilotView(tag, pilot.site, pilot.vo, pilot.state, cores, size, free, *times, hosts, jobs, *waits, *rest)
+        return PilotView(
+            tag=pilot.tag,
+            site=pilot.site,
+            vo=pilot.vo,
+            state=pilot.state,
+            cores=0 if pilot.origin is Origin.HAND else pilot.asked.cores,
+            size=Resources(0, 0, 0) if pilot.origin is Origin.PROBE else size,
+            free=Resources(0, 0, 0) if pilot.origin is Origin.PROBE else free,
+            time_left=time_left,
+            default_runtime=default_runtime(self.settings, life or time_left),
+            hosts=hosts,
+            jobs=jobs,
+            age=self.now - pilot.created,
+            unwanted_for=self.now - self.experience.unwanted_since.get(pilot.tag, self.now),
+            reserved=self.experience.reserved.get(pilot.tag, ANY_WIDTH),
+            node=pilot.node or "",
+            only_for=pilot.only_for,
+            kept=pilot.origin is not Origin.PLANNER,
+        )
 
 
 def usable(walltime: float) -> float:
