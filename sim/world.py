@@ -15,7 +15,7 @@ from glidepool.sim.grid import Grid
 from glidepool.sim.results import Books
 from glidepool.sim.trace import Job
 
-OVERHEAD = 1  # seconds for which each job keeps its cores beyond its run time
+OVERHEAD = 0.2  # seconds for which each job keeps its cores beyond its run time: its shadow, starter and sandbox
 
 
 class Kind(NamedTuple):

@@ -55,7 +55,7 @@ def test_glideinwms_asks_for_a_third_of_what_is_missing(seen, asked):
 def test_one_job_costs_its_queue_wait_and_the_pilots_linger():
     where = grid.reference()
     where = grid.Grid(where.settings, dict.fromkeys(where.queues, grid.Queue(10, 0)))
-    result = sim.simulate([trace.Job(0, 99, 1, 0, "everybody")], where, "glidepool")
+    result = sim.simulate([trace.Job(0, 99.8, 1, 0, "everybody")], where, "glidepool")
     assert (result.wait_mean, result.pilots, result.idle_fraction) == (10, 1, pytest.approx(30 / 130))
 
 
