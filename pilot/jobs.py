@@ -91,7 +91,7 @@ class Jobs:
                 offset = max(0, size - PIECE) if question["offset"] < 0 else question["offset"]
                 file.seek(offset)
                 return {"data": base64.b64encode(file.read(PIECE)).decode(), "offset": offset}
-        except OSError:
+        except (OSError, ValueError):
             return {"elsewhere": True}
 
     def _running(self) -> list[Job]:

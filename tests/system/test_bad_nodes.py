@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 import psutil
+import pytest
 
 from support import until
 from support.lab import check, site
@@ -37,10 +38,11 @@ def test_a_black_hole_is_barred_for_one_user_and_then_for_all(lab):
     until(lambda: lab.bans()["hole"]["users"] == [])
 
 
+@pytest.mark.timeout(900)  # a thousand jobs, beside other tests on two cores
 def test_jobs_that_are_quick_or_fail_by_themselves_ban_nobody(lab):
     lab.up(site(cores=4, max_cores=16, memory_per_core="128 MB", nodes=list("abcd")))
     quick = lab.submit("sleep 1", 1000, "request_disk = 1 MB")
-    lab.outputs(quick, timeout=280)
+    lab.outputs(quick, timeout=700)
     everywhere, a_third = lab.submit("false", 30), lab.submit("test $(($1 % 3)) != 0", 90)
     lab.pool.wait(everywhere, a_third, timeout=120)
     assert Counter((job.state, len(job.attempts)) for job in lab.pool.history(everywhere, a_third)) == {

@@ -171,6 +171,7 @@ def test_files_from_a_server_are_fetched_once_and_one_at_a_time_if_so_set(lab):
             assert (task.jobs, lab.pool.wait(task.task, timeout=120).ok) == (7, True)
             assert (lab.work / output).read_text().split() == list(map(str, range(12)))
     assert sorted(asked) == [(f"/f{number:02}", 1) for number in range(12)]
+    assert lab.pool.data.progress(1)["bytes"]["cached"] > 0  # fetched ahead
     assert lab.pool.data.progress(2)["bytes"] == {"local": 0, "cached": 26, "fetched": 0}
 
 

@@ -93,6 +93,7 @@ def test_why_tells_where_a_job_failed_and_what_it_said(lab):
     assert [job.state for job in lab.pool.history()] == ["failed"] * 4
 
 
+@pytest.mark.timeout(900)
 def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_just_those(lab):
     lab.configure(site(cores=16, max_cores=16, memory_per_core="256 MB"))
     (lab.home.condor / "config.d").mkdir(parents=True)

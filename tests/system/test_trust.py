@@ -137,7 +137,7 @@ def test_a_pilots_token_gets_no_job_after_the_pilot_ends(lab):
     lab.started()
     (folder,) = lab.scratch.glob("*/*")
     thief = lab.public / "thief"
-    shutil.copytree(folder, thief, ignore=shutil.ignore_patterns("dir_*", "procd_pipe*"))
+    shutil.copytree(folder, thief, ignore=shutil.ignore_patterns("dir_*", "procd_pipe*", "stager"))
     lab.release()
     lab.outputs(task)
     (row,) = until(lambda: lab.rows(state="ended"))
@@ -191,7 +191,9 @@ def test_the_gateway_refuses_what_no_pilot_would_send_and_stalls_for_nobody(lab)
     assert status("hello", iter([b"x" * 100_000])) == 413
     assert {status("hello", body) for body in (b"", b"[", b"[" * 50_000, b'{"tag": 1}', b"\xff")} == {400}
     assert status("hello", json.dumps(caller)) == 403
-    until(lambda: 429 in {status("hello", json.dumps(caller)) for _ in range(60)})
+    with requests.Session() as session:  # one connection, or a busy machine would not ask fast enough
+        url = f"https://127.0.0.1:{port}/pilot/hello"
+        until(lambda: 429 in {session.post(url, json=caller, verify=False, timeout=10).status_code for _ in range(60)})
 
     with ExitStack() as stack:
         tls = ssl._create_unverified_context()
