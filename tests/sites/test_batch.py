@@ -4,6 +4,8 @@ import hashlib
 import re
 import tomllib
 
+from glidepool.factory import tuning
+
 from support import until
 from support.lab import check, site
 from support.services import account
@@ -70,12 +72,15 @@ def test_a_pilot_leaves_before_slurms_limit_and_its_job_spends_no_retry(lab, clu
     lab.up(site(**keys_for("slurm"), directives="--time=1", max_cores=2, scratch=lab.scratch))
     task = lab.submit(lab.gated_script(), more="max_retries = 0\n+MaxRuntime = 5")
     until(lambda: len(list(lab.public.glob("go.*"))) == 2, 120)
-    cluster.run("scancel", lab.rows()[1]["site_id"])  # as pre-emption does
+    # The job now asks for longer, so it gets no pilot until enough have shown that the site gives no more.
+    assert len(lab.rows()) == tuning.SHORTFALLS
+    cluster.run("scancel", lab.rows()[-1]["site_id"])  # as pre-emption does
     lab.started(3)
     lab.release()
     lab.outputs(task)
-    first, second, _ = lab.rows()
-    assert (first["deadline"] < first["started"] + 60, second["ending"]) == (True, "stopped")
+    first, too_short, cancelled, _ = lab.rows()
+    assert (first["deadline"] < first["started"] + 60, cancelled["ending"]) == (True, "stopped")
+    assert (too_short["ending"], len(lab.pool.history()[0].attempts)) == ("retired", 3)
     assert "walltime" in lab.pool.history()[0].attempts[0].reason
     assert [job["JobState"] for job in cluster.completed() if job["JobId"] == first["site_id"]] == ["COMPLETED"]
     assert lab.site_status()["failures"] == []
