@@ -393,7 +393,8 @@ def _validated(section: type[S], table: object, origin: str, where: tuple[str, .
 
 def nearest(word: str, valid: Iterable[str]) -> str:
     """What a person who typed `word` may have meant."""
-    names = sorted(valid)
+    if not (names := sorted(valid)):
+        return "there are none yet"
     close = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.5)
     close = close or [name for name in names if word and word.lower() in name]
-    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(names) or 'none'}"
+    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(names)}"

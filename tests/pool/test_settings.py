@@ -12,6 +12,7 @@ from glidepool.frontend import first_settings
 from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.settings import nearest
 
 SITE = '[sites.here]\nkind = "local"\n'
 EXAMPLES = sorted(Path(__file__).parents[2].glob("config/**/*.toml"))
@@ -89,3 +90,7 @@ def test_init_keeps_the_ledger_off_a_network_file_system(tmp_path, monkeypatch):
     home = Home(tmp_path / "pool")
     assert "network file system" in first_settings.write(home, bool)[0]
     assert sites.load_settings(home.settings).pool.ledger.startswith("/var/tmp/")
+
+
+def test_no_choice_is_offered_where_there_is_none():
+    assert (nearest("x", []), nearest("x", ["b", "a"])) == ("there are none yet", "choose from: a, b")
