@@ -113,6 +113,8 @@ def attempt(record: bytes) -> Attempt | None:
 def _peak_memory(ad: Any) -> int:
     """HTCondor looks seldom, and the pilot every second."""
     ours = _number(ad, "ChirpGlidepoolPeak") * (ad.get("ChirpGlidepoolPeakRun") == ad.get("NumShadowStarts"))
+    if held := re.search(r"it used (\d{1,9}) MB of memory", str(ad.get("VacateReason"))):
+        return int(held[1])  # such a job may be killed before its starter has passed the peak on
     return math.ceil(ours or (_number(ad, "ResidentSetSize_RAW") or _number(ad, "ResidentSetSize")) / 1024)
 
 

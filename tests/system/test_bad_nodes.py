@@ -88,6 +88,21 @@ def test_a_retry_still_runs_where_there_is_only_one_node_for_it(lab):
     assert len(lab.pool.history(once)[0].attempts) == 1
 
 
+def test_a_rerun_that_is_cut_short_still_avoids_the_place_where_it_failed(lab):
+    lab.up(site("bad", cores=1, max_cores=1), site("good", cores=1, max_cores=1))
+    lab.pool.pause_site("good")
+    task = lab.submit(f"test $GLIDEPOOL_SITE = good || exit 1; {lab.gated_script()}")
+    until(lambda: attempts(lab))
+    lab.pool.resume_site("good")
+    for count in (1, 2):
+        lab.started(count)
+        lab.tools.run("condor_vacate_job", "-fast", f"{task}.0")
+    lab.started(3)
+    lab.release()
+    lab.outputs(task)
+    assert [attempt.site for attempt in lab.pool.history(task)[0].attempts] == ["bad", "good", "good", "good"]
+
+
 def test_dagman_sees_one_ending_of_a_job_that_a_node_spoiled(lab):
     lab.up(site(cores=1, nodes=["hole", "fine"]))
     file = lab.submit_file("test $GLIDEPOOL_NODE != hole", more="transfer_output_files = made")

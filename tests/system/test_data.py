@@ -171,8 +171,27 @@ def test_files_from_a_server_are_fetched_once_and_one_at_a_time_if_so_set(lab):
             assert (task.jobs, lab.pool.wait(task.task, timeout=120).ok) == (7, True)
             assert (lab.work / output).read_text().split() == list(map(str, range(12)))
     assert sorted(asked) == [(f"/f{number:02}", 1) for number in range(12)]
-    assert lab.pool.data.progress(1)["bytes"]["cached"] > 0  # fetched ahead
     assert lab.pool.data.progress(2)["bytes"] == {"local": 0, "cached": 26, "fetched": 0}
+
+
+def test_the_next_parts_file_is_fetched_while_a_job_runs(lab):
+    class Server(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            (lab.public / f"asked.{self.path[1:]}").touch()
+            super().do_GET()
+
+    lab.up(site(cores=1, max_cores=1))
+    with serving(Server) as url:
+        rows = ["replica,size,sha256"]
+        for name in "abcd":
+            (lab.work / name).write_text(name)
+            rows.append(f"{url}/{name},1,{hashlib.sha256(name.encode()).hexdigest()}")
+        (lab.work / "list.csv").write_text("\n".join(rows))
+        lab.pool.data.add("remote", "list.csv")
+        # On the one core, the third part ends only once the fourth one's file has been asked for.
+        script = f"while [ $0 = data/c -a ! -e {lab.public}/asked.d ]; do sleep 0.2; done"
+        assert lab.pool.wait(lab.pool.run(["sh", "-c", script], over=Over("remote")).task, timeout=120).ok
+    assert lab.pool.data.progress(1)["bytes"]["cached"] == 1
 
 
 def test_jobs_that_wait_too_long_for_their_node_fetch_their_files_elsewhere(lab):
