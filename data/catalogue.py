@@ -58,7 +58,8 @@ class Catalogue:
 
     def name(self, dataset: str, name: str | None) -> None:
         with self._lock, self._engine.begin() as connection:
-            taken = name and connection.execute(select(_SETS.id).filter_by(name=name)).first()
+            # Read apart: SQLite refuses a transaction that turns from reading to writing once another has written.
+            taken = name in self.named()
             connection.execute(schema.datasets.update().filter_by(id=dataset), {"name": None if taken else name})
             # Tasks that were split from one that is forgotten still need its files.
             if (taken or not name) and not connection.execute(

@@ -63,13 +63,19 @@ class Answers:
             for reason, count in found.most_common()
         ]
 
-    def history(self, targets: list[Target], attempts: bool, state: str | None, most: int | None) -> list[jobs.Job]:
+    def history(
+        self, targets: list[Target], attempts: bool, state: str | None, most: int | None, skip: int
+    ) -> list[jobs.Job]:
         self._factory.books.catch_up()
-        return self._factory.ledger.jobs.find(targets, attempts, JobState(state) if state else None, most)
+        return self._factory.ledger.jobs.find(targets, attempts, JobState(state) if state else None, most, skip)
 
-    def past(self, targets: list[Target], most: int | None) -> dict[str, Any]:
+    def attempts_of(self, job: str) -> list[jobs.Attempt]:
+        self._factory.books.read_attempts()
+        return self._factory.ledger.jobs.attempts(job)
+
+    def past(self, targets: list[Target], most: int | None, causes: bool) -> dict[str, Any]:
         self._factory.books.catch_up()
-        return self._factory.books.past(targets, most)
+        return self._factory.books.past(targets, most, causes)
 
     def preview(self, ads: list[tuple[str, str]]) -> list[dict[str, Any]]:
         factory = self._factory

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from glidepool.data.catalogue import Catalogue
-from glidepool.factory import launcher, lifecycle, observer, planner, rotation, steering, tuning
+from glidepool.factory import launcher, lifecycle, logs, observer, planner, rotation, steering, tuning
+from glidepool.factory.accounts import Accounts
 from glidepool.factory.crew import Crew
 from glidepool.factory.depot import Depot
 from glidepool.factory.estimates import Estimates
@@ -26,7 +27,7 @@ from glidepool.factory.sites.adapter import Request
 from glidepool.factory.snapshot import Plan, Snapshot
 from glidepool.factory.worker import Office
 from glidepool.pilot.endings import Ending
-from glidepool.pool import demand, slots
+from glidepool.pool import demand, slots, units
 from glidepool.pool.books import Books
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import Ledger
@@ -47,6 +48,7 @@ class Factory:
         connected: dict[str, asyncio.Event] = {}
         self.crew = Crew(setup, Office(self.ledger, self.request, connected))
         self.books = Books(setup.home, self.ledger)
+        self.accounts = Accounts(self.books, lambda: self.settings.pool)
         self.health = Health(setup.home, settings, self.books, self.crew, self._bans_changed)
         self.experience = Experience()
         self.fairness = Fairness(settings, self.ledger)
@@ -96,6 +98,7 @@ class Factory:
         now = time.time()
         if queue:
             self.fairness.record(queue, self.depot.staged_bytes, self.settings, now)
+            self.accounts.observe(queue, now)
         seeing = observer.Observer(self.settings, self.ledger, self.crew, self.health.barriers, self.experience, now)
         snapshot = seeing.snapshot(queue, self.fairness.usage)
         plan = planner.plan(snapshot)
@@ -117,6 +120,7 @@ class Factory:
         if now - self._booked > tuning.BOOKING:
             self._booked = now
             self._book()
+            self.accounts.roll_up(time.time())
 
     def rest(self) -> float:
         """How long the factory may sleep if nothing happens."""
@@ -209,9 +213,8 @@ class Factory:
         self.experience.reserved |= {pilot.tag: send.reserved for pilot, send in zip(pilots, plan.send, strict=True)}
         self.ledger.add(pilots)
         for pilot, send in zip(pilots, plan.send, strict=True):
-            log.info(
-                "pilot %s: to %s, %d cores of %s, %s", pilot.tag, send.site, send.asked.cores, send.vo, send.reason
-            )
+            words = f"to {send.site}, {units.count(send.asked.cores, 'core')} of {send.vo}, {send.reason}"
+            log.info("pilot %s: %s", pilot.tag, words, extra=logs.about(pilot))
         cancelled = {"state": State.LEAVING, "ending": Ending.SURPLUS}
         retired = {"state": State.RETIRING, "ending": Ending.RETIRED}
         self.ledger.update_all(
@@ -235,7 +238,8 @@ class Factory:
         if pilot.state is State.ENDED and pilot.ending:
             failed = pilot.ending is Ending.LOST or pilot.ending.is_failure
             words = lifecycle.describe(pilot) if failed else f"{pilot.ending.value} {pilot.detail}"
-            log.log(logging.WARNING if failed else logging.INFO, "pilot %s ended: %s", pilot.tag, words.strip())
+            level = logging.WARNING if failed else logging.INFO
+            log.log(level, "pilot %s ended: %s", pilot.tag, words.strip(), extra=logs.about(pilot))
         if pilot.state not in IN_QUEUE:
             self.wake.set()
 

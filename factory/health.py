@@ -55,7 +55,10 @@ class Health:
     def impose(self, ban: Ban) -> None:
         with self._lock:
             self._ledger.bans.put(ban)
-            log.warning("banned %s/%s for %s: %s", ban.site, ban.nodes, ban.user or "everybody", ban.reason)
+            about = {"site": ban.site, "node": ban.nodes, "user": ban.user}
+            log.warning(
+                "banned %s/%s for %s: %s", ban.site, ban.nodes, ban.user or "everybody", ban.reason, extra=about
+            )
             self._publish()
 
     def lift(self, which: Callable[[Ban], bool]) -> list[Ban]:

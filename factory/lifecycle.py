@@ -52,11 +52,12 @@ def is_due_for_cancelling(pilot: Pilot, now: float) -> bool:
     return pilot.state is State.LEAVING and (unaware or now - pilot.since > tuning.LEAVE_GRACE)
 
 
-def read_output(ending: Ending | None, detail: str, output: str) -> Changes:
+def read_output(ending: Ending | None, detail: str, started: float | None, output: str) -> Changes:
     """A pilot that could not say goodbye to the gateway has said it in its output."""
     said = re.search(rf"^glidepool pilot ended: ({'|'.join(Ending)})\b", output, re.MULTILINE)
     if said and ending in (Ending.LOST, Ending.SILENT):
-        return {"ending": Ending(said[1]), "detail": ""}
+        lived = re.search(r"^It held its node for (\d{1,9}) s\.$", output, re.MULTILINE)
+        return {"ending": Ending(said[1]), "detail": "", "gone": started + int(lived[1]) if started and lived else None}
     return {"detail": "\n".join(filter(None, (detail, output[-1500:]))) or "it left no output"}
 
 

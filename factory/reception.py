@@ -196,6 +196,8 @@ class Reception:
             elif step == "startd":
                 detail = f"{message.log}\n({detail})"
             state = State.PARKED if ending in (Ending.CHECK, Ending.BANNED) else State.LEAVING
+            if not pilot.gone:
+                self.ledger.update(pilot.tag, set(State), gone=time.time())
             pilot = self.ledger.update(pilot.tag, IN_USE, state=state, ending=ending, step=step, detail=detail) or pilot
             if pilot.state is State.PARKED and self._should_park(pilot):
                 return {"wait": tuning.LEAVE_GRACE / 4}

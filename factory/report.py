@@ -2,15 +2,18 @@
 
 import math
 import os
+import shutil
 import time
 from collections import Counter
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
-from glidepool.factory import lifecycle, quarantine, tuning
+from glidepool.factory import lifecycle, observer, quarantine, tuning
 from glidepool.factory.daemon import Factory
+from glidepool.factory.snapshot import Cause
 from glidepool.pilot.endings import Ending
+from glidepool.pool import slots
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Ban, Ground, Origin, Pilot, State
 
@@ -23,6 +26,7 @@ def status(factory: Factory) -> dict[str, Any]:
     views = {view.tag: view for view in snapshot.all_pilots()} if snapshot else {}
     access = {site.name: site.vos for site in snapshot.sites} if snapshot else {}
     live = [p for p in factory.ledger.live() if not (p.origin is Origin.HAND and p.state in IN_QUEUE)]
+    wanted, sending = (plan.wanted, Counter(send.site for send in plan.send)) if plan else ((), Counter[str]())
     waiting: Counter[tuple[str, ...]] = Counter()
     if snapshot and plan:
         for shape, reasons in plan.reasons.items():
@@ -37,7 +41,8 @@ def status(factory: Factory) -> dict[str, Any]:
         pilots = [pilot for pilot in live if pilot.site == name]
         running = [pilot for pilot in pilots if pilot.state in ENROLLED]
         settings = factory.crew.worker(name).adapter.settings
-        vos = access.get(name, {})
+        vos, pause = access.get(name, {}), factory.ledger.pauses.get(name)
+        credentials = {vo: factory.crew.worker(name, vo).adapter.credential for vo in vos}
         standings = [factory.crew.standing(name, vo) for vo in vos or [""]]
         warnings = [factory.reception.warnings.get(name), *(standing.warning for standing in standings)]
         history = factory.ledger.recent(name) + pilots
@@ -52,7 +57,9 @@ def status(factory: Factory) -> dict[str, Any]:
             "name": name,
             "kind": settings.kind,
             "vos": list(vos),
-            "paused": name in factory.ledger.pauses,
+            "paused": pause is not None,
+            "shut": name in factory.settings.sites and bool(observer.shut(settings, pause, time.time())),
+            "wanted": sum(pilot.tag in wanted or busy(pilot) > 0 for pilot in pilots) + sending[name],
             "queued": sum(pilot.state in IN_QUEUE for pilot in pilots),
             "starting": sum(pilot.state is State.STARTING for pilot in pilots),
             "running": len(running),
@@ -65,12 +72,19 @@ def status(factory: Factory) -> dict[str, Any]:
             },
             "capacity": {vo: way.outlook.capacity for vo, way in vos.items() if way.outlook.capacity < math.inf},
             "unreachable": any(standing.unlisted for standing in standings),
+            "credentials": {vo: _iso(known.end) for vo, known in credentials.items() if known and known.end < 1e11},
+            "bans": sum(fnmatchcase(name, ban.site) for ban in factory.health.barriers.bans),
             "warnings": list(dict.fromkeys(filter(None, warnings))),
             "failures": _failures(history),
         }
 
     return {
         "pid": os.getpid(),
+        "name": factory.setup.identity.name,
+        "shared": factory.setup.identity.shared,
+        "feeds": bool(factory.setup.identity.collector),
+        "vos": list(factory.settings.vos),
+        "disk_free": shutil.disk_usage(factory.setup.home.path).free >> 20,
         "observed": _iso(observed),
         "held": factory.demand.held,
         "payloads_served": factory.gateway.served / factory.reception.payload.stat().st_size,
@@ -88,7 +102,7 @@ def status(factory: Factory) -> dict[str, Any]:
             for pilot in live
         ],
         "waiting": [
-            {"vo": vo, "user": user, "cause": cause, "reason": text, "jobs": jobs}
+            {"vo": vo, "user": user, "cause": cause, "reason": text, "jobs": jobs, "hopeless": Cause(cause).is_hopeless}
             for (vo, user, cause, text), jobs in waiting.most_common()
         ],
     }
@@ -98,7 +112,10 @@ def nodes(factory: Factory) -> list[dict[str, Any]]:
     """Each node that a pilot has been on, and each ban that covers none of those."""
     barriers, now = factory.health.barriers, time.time()
     pilots = [pilot for name in factory.settings.sites for pilot in factory.ledger.recent(name)] + factory.ledger.live()
-    places = {*factory.ledger.nodes(), *((pilot.site, pilot.node) for pilot in pilots if pilot.node)}
+    known = factory.ledger.nodes()
+    judged = (p for p in sorted(pilots, key=lambda p: p.created) if p.joined or p.ending is Ending.CHECK)
+    checked = {(pilot.site, pilot.node): pilot for pilot in judged}
+    places = {*known, *((pilot.site, pilot.node) for pilot in pilots if pilot.node)}
     found = {place: barriers.on(*place) for place in places}
     shown = {id(ban) for bans in found.values() for ban in bans}
     for ban in barriers.bans:
@@ -109,7 +126,12 @@ def nodes(factory: Factory) -> list[dict[str, Any]]:
     def row(place: tuple[str, str], bans: list[Ban]) -> dict[str, Any]:
         bans = sorted(bans, key=lambda ban: (ban.ground is Ground.SUSPICION, bool(ban.user), -(ban.until or 1e12)))
         banned = any(ban.ground is not Ground.SUSPICION for ban in bans)
+        node, pilot = known.get(place), checked.get(place)
+        failed = pilot if pilot and pilot.ending is Ending.CHECK else None
         return {
+            "hardware": slots.describe(node.facts) if node else "",
+            "checked": _iso(failed.since if failed else node.seen if node else None),
+            "failed_check": failed and {"name": failed.step, "output": failed.detail},
             "name": place[1],
             "site": place[0],
             "banned": banned,
@@ -118,6 +140,7 @@ def nodes(factory: Factory) -> list[dict[str, Any]]:
             "reason": bans[0].reason if bans else "",
             "evidence": bans[0].evidence if bans else "",
             "pattern": bans[0].nodes if bans else "",
+            "ban_site": bans[0].site if bans else "",
             "until": _iso(bans[0].until) if bans else None,
         }
 

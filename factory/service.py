@@ -4,8 +4,8 @@ import functools
 import gc
 import logging
 import logging.handlers
+import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -13,11 +13,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from glidepool.factory import report, sites, tuning
+from glidepool.factory import logs, report, sites, tuning
 from glidepool.factory.answers import Answers
 from glidepool.factory.api import Api, Verb
 from glidepool.factory.daemon import Factory
 from glidepool.factory.library import Library
+from glidepool.factory.metrics import Metrics
+from glidepool.factory.monitor import Monitor
 from glidepool.factory.orders import Orders
 from glidepool.pool import daemons, files, setup
 from glidepool.pool.errors import GlidepoolError
@@ -34,7 +36,7 @@ def serve(home: Home, progress: Progress = lambda *_: None, echo: bool = False, 
     gc.set_threshold(tuning.GARBAGE)
     with _sole_factory(home):
         home.factory_socket.unlink(missing_ok=True)
-        _start_log(home, echo)
+        logs.start(home.factory_log, echo)
         service = Service(home, progress, closing)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(service, "stopped", True))
@@ -44,9 +46,8 @@ def serve(home: Home, progress: Progress = lambda *_: None, echo: bool = False, 
 class Service:
     def __init__(self, home: Home, progress: Progress, closing: str) -> None:
         self.home, self.stopped = home, False
-        self._settings_stamp, self._reloading = _stamp(home.settings), threading.Lock()
-        self._queue_log = home.spool / "job_queue.log"
-        self._queue_stamp = _stamp(self._queue_log)
+        self._settings_stamp, self._reloading = files.stamp(home.settings), threading.Lock()
+        self._queue_stamp = files.stamp(self.home.queue_log)
         self._cycled, self._cycle_began, self._cycle_took = threading.Condition(), 0.0, 0.0
         problems = {}
         try:
@@ -58,9 +59,12 @@ class Service:
             problems["settings"] = _kept(error)
         self.factory = Factory(ready, settings)
         self.factory.problems, self.factory.closing = problems, closing
+        self._metrics = Metrics(self.factory)
+        self._monitor = Monitor(self.factory, self._metrics.metrics)
 
     def run(self) -> None:
         factory = self.factory
+        self._monitor.listen(factory.settings.pool.metrics)
         factory.start()
         if not factory.setup.identity.collector:
             daemons.wait_until_ready(factory.tools)
@@ -82,6 +86,10 @@ class Service:
             self._fresh(answers.tasks),
             self._fresh(answers.reasons),
             answers.preview,
+            answers.attempts_of,
+            factory.accounts.report,
+            factory.accounts.load,
+            self._metrics.metrics,
             *Library(factory).verbs(),
         ]
         api = Api(self.home, for_users, for_operator)
@@ -96,13 +104,13 @@ class Service:
             factory.stop()
             log.info("stopped")
 
-    def status(self) -> dict[str, Any]:
+    def status(self, caller: int) -> dict[str, Any]:
         self._catch_up()
-        return report.status(self.factory)
+        return report.status(self.factory) | {"operator": caller in (0, os.getuid())}
 
     def _catch_up(self) -> None:
         """A small queue is looked at again first, if it may have changed; a large one is not waited for."""
-        changed = self.factory.wake.is_set() or _stamp(self._queue_log) != self._queue_stamp
+        changed = self.factory.wake.is_set() or files.stamp(self.home.queue_log) != self._queue_stamp
         changed |= time.time() - self._cycle_began > tuning.BUSY_GAP
         if changed and not self._is_large():
             asked = time.time()
@@ -147,7 +155,7 @@ class Service:
         """Whatever goes wrong in one cycle, there is another."""
         began = time.time()
         self.factory.wake.clear()
-        stamp = _stamp(self._queue_log)
+        stamp = files.stamp(self.home.queue_log)
         try:
             self._reload()
             if "HTCondor" in self.factory.problems and not self.factory.closing:
@@ -169,23 +177,24 @@ class Service:
         time.sleep(min(self._cycle_took / tuning.DUTY, tuning.REST) if self._is_large() else tuning.WATCH)
         while not self.stopped and not self.factory.wake.wait(tuning.WATCH):
             slept = time.monotonic() - began
-            queue_changed = _stamp(self._queue_log) != self._queue_stamp
+            queue_changed = files.stamp(self.home.queue_log) != self._queue_stamp
             if slept >= (min(rest, tuning.BUSY_GAP if busy else tuning.MIN_GAP) if queue_changed else rest):
                 return
-            if _stamp(self.home.settings) != self._settings_stamp:
+            if files.stamp(self.home.settings) != self._settings_stamp:
                 return
 
     def _reload(self) -> None:
         with self._reloading:
-            stamp = _stamp(self.home.settings)
+            stamp = files.stamp(self.home.settings)
             if stamp == self._settings_stamp:
                 return
             time.sleep(tuning.WATCH)  # an editor may have emptied or moved the file, and not yet written it
-            if stamp != _stamp(self.home.settings):
+            if stamp != files.stamp(self.home.settings):
                 return
             self._settings_stamp = stamp
             try:
                 self.factory.configure(self._apply(self.home.settings)[1])
+                self._monitor.listen(self.factory.settings.pool.metrics)
                 self.factory.problems.pop("settings", None)
                 log.info("settings reloaded")
             except GlidepoolError as error:
@@ -204,14 +213,6 @@ def _kept(error: GlidepoolError) -> str:
     return f"{error} (the last good settings stay in use)"
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        found = path.stat()
-    except FileNotFoundError:
-        return None
-    return found.st_mtime_ns, found.st_size
-
-
 @contextmanager
 def _sole_factory(home: Home) -> Iterator[None]:
     with ExitStack() as stack:
@@ -220,13 +221,3 @@ def _sole_factory(home: Home) -> Iterator[None]:
         except BlockingIOError:
             raise GlidepoolError(f"a factory already runs for {home.path}. See: glidepool status") from None
         yield
-
-
-def _start_log(home: Home, echo: bool) -> None:
-    handlers: list[logging.Handler] = [
-        logging.handlers.RotatingFileHandler(home.factory_log, maxBytes=10_000_000, backupCount=3)
-    ]
-    home.factory_log.chmod(0o600)
-    handlers += [logging.StreamHandler(sys.stderr)] * echo
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
-    logging.getLogger("glidepool").setLevel(logging.INFO)

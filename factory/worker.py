@@ -68,7 +68,7 @@ class Worker:
                     self._follow(adapter)
             except Exception as error:
                 if self.standing.unlisted != (problem := f"{type(error).__name__}: {error}"):
-                    log.exception("site %s", self.site)
+                    log.exception("site %s", self.site, extra={"site": self.site})
                 self.standing.unlisted = problem
                 time.sleep(tuning.BACK_OFF)
             pause = self._next_listing() - time.time() if self._has_work() else tuning.TEND
@@ -111,7 +111,7 @@ class Worker:
                 self._ledger.update_all([(tag, ANY, {"site_id": site_id}), queued])
         except (GlidepoolError, OSError) as error:
             # They stay as they are until a listing tells whether the site has them after all.
-            log.warning("site %s: %s", self.site, error)
+            log.warning("site %s: %s", self.site, error, extra={"site": self.site})
             self.standing.fail(str(error), began, time.time())
             marks = {"since": time.time(), "detail": str(error)}
             self._ledger.update_all((tag, {State.SUBMITTING}, marks) for tag in pending)
@@ -125,7 +125,7 @@ class Worker:
             self._cancel(adapter, listing)
         except (GlidepoolError, OSError) as error:
             if str(error) != self.standing.unlisted:
-                log.warning("site %s: %s", self.site, error)
+                log.warning("site %s: %s", self.site, error, extra={"site": self.site})
             self.standing.unlisted = str(error)
         else:
             self.standing.unlisted = ""
@@ -146,7 +146,7 @@ class Worker:
         for pilot, changes in ended:
             if pilot.tag in unexplained:
                 ending, detail = changes.get("ending", pilot.ending), changes.get("detail", pilot.detail)
-                changes |= lifecycle.read_output(ending, detail, outputs.get(pilot.tag, ""))
+                changes |= lifecycle.read_output(ending, detail, pilot.started, outputs.get(pilot.tag, ""))
         self._ledger.update_all(updates)
 
     def _cancel(self, adapter: Adapter, listing: dict[str, Seen]) -> None:

@@ -3,15 +3,16 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from glidepool.frontend import site_test, submission
+from glidepool.frontend import reports, site_test, submission
 from glidepool.frontend.desk import Desk
 from glidepool.frontend.peeking import Output
 from glidepool.frontend.records import Overview, Past
+from glidepool.frontend.reports import Report
 from glidepool.frontend.site_test import SiteTest
 from glidepool.frontend.submission import Task, command, source
 from glidepool.frontend.submission.command import Needs, Over
@@ -26,9 +27,10 @@ from glidepool.pool.tools import Tools
 
 if TYPE_CHECKING:
     from glidepool.frontend.datasets import Datasets
+    from glidepool.frontend.doctor import Diagnosis
 
 __all__ = ["Attempt", "Finding", "GlidepoolError", "Job", "JobState", "Needs", "Outcome", "Output", "Overview"]
-__all__ += ["Over", "Past", "Pool", "SiteTest", "Summary", "Tally", "Task", "Why"]
+__all__ += ["Over", "Past", "Pool", "Report", "SiteTest", "Summary", "Tally", "Task", "Why"]
 
 NOTE_EVERY = 2  # seconds
 
@@ -93,17 +95,23 @@ class Pool:
         """How many jobs of these tasks are in each state; with none, of the tasks in the queue. Quick at any size."""
         return self._desk.overview(numbers)
 
-    def queue(self, *targets: Target) -> list[Job]:
+    def queue(self, *targets: Target, state: JobState | None = None, most: int | None = None) -> list[Job]:
         """The jobs that have not ended."""
-        return self._desk.queue(targets)
+        return self._desk.queue(targets, state, most)
 
-    def history(self, *targets: Target, state: JobState | None = None, most: int | None = None) -> list[Job]:
+    def job(self, name: str) -> Job:
+        """One job in any state, with its attempts so far."""
+        return self._desk.job(name)
+
+    def history(
+        self, *targets: Target, state: JobState | None = None, most: int | None = None, skip: int = 0
+    ) -> list[Job]:
         """The jobs that have ended, with their attempts. It works while the pool is down."""
-        return self._desk.history(targets, state, most)
+        return self._desk.history(targets, state, most, skip)
 
-    def past(self, *targets: Target, most: int | None = None) -> Past:
+    def past(self, *targets: Target, most: int | None = None, causes: bool = True) -> Past:
         """Ended jobs summed up by task, the `most` latest, and their failures by cause."""
-        return self._desk.past(targets, most)
+        return self._desk.past(targets, most, causes)
 
     def why(self, target: Target) -> Why:
         """Where a job or a task stands, and what to do."""
@@ -146,6 +154,10 @@ class Pool:
             if not (piece.more or (follow and piece.state not in (*ENDED, JobState.HELD))):
                 return
             time.sleep(0.5 * (piece.state not in ENDED) + 0.5 * (not piece.data))
+
+    def tail(self, job: str, error: bool = False) -> bytes:
+        """The last 40 KB of its standard output or error."""
+        return self._desk.output(job, error, -1).data
 
     def inspect(self, job: str) -> dict[str, Any]:
         """A running job's `processes` and `files`."""
@@ -219,6 +231,28 @@ class Pool:
     def shares(self) -> list[dict[str, Any]]:
         """Each VO's target and delivered share, and its users'; what `share --json` prints."""
         return list(self._ask("shares"))
+
+    def report(self, since: datetime, until: datetime | None = None, by: Sequence[str] = ("vo",)) -> Report:
+        """What became of the core-hours that sites gave in that period, `by` any of "site", "vo" and "user"."""
+        found = self._ask("report", since=since.timestamp(), until=until.timestamp() if until else 1e12, by=by)
+        total = {name: round(sum(row[name] for row in found["rows"]), 6) for name in reports.AMOUNTS}
+        since, until = (datetime.fromtimestamp(found[key], UTC) for key in ("since", "until"))
+        return Report(since, until, found["rows"], total)
+
+    def load(self, seconds: float) -> dict[str, Any]:
+        """The `times` of the last `seconds`, and `series` of `jobs` by `vo` and `site`; waiting ones have no site."""
+        return dict(self._ask("load", seconds=seconds))
+
+    def metrics(self) -> str:
+        """In Prometheus's text format."""
+        return str(self._ask("metrics"))
+
+    def doctor(self) -> list["Diagnosis"]:
+        """Check the pool and its machine. It works while the pool is down."""
+        from glidepool.frontend import doctor, operation
+
+        operation.require_operator(self.home)
+        return list(doctor.examine(self.home))
 
     def test_site(
         self,

@@ -18,17 +18,20 @@ class Desk:
     def submit(self, given: Source) -> submission.Task:
         return submission.submit(self._running(), given)
 
-    def queue(self, targets: Sequence[Target]) -> list[Job]:
-        return jobs.queued(self._running(), jobs.constraint(targets))
+    def queue(self, targets: Sequence[Target], state: JobState | None, most: int | None) -> list[Job]:
+        return jobs.queued(self._running(), f"{jobs.constraint(targets)} && {jobs.in_state(state)}", most)
+
+    def job(self, name: str) -> Job:
+        return records.with_attempts(self._tools, records.find(self._running(), name))
 
     def overview(self, numbers: Sequence[int]) -> records.Overview:
         return records.overview(self._running(), numbers)
 
-    def history(self, targets: Sequence[Target], state: JobState | None, most: int | None) -> list[Job]:
-        return records.history(self._tools, targets, True, state, most)
+    def history(self, targets: Sequence[Target], state: JobState | None, most: int | None, skip: int) -> list[Job]:
+        return records.history(self._tools, targets, True, state, most, skip)
 
-    def past(self, targets: Sequence[Target], most: int | None) -> records.Past:
-        return records.past(self._tools, targets, most)
+    def past(self, targets: Sequence[Target], most: int | None, causes: bool) -> records.Past:
+        return records.past(self._tools, targets, most, causes)
 
     def tally(self, targets: Sequence[Target], notes: bool) -> waiting.Tally | None:
         return waiting.tally(self._running(), targets, notes)

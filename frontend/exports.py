@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TextIO
 
+from glidepool.frontend.reports import AMOUNTS, Report
 from glidepool.pool.jobs import Attempt, Job
 
 _OF_JOB = ("id", "task", "state", "vo", "user", "command", "submitted")
@@ -20,6 +21,12 @@ def attempt_rows(jobs: Iterable[Job]) -> Iterator[list[object]]:
             yield [*own, number, *(getattr(attempt, name) for name in _OF_ATTEMPT)]
         if not job.attempts:
             yield [*own, 0, *[None] * len(_OF_ATTEMPT)]
+
+
+def write_report(file: TextIO, report: Report, keys: Sequence[str]) -> None:
+    columns = (*keys, *AMOUNTS)
+    rows = ([report.since, report.until, *(row[name] for name in columns)] for row in report.rows)
+    write_csv(file, ("since", "until", *columns), rows)
 
 
 def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -22,7 +22,7 @@ STUCK_AFTER = 120  # and on one that answers, but does not let pilots go
 
 
 def up(home: Home, progress: Progress) -> None:
-    _require_operator(home)
+    require_operator(home)
     settings = sites.load_settings(home.settings)
     was_running = daemons.master(home)
     setup.prepare(home, settings, progress)
@@ -47,7 +47,7 @@ def existing_pools_config(home: Home) -> str:
 def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> bool:
     if drain and now:
         raise GlidepoolError("choose one of --drain and --now")
-    _require_operator(home)
+    require_operator(home)
     schedd_runs = bool(daemons.master(home))
     if not schedd_runs and not _factory(home):
         daemons.stop(home)
@@ -76,7 +76,7 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
     return True
 
 
-def _require_operator(home: Home) -> None:
+def require_operator(home: Home) -> None:
     if os.access(home.login, os.R_OK):
         raise GlidepoolError(f"you are logged in to another machine's pool. For one of your own, delete {home.login}")
     if home.path.exists() and os.getuid() not in (0, home.path.stat().st_uid):

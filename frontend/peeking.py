@@ -1,15 +1,16 @@
 """A job's output, files and processes: from its node while it runs, and from its own files after."""
 
 import base64
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from glidepool.frontend import records
 from glidepool.pilot.jobs import PIECE
-from glidepool.pool import control, jobs
+from glidepool.pool import control
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.jobs import ENDED, Job, JobState
+from glidepool.pool.jobs import ENDED, JobState
 from glidepool.pool.tools import Tools
 
 _LOCAL_PIECE = 4 << 20  # bytes
@@ -26,8 +27,8 @@ class Output:
 
 
 def output(tools: Tools, name: str, error: bool, offset: int | None) -> Output:
-    """With no offset, all of a job's that has ended, and the last piece of one that runs."""
-    job, stream = _find(tools, name), "error" if error else "output"
+    """With no offset, all of a job's that has ended, and the last piece of one that runs. With -1, the last of any."""
+    job, stream = records.find(tools, name), "error" if error else "output"
     path = job.error if error else job.output
     if not path:
         raise GlidepoolError(f"{name} keeps no such output: its submit file has no line {stream} = FILE")
@@ -40,7 +41,7 @@ def output(tools: Tools, name: str, error: bool, offset: int | None) -> Output:
         return Output(b"", offset or 0, job.state, False)
     try:
         with Path(path).open("rb") as file:
-            file.seek(offset or 0)
+            offset = file.seek(max(0, file.seek(0, os.SEEK_END) - PIECE) if offset == -1 else offset or 0)
             data = file.read(_LOCAL_PIECE)
     except OSError as problem:
         raise GlidepoolError(f"cannot read {path}: {problem.strerror}") from problem
@@ -48,16 +49,8 @@ def output(tools: Tools, name: str, error: bool, offset: int | None) -> Output:
 
 
 def inside(tools: Tools, name: str) -> dict[str, Any]:
-    job = _find(tools, name)
+    job = records.find(tools, name)
     answer = control.ask(tools.home, "peek", job=name, what="inside", offset=0)
     if not answer or answer["problem"]:
         raise GlidepoolError(f"{name} is not running: {answer.get('problem') or f'it is {job.state}'}")
     return {"site": job.site, "node": job.node, "processes": answer["processes"], "files": answer["files"]}
-
-
-def _find(tools: Tools, name: str) -> Job:
-    if jobs.parse(name)[1] is None:
-        raise GlidepoolError(f"name one job, such as {name}.0")
-    for job in jobs.by_id(tools, [name]) or records.history(tools, [name], attempts=False):
-        return job
-    raise jobs.unknown(name)

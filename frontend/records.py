@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from glidepool.pool import control, daemons, jobs
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Attempt, Job, JobState, Summary, Target
 from glidepool.pool.tools import Tools
 
@@ -47,23 +48,42 @@ def history(
     attempts: bool = True,
     state: JobState | None = None,
     most: int | None = None,
+    skip: int = 0,
 ) -> list[Job]:
     jobs.constraint(targets)
     with suppress(control.FactoryDown):
         return list(
-            map(_job, control.ask(tools.home, "history", targets=targets, attempts=attempts, state=state, most=most))
+            map(
+                _job,
+                control.ask(
+                    tools.home, "history", targets=targets, attempts=attempts, state=state, most=most, skip=skip
+                ),
+            )
         )
     with _copy(tools) as books:
-        found: list[Job] = books.ledger.jobs.find(targets, attempts, state, most)
+        found: list[Job] = books.ledger.jobs.find(targets, attempts, state, most, skip)
         return found
 
 
-def past(tools: Tools, targets: Sequence[Target], most: int | None) -> Past:
+def find(tools: Tools, name: str) -> Job:
+    """One job, in the queue or the books."""
+    if jobs.parse(name)[1] is None:
+        raise GlidepoolError(f"name one job, such as {name}.0")
+    for job in jobs.by_id(tools, [name]) or history(tools, [name], attempts=False):
+        return job
+    raise jobs.unknown(name)
+
+
+def with_attempts(tools: Tools, job: Job) -> Job:
+    return replace(job, attempts=_attempts(control.ask(tools.home, "attempts_of", job=job.id)))
+
+
+def past(tools: Tools, targets: Sequence[Target], most: int | None, causes: bool = True) -> Past:
     with suppress(control.FactoryDown):
-        seen = control.ask(tools.home, "past", targets=targets, most=most)
+        seen = control.ask(tools.home, "past", targets=targets, most=most, causes=causes)
         return Past([Summary(**row) for row in seen["tasks"]], seen["causes"])
     with _copy(tools) as books:
-        return Past(**books.past(targets, most))
+        return Past(**books.past(targets, most, causes))
 
 
 def _copy(tools: Tools) -> Any:
@@ -74,9 +94,13 @@ def _copy(tools: Tools) -> Any:
 
 
 def _job(row: dict[str, Any]) -> Job:
-    runs = row["attempts"] and [Attempt(**_dated(run, "arrived", "start", "end")) for run in row["attempts"]]
-    changed: dict[str, Any] = {"state": JobState(row["state"]), "attempts": None if runs is None else tuple(runs)}
+    runs = row["attempts"]
+    changed: dict[str, Any] = {"state": JobState(row["state"]), "attempts": None if runs is None else _attempts(runs)}
     return Job(**_dated(row, "submitted", "since") | changed)
+
+
+def _attempts(rows: list[dict[str, Any]]) -> tuple[Attempt, ...]:
+    return tuple(Attempt(**_dated(row, "arrived", "start", "end")) for row in rows)
 
 
 def _dated(row: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -159,6 +159,7 @@ class Pilot:
         report = {"ending": ended.ending.value, "step": ended.step, "detail": ended.detail[-2000:], "log": log}
         outcome = f"failed on {self.brief['node']}" if ended.ending.is_failure else "ended"
         words = ": ".join(filter(None, (ended.step or ended.ending.value, ended.detail)))
+        print(f"It held its node for {time.time() - self.brief['began']:.0f} s.")
         print(f"glidepool pilot {outcome}: {words}", flush=True)
         with suppress(ConnectionError):
             # The pool may ask us to sit on a broken node for a while, so that its next pilots get others.

@@ -22,11 +22,13 @@ class Books:
     def __init__(self, home: Home, ledger: Ledger) -> None:
         self.ledger, self._home = ledger, home
         self.listeners: list[Callable[[list[epochs.Attempt]], None]] = []
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._looked = 0.0
+        self._caught_up = 0.0
+        """When the last catching up began."""
 
     def read_attempts(self) -> None:
-        with self._lock:
+        with self.lock:
             while (found := self._next("epoch_history"))[0]:
                 attempts = list(filter(None, map(epochs.attempt, found[0])))
                 self.ledger.attempts.store(attempts, found[1])
@@ -35,21 +37,26 @@ class Books:
 
     def catch_up(self, schedd_runs: bool = True) -> None:
         """The queue is looked at first: a job that leaves it meanwhile is then in the history."""
-        with self._lock:
+        asked = time.monotonic()
+        with self.lock:
+            if self._caught_up > asked:  # by another thread, while this one waited
+                return
             with suppress(ProgramError):
                 if schedd_runs:
+                    began = time.monotonic()
                     self._read_queue()
+                    self._caught_up = began
             while (found := self._next("history"))[0]:
                 ads = (tail.parse(record, _JOB_LINES) for record in found[0])
                 ended = [jobs.from_ad(ad) for ad in ads if "ClusterId" in ad and "GlidepoolProbe" not in ad]
                 self.ledger.jobs.store(ended, found[1])
             self.read_attempts()
 
-    def past(self, targets: Sequence[jobs.Target], most: int | None) -> dict[str, Any]:
+    def past(self, targets: Sequence[jobs.Target], most: int | None, causes: bool) -> dict[str, Any]:
         """The named tasks or the latest, and why their jobs failed."""
         tasks = self.ledger.jobs.tasks([jobs.parse(target)[0] for target in targets] or None, most)
         failing = targets or [row.task for row in tasks if row.failed][-500:]
-        return {"tasks": tasks, "causes": self.ledger.jobs.causes(failing) if failing else []}
+        return {"tasks": tasks, "causes": self.ledger.jobs.causes(failing) if failing and causes else []}
 
     def _read_queue(self) -> None:
         """Jobs that have failed stay there, and may be running again."""

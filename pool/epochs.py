@@ -41,6 +41,8 @@ class Attempt:
     memory: int | None = None
     cores: int | None = None
     hardware: str | None = None
+    counted: bool = False
+    """Whether its time is in the ledger's sums."""
     began: bool = True
     """False if the pilot turned the job down after all. Such a one is not kept."""
 

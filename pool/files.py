@@ -49,3 +49,12 @@ def tail(path: Path, size: int = 4000) -> str:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - size))
         return file.read(size).decode(errors="replace").strip()
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    """What changes when the file does."""
+    try:
+        found = path.stat()
+    except FileNotFoundError:
+        return None
+    return found.st_mtime_ns, found.st_size

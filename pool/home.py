@@ -34,6 +34,7 @@ class Home:
         self.condor_config = self.condor / "condor_config"
         self.master_pid = self.condor / "log/master.pid"
         self.spool = self.condor / "spool"
+        self.queue_log = self.spool / "job_queue.log"
 
     def make(self, shared: bool = False) -> None:
         """A shared pool's users must reach its tools and socket; its secrets have permissions of their own."""

@@ -117,6 +117,12 @@ def constraint(targets: Sequence[Target]) -> str:
     return f"GlidepoolProbe is undefined && ({' || '.join(f'({term})' for term in terms) or 'true'})"
 
 
+def in_state(state: JobState | None) -> str:
+    """Of the jobs that have not ended; with no state, all."""
+    codes = {JobState.WAITING: "1", JobState.RUNNING: "2, 6, 7", JobState.HELD: "5"}
+    return f"member(JobStatus, {{{codes.get(state, '')}}})" if state else "true"
+
+
 def unknown(target: Target) -> GlidepoolError:
     return GlidepoolError(f"there is no task or job {target}. See: glidepool q, glidepool history")
 

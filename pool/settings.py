@@ -147,6 +147,10 @@ class PoolSettings(Section):
     """CVMFS repositories that pilots try, besides those that a node has mounted."""
     keep_failed: Duration = written("14 d")
     """How long a job that has failed stays in HTCondor's queue, and so can be retried."""
+    keep_details: Annotated[Duration, Field(ge=86400)] = written("400 d")
+    """How long the ledger keeps each job, attempt and pilot. Tasks' counts and core-hours are kept for ever."""
+    metrics: Annotated[str, matching(r"\w[\w.-]*:\d{1,5}", "an address such as 127.0.0.1:9622")] | None = None
+    """Where to serve `/metrics` and `/health`, as `host:port`, over HTTP and with no login. Unset, nowhere."""
     probe: Line = "true"
     """The shell command that a probe runs as its job."""
     default_runtime: Duration = written("1 h")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Container
 from dataclasses import dataclass
+from functools import lru_cache
 
 import classad2
 
@@ -61,6 +62,7 @@ class Slot:
 _PILOTS = "PartitionableSlot =?= true && GlidepoolPilot =!= undefined"
 # What a startd publishes of its node. The rest of its ad changes from minute to minute, or follows from size.
 _FACTS = ("arch", "opsys", "has", "machine", "condor", "microarch", "cpu", "gpus_", "utsname", "kernel")
+_HARDWARE = "GlidepoolHardware"
 _NOT_FACTS = ("machinemax", "machineresources", "condorloadavg", "cpus", "cpubusy", "cpuisbusy")
 
 
@@ -76,12 +78,20 @@ def facts(tools: Tools, tags: list[str], published: Container[str]) -> dict[str,
     found = {}
     for ad in classad2.parseAds(tools.run("condor_status", "-constraint", wanted, "-long").stdout):
         names = [n for n in sorted(ad) if n.lower().startswith(_FACTS) and not n.lower().startswith(_NOT_FACTS)]
-        names += [name for name in sorted(ad) if name in published]
+        names += [name for name in sorted(ad) if name in published or name == _HARDWARE]
         described = {name: repr(ad.lookup(name)) for name in names}
         gpus = [name for name in names if name.startswith("GPUs_") and isinstance(ad[name], classad2.ClassAd)]
         described["AvailableGPUs"] = f"{{{', '.join(gpus)}}}"
         found[ad["GlidepoolPilot"]] = json.dumps(described)
     return found
+
+
+@lru_cache(50_000)
+def describe(facts: str) -> str:
+    """A node's processor, system and GPUs, for people."""
+    ad = classad2.ClassAd("[" + "; ".join(f"{name} = {text}" for name, text in json.loads(facts).items()) + "]")
+    gpus = [ad[name].get("DeviceName") for name in ad if name.startswith("GPUs_") and hasattr(ad[name], "get")]
+    return "; ".join(word for word in (ad.get(_HARDWARE), ad.get("OpSysAndVer"), *gpus) if type(word) is str)
 
 
 def withdraw(tools: Tools, tags: list[str]) -> None:

@@ -36,18 +36,32 @@ def load_settings(path: Path) -> Settings:
 def doubts(settings: Settings) -> list[str]:
     """What is valid, and yet will not work as it stands."""
     found = ["with no [sites.NAME], no job will run"] * (not settings.sites)
-    far = [name for name, site in settings.sites.items() if site.kind != "local"]
-    if far and settings.pool.address == "127.0.0.1":
+    if far := out_of_reach(settings):
         found.append(f"until you set address under [pool], pilots at {', '.join(far)} work only on this machine")
-    for name, site in settings.sites.items():
-        for identity in site.identities():
-            path = getattr(identity, "token", None) or getattr(identity, "proxy", None)
-            try:
-                if path and not getattr(identity, "renew", None):
-                    Credential(path, None, site.timeout).read()
-            except GlidepoolError as error:
-                found.append(f"{name}: {error}")
+    for name, path, renew in credentials_used(settings):
+        try:
+            if not renew:
+                Credential(path, None, 0).read()
+        except GlidepoolError as error:
+            found.append(f"{name}: {error}")
     return found
+
+
+def out_of_reach(settings: Settings) -> list[str]:
+    """The sites whose nodes may be other machines, while the pool listens only on loopback."""
+    return [
+        name for name, site in settings.sites.items() if site.kind != "local" and settings.pool.address == "127.0.0.1"
+    ]
+
+
+def credentials_used(settings: Settings) -> list[tuple[str, str, str | None]]:
+    """Each one's site and file, and the command that renews it."""
+    identities = ((name, identity) for name, site in settings.sites.items() for identity in site.identities())
+    named = (
+        (name, getattr(i, "token", None) or getattr(i, "proxy", ""), getattr(i, "renew", None))
+        for name, i in identities
+    )
+    return [row for row in dict.fromkeys(named) if row[1]]
 
 
 def _keys(kind: str) -> type[Site]:

@@ -10,6 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import ClassVar
 
+from glidepool.factory.sites.credentials import Credential
 from glidepool.pool.home import Home
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import Site
@@ -67,6 +68,8 @@ class Adapter(ABC):
     excludes_nodes: ClassVar[bool] = False
     """Whether the site honours `Request.avoid`, and gives a pilot its `node` if it has one already."""
 
+    credential: Credential | None = None
+
     def __init__(self, place: Place) -> None:
         self.settings, self.home, self.folder, self.prefix = place.settings, place.home, place.folder, place.prefix
 
@@ -76,11 +79,11 @@ class Adapter(ABC):
 
     def secrets(self) -> Sequence[str]:
         """Files and folders of this machine that no job may see, should a node share its file system."""
-        return ()
+        return [str(self.credential.path)] if self.credential else ()
 
     def tend(self) -> str:
         """Called every few seconds, to renew credentials. Returns a warning, and raises if they are of no use."""
-        return ""
+        return self.credential.tend() if self.credential else ""
 
     def close(self) -> None:  # noqa: B027 - most adapters have nothing to close
         """End any process that the adapter keeps. Its pilots stay."""

@@ -59,6 +59,7 @@ class ArcSite(ArcIdentity, Site):
 class Arc(Adapter):
     Settings = ArcSite
     settings: ArcSite
+    credential: credentials.Credential
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
@@ -66,12 +67,6 @@ class Arc(Adapter):
         self.credential = credentials.Credential(site.token or site.proxy or "", site.renew, site.timeout)
         host, _, path = site.host.removeprefix("https://").partition("/")
         self._jobs = f"https://{host}/{path.removesuffix('/rest/1.0').strip('/') or 'arex'}/rest/1.0/jobs"
-
-    def secrets(self) -> Sequence[str]:
-        return [str(self.credential.path)]
-
-    def tend(self) -> str:
-        return self.credential.tend()
 
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
         with self._session() as session:

@@ -1,5 +1,6 @@
 """A VO's token or proxy at a site: reading it afresh at each use, knowing when it ends, and having it renewed."""
 
+import math
 import os
 import time
 from pathlib import Path
@@ -27,6 +28,8 @@ class Credential:
     def __init__(self, path: str, renew: str | None, timeout: float) -> None:
         self.path, self._renew, self._timeout = Path(path), renew, timeout
         self._renewed, self._renewal_problem = 0.0, ""
+        self.end = math.inf
+        """As last read."""
 
     def read(self) -> str:
         """The credential, unless it is of no use."""
@@ -36,7 +39,8 @@ class Credential:
             raise self._error(f"cannot be read ({error.strerror})") from error
         if not text:
             raise self._error("is empty")
-        if (end := _life(text)[1]) < time.time():
+        self.end = end = _life(text)[1]
+        if end < time.time():
             raise self._error(f"expired at {time.strftime('%Y-%m-%d %H:%M:%S UTC', time.gmtime(end))}")
         return text
 

@@ -44,16 +44,11 @@ class CeSite(CeIdentity, Site):
 class Ce(Schedd):
     Settings = CeSite
     settings: CeSite
+    credential: credentials.Credential
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
         self.credential = credentials.Credential(self.settings.token or "", self.settings.renew, self.settings.timeout)
-
-    def secrets(self) -> Sequence[str]:
-        return [str(self.credential.path)]
-
-    def tend(self) -> str:
-        return self.credential.tend()
 
     def lines(self, request: Request) -> dict[str, object]:
         asked = request.pilot.asked

@@ -1,22 +1,15 @@
 """The commands about nodes."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from fnmatch import fnmatchcase
 
 import click
 
+from glidepool.frontend import reports
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
 from glidepool.pool import units
 
 site_option = click.option("--site", metavar="NAME", help="Only at this site.")
-
-
-def _moment(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not a date or a time such as 2027-03-01T08:00") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 @click.group()
@@ -62,9 +55,9 @@ def unban(name: str, site: str | None) -> None:
 @click.argument("name")
 @site_option
 @click.option(
-    "--since", type=_moment, metavar="TIME", help="Such as 2027-03-01T08:00, in UTC unless it says otherwise."
+    "--since", type=reports.moment, metavar="TIME", help="Such as 2027-03-01T08:00, in UTC unless it says otherwise."
 )
-@click.option("--until", type=_moment, metavar="TIME")
+@click.option("--until", type=reports.moment, metavar="TIME")
 @json_option
 def history(name: str, site: str | None, since: datetime | None, until: datetime | None, as_json: bool) -> None:
     """Show whose jobs ran on a node, and when. NAME may be a pattern."""

@@ -1,6 +1,5 @@
 """The commands that make a task."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,12 +41,9 @@ def submit(
 
 
 def _numbers(text: str) -> Sequence[object]:
-    found = re.fullmatch(r"(\d{1,18})(?:(?:-|\.\.)(\d{1,18}))?", text)
-    if not found or int(found[2] or found[1]) < int(found[1]):
-        raise ValueError(f"{text!r} is not a count such as 100, or a rising range such as 1-100")
-    numbers = range(int(found[1]), int(found[2]) + 1) if found[2] else range(int(found[1]))
-    is_padded = found[2] and found[1].startswith("0") and len(found[1]) > 1 and len(numbers) <= 10**6
-    return [f"{number:0{len(found[1])}}" for number in numbers] if is_padded else numbers
+    from glidepool.frontend.submission import command
+
+    return command.numbers(text)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -1,14 +1,13 @@
 """Tables and summaries for people. What users or nodes wrote is shown as text, never read as markup."""
 
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import Any
 
 import click
 
+from glidepool.frontend import attention
 from glidepool.frontend.api import Outcome, Overview, Past, Summary, Why
 from glidepool.frontend.cli.common import say
 from glidepool.frontend.cli.tables import print_table
@@ -97,19 +96,9 @@ def status(report: dict[str, Any]) -> None:
         for group in report["waiting"]
     ]
     _section("Waiting", waiting or ["nothing"])
-    attention = ["the pool is going down; to carry on: glidepool up"] * bool(report["closing"]) + report["problems"]
-    if report["bans"]:
-        attention.append(f"nodes are banned or suspect ({report['bans']}); see: glidepool node list")
-    if report["held"]:
-        attention.append(f"{units.count(report['held'], 'job')} held; see: glidepool q")
-    for site in report["sites"]:
-        lines = [f"{failure['message']} ({units.duration(_age(failure['time']))} ago)" for failure in site["failures"]]
-        told = tuple(failure["message"] for failure in site["failures"])
-        lines += [line for line in _closures(site) if not line.startswith(told)] + site["warnings"]
-        attention += [f"{site['name']}: {line}" for line in _few(lines)]
-    if attention:
-        _section("Needs attention", attention, most=len(attention))
-    _stale(_age(report["observed"]) if report["observed"] else 0)
+    if lines := [f"{concern.text}. {concern.next}".strip() for concern in attention.concerns(report)]:
+        _section("Needs attention", lines, most=len(lines))
+    _stale(attention.age(report["observed"]) if report["observed"] else 0)
 
 
 def sites(listed: Sequence[dict[str, Any]]) -> None:
@@ -121,7 +110,9 @@ def sites(listed: Sequence[dict[str, Any]]) -> None:
             s["queued"],
             s["running"],
             f"{sum(probe['passed'] for probe in s['probes'])}/{len(s['probes'])}" * bool(s["probes"]),
-            "; ".join((_closures(s) or [f"open, but {f['message']}" for f in s["failures"][:1]]) + s["warnings"])
+            "; ".join(
+                (attention.closures(s) or [f"open, but {f['message']}" for f in s["failures"][:1]]) + s["warnings"]
+            )
             or "open",
         )
         for s in listed
@@ -136,7 +127,7 @@ def nodes(listed: Sequence[dict[str, Any]]) -> None:
     rows = []
     for node in listed:
         barred = node["state"] in ("banned", "suspect")
-        left = units.duration(-_age(node["until"])) if node["until"] else "no end" * barred
+        left = units.duration(-attention.age(node["until"])) if node["until"] else "no end" * barred
         rows.append(
             (node["name"], node["site"], node["state"], (",".join(node["users"]) or "everybody") * barred, left)
         )
@@ -149,14 +140,6 @@ def nodes(listed: Sequence[dict[str, Any]]) -> None:
     ]
     if why:
         _section("Why", list(dict.fromkeys(why)), most=len(why))
-
-
-def _closures(site: dict[str, Any]) -> list[str]:
-    """Each reason once, with the VOs that it holds for unless it holds for all."""
-    vos = defaultdict(list)
-    for vo, why in site["closed"].items():
-        vos[why].append(vo)
-    return [why if names == site["vos"] else f"{why} (for {', '.join(names)})" for why, names in vos.items()]
 
 
 def _tasks(tasks: Sequence[Summary], states: Sequence[JobState]) -> None:
@@ -210,7 +193,3 @@ def _where(job: Job) -> str:
 def _ran_for(job: Job) -> str:
     last = job.attempts[-1] if job.attempts else None
     return units.duration((last.end - last.start).total_seconds()) if last and last.start and last.end else ""
-
-
-def _age(moment: str) -> float:
-    return time.time() - datetime.fromisoformat(moment).timestamp()

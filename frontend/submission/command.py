@@ -76,6 +76,13 @@ class Over:
     """A shell command that gets the jobs' outputs as its arguments."""
     merge_output: str | None = None
 
+    def lines(self) -> list[str]:
+        keys = [f"{key} = {_value(str(value))}" for key, value in vars(self).items() if value and key != "merge"]
+        if self.merge:
+            quoted(self.merge)  # is it one line?
+            keys.append(f"merge = {self.merge}")
+        return keys
+
 
 def over(command: Sequence[str], data: Over, inputs: Sequence[str], needs: Needs) -> str:
     """The submit file. Each job's files take the place of {}, or come last."""
@@ -86,11 +93,18 @@ def over(command: Sequence[str], data: Over, inputs: Sequence[str], needs: Needs
         words, [*inputs, *filter(_is_file_here, words)], shlex.join(words).replace(f"'{PLACE}'", FILES)
     )
     own = {"words": arguments.replace(f"'{PLACE}'", "$(files)"), "shown": shown, "inputs": files}
-    keys = [f"{key} = {_value(str(value))}" for key, value in vars(data).items() if value and key != "merge"]
-    if data.merge:
-        quoted(data.merge)  # is it one line?
-        keys.append(f"merge = {data.merge}")
-    return "\n".join([*(f"{key} = {value}" for key, value in own.items()), *_HEAD, *needs.lines(), *keys, "queue"])
+    return "\n".join(
+        [*(f"{key} = {value}" for key, value in own.items()), *_HEAD, *needs.lines(), *data.lines(), "queue"]
+    )
+
+
+def numbers(text: str) -> Sequence[object]:
+    found = re.fullmatch(r"(\d{1,18})(?:(?:-|\.\.)(\d{1,18}))?", text)
+    if not found or int(found[2] or found[1]) < int(found[1]):
+        raise ValueError(f"{text!r} is not a count such as 100, or a rising range such as 1-100")
+    items = range(int(found[1]), int(found[2]) + 1) if found[2] else range(int(found[1]))
+    is_padded = found[2] and found[1].startswith("0") and len(found[1]) > 1 and len(items) <= 10**6
+    return [f"{number:0{len(found[1])}}" for number in items] if is_padded else items
 
 
 def files_named(command: str) -> list[str]:

@@ -12,7 +12,7 @@ _TABLE = schema.attempts
 _COLUMN = _TABLE.c
 _NAMES = _COLUMN.keys()
 _KEY = _COLUMN.task == bindparam("t"), _COLUMN.number == bindparam("n"), _COLUMN.run == bindparam("r")
-_FORGET = _TABLE.delete().where(*_KEY).returning(_COLUMN.blame, _COLUMN.end, _COLUMN.reason)
+_FORGET = _TABLE.delete().where(*_KEY).returning(_COLUMN.blame, _COLUMN.end, _COLUMN.reason, _COLUMN.counted)
 
 
 class Attempts:
@@ -27,7 +27,7 @@ class Attempts:
             cursors.save(connection, "epoch_history", cursor)
             for (task, number, run), attempt in latest.items():
                 old = connection.execute(_FORGET, {"t": task, "n": number, "r": run}).first()
-                row = {name: getattr(attempt, name) for name in _NAMES}
+                row = {name: getattr(attempt, name) for name in _NAMES} | {"counted": bool(old and old.counted)}
                 if old and old.blame in (Blame.NODE, Blame.SITE) and attempt.exit_code != 0:
                     row |= {"blame": old.blame} | ({} if attempt.end else {"end": old.end, "reason": old.reason})
                 rows += [row] * attempt.began

@@ -1,12 +1,14 @@
 """Opening the ledger's database, at its newest version."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DatabaseError
 
 from glidepool.pool.errors import GlidepoolError
@@ -36,3 +38,12 @@ def connect(path: Path) -> Engine:
     except DatabaseError as error:
         raise GlidepoolError(f"cannot open the ledger {path}: {error.orig}") from error
     return engine
+
+
+def add_to(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:
+    """Where the table has a row of that key already, the other columns are summed."""
+    if rows:
+        insert = sqlite.insert(table)
+        sums = {column.name: column + insert.excluded[column.name] for column in table.c if not column.primary_key}
+        summing = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
+        connection.execute(summing, [dict(zip(table.c.keys(), row, strict=True)) for row in rows])

@@ -38,10 +38,17 @@ class Jobs:
                 _sum_up(connection, task)
 
     def find(
-        self, targets: Sequence[Target], attempts: bool, state: JobState | None = None, most: int | None = None
+        self,
+        targets: Sequence[Target],
+        attempts: bool,
+        state: JobState | None = None,
+        most: int | None = None,
+        skip: int = 0,
     ) -> list[Job]:
         which = and_(_named(targets), _counts(), _JOBS.state == state if state else true())
-        chosen = select(schema.jobs).where(which).order_by(_JOBS.task, _JOBS.cluster, _JOBS.number).limit(most)
+        chosen = (
+            select(schema.jobs).where(which).order_by(_JOBS.task, _JOBS.cluster, _JOBS.number).limit(most).offset(skip)
+        )
         with self._engine.connect() as connection:
             found = [_job(row) for row in connection.execute(chosen)]
             if not attempts:
@@ -52,6 +59,13 @@ class Jobs:
             for row in connection.execute(its.order_by(_ATTEMPTS.run)):
                 runs[f"{row.task}.{row.number}"].append(_attempt(row))
         return [replace(job, attempts=tuple(runs[job.id])) for job in found]
+
+    def attempts(self, job: str) -> list[Attempt]:
+        """Of a job in any state."""
+        cluster, number = jobs.parse(job)
+        with self._engine.connect() as connection:
+            its = select(schema.attempts).filter_by(task=cluster, number=number).order_by(_ATTEMPTS.run)
+            return list(map(_attempt, connection.execute(its)))
 
     def tasks(self, numbers: Sequence[int] | None = None, most: int | None = None) -> list[Summary]:
         """The latest, oldest first."""

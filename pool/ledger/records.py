@@ -59,6 +59,10 @@ class Pilot:
     """Why its jobs have none."""
     only_for: str = ""
     """The one user that it serves, if it may serve only one."""
+    gone: float | None = None
+    """When it said that it had finished. The site may tell of its end much later."""
+    counted: bool = False
+    """Whether its time is in the ledger's sums."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,23 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, Double, Enum, Index, MetaData, Table, Text, TypeDecorator
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Enum,
+    Index,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    false,
+)
 
 from glidepool.pilot.endings import Ending
+from glidepool.pool.accounting import Use
 from glidepool.pool.epochs import Blame
 from glidepool.pool.jobs import JobState
 from glidepool.pool.ledger.records import Ground, Origin, State
@@ -52,6 +66,9 @@ pilots = Table(
     Column("origin", _word(Origin), nullable=False),
     Column("no_sandbox", Text, nullable=False),
     Column("only_for", Text, nullable=False),
+    Column("gone", Double),
+    Column("counted", Boolean, nullable=False, server_default=false()),
+    Index("pilots_by_counted", "counted"),
     Index("pilots_by_state", "state", "since"),
     Index("pilots_by_deadline", "deadline"),
     Index("pilots_by_site", "site", "since"),
@@ -89,6 +106,8 @@ attempts = Table(
     Column("memory", BigInteger),
     Column("cores", BigInteger),
     Column("hardware", Text),
+    Column("counted", Boolean, nullable=False, server_default=false()),
+    Index("attempts_by_counted", "counted"),
     Index("attempts_by_node", "node", "start"),
     Index("attempts_by_pilot", "pilot"),
     Index("attempts_by_end", "end"),
@@ -135,6 +154,7 @@ jobs = Table(
     *(Column(name, Double) for name in ("submitted", "ended")),
     *(Column(name, Text) for name in ("site", "node")),
     Column("exit_code", BigInteger),
+    Index("jobs_by_end", "ended", "task"),
     Index("jobs_by_task", "task", "state", "dag_node"),
     Index("jobs_by_node", "task", "dag_node", "cluster"),
 )
@@ -147,6 +167,21 @@ usage = Table(
     Column("at", Double, nullable=False),
 )
 
+hours = Table(
+    "hours",
+    metadata,
+    Column("start", BigInteger, primary_key=True),
+    *(Column(name, Text, primary_key=True) for name in ("site", "vo", "user")),
+    *(Column(use.value, Double, nullable=False) for use in Use),
+)
+
+load = Table(
+    "load",
+    metadata,
+    *(Column(name, BigInteger, primary_key=True) for name in ("step", "start")),
+    *(Column(name, Text, primary_key=True) for name in ("site", "vo")),
+    Column("job_seconds", Double, nullable=False),
+)
 
 datasets = Table(
     "datasets",

@@ -29,6 +29,14 @@ def install(target: Path, named: str | None, progress: Progress) -> None:
     draft.rename(target)
 
 
+def require_usable(version: str) -> None:
+    if _series(version) != _series(BINDINGS):
+        raise GlidepoolError(
+            f"HTCondor {version} does not work with the Python bindings {BINDINGS}: "
+            f"it must be a {_series(BINDINGS)}.x release"
+        )
+
+
 def is_current(target: Path, named: str | None) -> bool:
     record = target / "source.json"
     return record.exists() and json.loads(record.read_text()) == named
@@ -69,12 +77,7 @@ def _cached(key: str, unpack: Callable[[Path], Path], progress: Progress) -> Pat
             try:
                 root = unpack(work)
                 progress("Packing HTCondor for pilots", 0, 0)
-                version = bundle.build(root, work / "runtime")
-                if _series(version) != _series(BINDINGS):
-                    raise GlidepoolError(
-                        f"HTCondor {version} does not work with the Python bindings {BINDINGS}: "
-                        f"it must be a {_series(BINDINGS)}.x release"
-                    )
+                require_usable(bundle.build(root, work / "runtime"))
                 (work / "runtime").rename(entry)
             finally:
                 shutil.rmtree(work, ignore_errors=True)

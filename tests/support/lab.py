@@ -171,6 +171,13 @@ class Lab:
         self.launched.append(process)
         return process
 
+    def web(self):
+        """Start the dashboard, and return its login link."""
+        command = [GLIDEPOOL, "web", "--folder", self.root / "web"]
+        self.launched.append(process := subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        with process.stdout:
+            return process.stdout.readline().strip()
+
     def processes(self):
         """Those that this test's pool started, known by the folder that their environment names."""
         found = []

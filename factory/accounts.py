@@ -1,0 +1,88 @@
+"""Keeping the sums that `report` and the charts read, and answering from them."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from glidepool.factory import tuning
+from glidepool.pool.accounting import Use
+from glidepool.pool.books import Books
+from glidepool.pool.demand import Demand
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.ledger import load, pruning
+from glidepool.pool.ledger.hours import HOUR, Hours
+from glidepool.pool.settings import PoolSettings, nearest
+
+KEYS = ("site", "vo", "user")
+POINTS = 60  # of a chart, at most
+
+
+class Accounts:
+    def __init__(self, books: Books, settings: Callable[[], PoolSettings]) -> None:
+        self._books, self._ledger, self._settings = books, books.ledger, settings
+        self._hours, self._load = Hours(self._ledger.engine), load.Load(self._ledger.engine)
+        self.jobs: Counter[tuple[str, str]] = Counter()
+        """Now, by site and VO. Those that wait have no site."""
+        self._seen = 0.0
+
+    def observe(self, demand: Demand, now: float) -> None:
+        """What was there at the last look is taken to have been there until this one."""
+        self._load.add(self.jobs, max(self._seen, now - 2 * tuning.REST), now)
+        jobs: Counter[tuple[str, str]] = Counter()
+        for shape, count in demand.waiting.items():
+            jobs["", shape.vo] += count
+        for tag, running in demand.running.items():
+            if pilot := self._ledger.get(tag):
+                jobs[pilot.site, pilot.vo] += running.total()
+        self.jobs, self._seen = jobs, now
+
+    def roll_up(self, now: float) -> None:
+        """After an upgrade or a long stop there is more than one cycle has time for."""
+        more = True
+        while more and time.time() < now + tuning.ROLLING_UP:
+            with self._books.lock:
+                before = now - self._settings().keep_details
+                more = self._hours.roll_up(now) or pruning.prune(self._ledger.engine, before, now)
+
+    def report(self, since: float, until: float, by: Sequence[str]) -> dict[str, Any]:
+        if self._settings().existing:
+            raise GlidepoolError("this factory feeds an existing pool, and so cannot see how its jobs end")
+        for key in by:
+            if key not in KEYS:
+                raise GlidepoolError(f"a report cannot be by {key!r}; {nearest(key, KEYS)}")
+        now, keys = time.time(), list(dict.fromkeys(by))
+        if not since < min(until, now):
+            raise GlidepoolError("the period ends before it begins" if until <= since else "the period has not begun")
+        self._books.read_attempts()
+        # Where only the sums are left, the period grows to whole hours.
+        summed = now - self._settings().keep_details + HOUR
+        since = since // HOUR * HOUR if since < summed else since
+        until = math.ceil(until / HOUR) * HOUR if until < summed else min(until, now)
+        groups: dict[tuple[str, ...], Counter[Use]] = defaultdict(Counter)
+        for key_of_row, uses in self._hours.totals(since, until, now).items():
+            groups[tuple(key_of_row[KEYS.index(key)] for key in keys)].update(uses)
+        rows = [dict(zip(keys, key, strict=True)) | _core_hours(uses) for key, uses in sorted(groups.items())]
+        return {"since": since, "until": until, "rows": [row for row in rows if row["allocated"]]}
+
+    def load(self, seconds: float) -> dict[str, Any]:
+        """Mean numbers of jobs, for each step that is over, and lastly the numbers now."""
+        unit = load.MINUTE if seconds <= 86400 else HOUR
+        step = math.ceil(seconds / POINTS / unit) * unit
+        count, now = math.ceil(seconds / step), time.time()
+        since = int(now // step - count) * step
+        series: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * (count + 2))
+        for number, site, vo, mean in self._load.means(since, step):
+            if number <= count:
+                elapsed = step if number < count else max(1, self._load.saved - since - count * step)
+                series[site, vo][number] = round(mean * step / elapsed, 2)
+        for key, jobs in self.jobs.items():
+            series[key][-1] = jobs
+        rows = [{"site": site, "vo": vo, "jobs": jobs} for (site, vo), jobs in sorted(series.items())]
+        return {"times": [*range(since, since + count * step + 1, step), now], "series": rows}
+
+
+def _core_hours(uses: Counter[Use]) -> dict[str, Any]:
+    hours = {use.value: round(uses[use] / HOUR, 6) for use in Use}
+    return {"allocated": round(sum(hours.values()), 6), **hours}

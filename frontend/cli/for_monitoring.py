@@ -1,0 +1,104 @@
+"""The commands that show how the pool as a whole is doing."""
+
+import sys
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from glidepool.frontend import reports
+from glidepool.frontend.cli.common import json_option, pool, print_json, say
+from glidepool.frontend.cli.tables import print_table
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, a free one.")
+@click.option("--address", default="127.0.0.1", show_default=True, help="Where to listen.")
+@click.option(
+    "--folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="~/glidepool-tasks",
+    show_default=True,
+    help="For the files of tasks from the form.",
+)
+def web(port: int, address: str, folder: Path) -> None:
+    """Serve the dashboard, and print its login link.
+
+    It has your rights, and whoever has the link has them too. Ctrl-C stops it.
+    """
+    from glidepool.frontend import web
+
+    def ready(link: str, is_loopback: bool) -> None:
+        click.echo(link)
+        say("Open this link, and keep it to yourself. Ctrl-C stops the dashboard.")
+        if not is_loopback:
+            say("Warning: it is not encrypted, so others on the network can take the link. An ssh tunnel is safer.")
+
+    web.serve(pool(), address, port, folder.expanduser().resolve(), ready)
+
+
+@click.command()
+@click.option(
+    "--since",
+    type=reports.moment,
+    default="30d",
+    metavar="TIME",
+    help="Such as 2027-03, 2027-03-01T08:00 (UTC), or 7d ago as 7d. By default, 30d.",
+)
+@click.option("--until", type=reports.moment, metavar="TIME", help="Up to, not including. By default, now.")
+@click.option("--by", multiple=True, default=["vo"], metavar="KEY", help="vo, user or site; or several, as vo,user.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@json_option
+def report(since: datetime, until: datetime | None, by: tuple[str, ...], as_csv: bool, as_json: bool) -> None:
+    """Show what became of the core-hours that sites gave."""
+    from glidepool.frontend import exports
+
+    if as_csv and as_json:
+        raise click.UsageError("choose one of --csv and --json")
+    keys = list(dict.fromkeys(key.strip().lower() for given in by for key in given.split(",")))
+    found = pool().report(since, until, keys)
+    if as_json:
+        print_json(found)
+    elif as_csv:
+        exports.write_report(sys.stdout, found, keys)
+    else:
+        period = f"from {found.since:%Y-%m-%d %H:%M} to {found.until:%Y-%m-%d %H:%M} UTC"
+        say(f"Core-hours {period}" if found.rows else f"No pilot ran {period}.")
+        digits = 1 if found.total["allocated"] >= 100 else 3
+        rows = [
+            [*(row.get(key) or "(no job)" * (key in row) for key in keys)]
+            + [
+                f"{row[name]:{len(name)},.{digits}f}".rjust(len(f"{found.total[name]:,.{digits}f}"))
+                for name in reports.AMOUNTS
+            ]
+            for row in [*found.rows, {keys[0]: "total", **found.total}]
+        ]
+        if found.rows:
+            print_table((*keys, *reports.AMOUNTS), rows)
+
+
+@click.command()
+def metrics() -> None:
+    """Print the pool's metrics, as Prometheus reads them."""
+    click.echo(pool().metrics(), nl=False)
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Check the pool and its machine, and say how to mend each fault.
+
+    It exits with 1 if a check fails. The pool need not be running.
+    """
+    found = pool().doctor()
+    if as_json:
+        print_json(found)
+    for line in () if as_json else found:
+        colour = {"ok": "green", "warning": "yellow", "failed": "red"}[line.verdict]
+        click.echo(f"{click.style(f'{line.verdict:8}', fg=colour)}{line.topic:12}{' '.join(line.text.split())}")
+        if line.next:
+            click.echo(f"{'':20}{line.next}")
+    sys.exit(any(line.verdict == "failed" for line in found))
+
+
+COMMANDS = [web, report, doctor, metrics]

@@ -1,0 +1,152 @@
+"""Examining a pool and its machine, whether it is up or not. Nothing is changed, and no site is called."""
+
+import ctypes
+import os
+import shutil
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from glidepool.factory import sites
+from glidepool.factory.sites.credentials import Credential
+from glidepool.frontend import attention
+from glidepool.pool import config, control, daemons, files, identity, programs, runtime, units
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+from glidepool.pool.settings import Settings
+
+FULL_DISK = 100  # megabytes
+_UNSYNCHRONISED = 5  # what adjtimex then returns
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    topic: str
+    verdict: Literal["ok", "warning", "failed"]
+    text: str
+    next: str = ""
+
+
+def examine(home: Home) -> Iterator[Diagnosis]:
+    status = None
+    with suppress(control.FactoryDown):
+        status = control.ask(home, "status")
+    try:
+        settings = sites.load_settings(home.settings)
+    except GlidepoolError as error:
+        yield Diagnosis("settings", "failed", str(error), "Mend the file, then: glidepool doctor")
+    else:
+        yield Diagnosis("settings", "ok", str(home.settings) if home.settings.exists() else "none; the defaults hold")
+        yield _runtime(home, settings)
+        yield from _ports(home, settings, status is not None)
+        yield from _credentials(settings)
+        yield from _sites(settings, status)
+    yield _clock(home)
+    yield _disk(home)
+    yield from _daemons(home, status)
+
+
+def _runtime(home: Home, settings: Settings) -> Diagnosis:
+    named = settings.pool.htcondor
+    if named and "://" not in named and not os.access(named, os.R_OK):
+        return Diagnosis("runtime", "failed", f"cannot read {named}", "Correct or remove pool.htcondor.")
+    if not runtime.is_current(home.runtime, named):
+        return Diagnosis("runtime", "warning", "HTCondor is not in the pool yet", "glidepool up finds or fetches it.")
+    try:
+        words = programs.run([home.runtime / "bin/condor_version"], env={"CONDOR_CONFIG": "ONLY_ENV"}, timeout=30)
+        version = words.stdout.split()[1]
+        runtime.require_usable(version)
+    except GlidepoolError as error:
+        return Diagnosis("runtime", "failed", str(error), f"Run glidepool down, delete {home.runtime}, and run up.")
+    return Diagnosis("runtime", "ok", f"HTCondor {version}")
+
+
+def _ports(home: Home, settings: Settings, factory_runs: bool) -> Iterator[Diagnosis]:
+    chosen, keys = identity.choose(home, settings.pool), ["port"] * (not settings.pool.existing)
+    ports = {key: getattr(chosen, key) for key in (*keys, "gateway_port", "payload_port")}
+    try:
+        ip = config.resolve(chosen.address)
+        for key, port in ports.items():
+            if daemons.master(home) if key == "port" else factory_runs:
+                socket.create_connection((ip, port), timeout=5).close()
+            else:
+                daemons.require_free(ip, port, key)
+    except GlidepoolError as error:
+        yield Diagnosis("ports", "failed", str(error), "Then: glidepool up")
+    except OSError as error:
+        text = f"nothing answers on {ip}:{port} ({error.strerror or error})"
+        yield Diagnosis("ports", "failed", text, "If the settings have changed: glidepool down, then glidepool up")
+    else:
+        named = ", ".join(map(str, ports.values())) if home.identity.exists() else "three ports"
+        yield Diagnosis("ports", "ok", f"{named} on {ip} {'answer' if factory_runs else 'can be used'}")
+    if far := sites.out_of_reach(settings):
+        text = f"pilots at {', '.join(far)} can reach the pool only from this machine"
+        yield Diagnosis("ports", "warning", text, "Set address under [pool] to a name that their nodes reach.")
+
+
+def _credentials(settings: Settings) -> Iterator[Diagnosis]:
+    if not (used := sites.credentials_used(settings)):
+        yield Diagnosis("credentials", "ok", "no site needs one")
+    for name, path, renew in used:
+        credential, step = Credential(path, None, 0), "Write a new one to that file; it is read at once."
+        step = f"The factory renews it; try that by hand: {renew}" if renew else step
+        try:
+            warning = credential.tend()
+        except GlidepoolError as error:
+            yield Diagnosis("credentials", "failed", f"{name}: {error}", step)
+        else:
+            left = f"for {units.duration(credential.end - time.time())}" if credential.end < 1e11 else "with no end"
+            verdict: Any = "warning" if warning else "ok"
+            yield Diagnosis(
+                "credentials", verdict, f"{name}: {warning or f'{path} holds {left}'}", step * bool(warning)
+            )
+
+
+def _sites(settings: Settings, status: dict[str, Any] | None) -> Iterator[Diagnosis]:
+    if not settings.sites:
+        yield Diagnosis("sites", "failed", "there is none, so no job will run", "Add a [sites.NAME] to the settings.")
+    seen = {site["name"]: site for site in status["sites"]} if status else {}
+    for name, site in settings.sites.items():
+        command = getattr(sites.adapter(site.kind), "submit_command", "")
+        if command and not getattr(site, "ssh", None) and not shutil.which(command):
+            step = "Run the pool where that command is, or name such a machine as the site's ssh."
+            yield Diagnosis("sites", "failed", f"{name}: there is no {command} on the PATH", step)
+        elif concerns := list(attention.of_site(seen[name])) if name in seen else []:
+            yield from (Diagnosis("sites", "failed" if c.grave else "warning", c.text, c.next) for c in concerns)
+        else:
+            state = "takes pilots" if name in seen else "has no fault that shows while the pool is down"
+            yield Diagnosis("sites", "ok", f"{name} {state}", f"To try it: glidepool site test {name}")
+
+
+def _clock(home: Home) -> Diagnosis:
+    """Sites refuse credentials from a clock that is off, and pilots refuse a pool that is."""
+    step = "Have it set by NTP, as with: timedatectl set-ntp true"
+    written = files.stamp(home.factory_log)
+    if written and (ahead := written[0] / 1e9 - time.time()) > 60:
+        return Diagnosis("clock", "failed", f"it is {units.duration(ahead)} before the factory's last words", step)
+    if ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512)) == _UNSYNCHRONISED:
+        return Diagnosis("clock", "warning", "nothing keeps it right", step)
+    return Diagnosis("clock", "ok", time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()))
+
+
+def _disk(home: Home) -> Diagnosis:
+    free = shutil.disk_usage(next(path for path in (home.path, *home.path.parents) if path.exists())).free >> 20
+    text = f"{units.size(free)} free for {home.path}"
+    if free >= attention.LOW_DISK:
+        return Diagnosis("disk", "ok", text)
+    step = "Make room there, or take the pool down and move it with $GLIDEPOOL_HOME."
+    return Diagnosis("disk", "failed" if free < FULL_DISK else "warning", text, step)
+
+
+def _daemons(home: Home, status: dict[str, Any] | None) -> Iterator[Diagnosis]:
+    if not status:
+        text = "HTCondor runs, but the factory does not" if daemons.master(home) else "the pool is not running"
+        yield Diagnosis("daemons", "failed", text, "Start it with: glidepool up")
+    elif problems := [text for text in status["problems"] if not text.startswith("settings")]:
+        step = f"See {home.factory_log} and {home.condor / 'log'}."
+        yield from (Diagnosis("daemons", "failed", text, step) for text in problems)
+    else:
+        yield Diagnosis("daemons", "ok", "the factory and HTCondor answer")

@@ -1,0 +1,39 @@
+"""Core-hours over a period, and periods as people name them."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from glidepool.pool import units
+
+USES = {
+    "useful": "useful",
+    "failed": "failed jobs",
+    "lost": "lost at a pilot's end",
+    "startup": "start-up",
+    "idle": "idle",
+    "checks": "failed checks",
+}
+AMOUNTS = ("allocated", *USES)
+
+
+@dataclass(frozen=True)
+class Report:
+    since: datetime
+    until: datetime
+    rows: list[dict[str, Any]]
+    """The keys that it is by, and in core-hours `allocated` and its parts, which are the keys of USES."""
+    total: dict[str, float]
+
+
+def moment(text: str) -> datetime:
+    """A month, date or time, in UTC unless it says otherwise; or a time ago."""
+    with suppress(ValueError):
+        return datetime.now(UTC) - timedelta(seconds=units.seconds(text))
+    try:
+        found = datetime.fromisoformat(re.sub(r"^\d{4}-\d\d$", r"\g<0>-01", text.strip()))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time such as 2027-03, 2027-03-01, 2027-03-01T08:00 or 7d") from None
+    return found if found.tzinfo else found.replace(tzinfo=UTC)

@@ -1,0 +1,40 @@
+"""`glidepool web`: pages over the Python API, with the rights of the user who runs it."""
+
+import ipaddress
+import os
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+from aiohttp import web
+
+from glidepool.frontend.api import GlidepoolError, Pool
+from glidepool.frontend.web import pool_pages, task_pages
+from glidepool.frontend.web.folders import Folders
+from glidepool.frontend.web.guard import Guard
+from glidepool.frontend.web.pages import Pages
+
+MOST_SENT = 1 << 30  # bytes in one form
+
+
+def serve(pool: Pool, address: str, port: int, folder: Path, ready: Callable[[str, bool], None]) -> None:
+    """Until SIGINT or SIGTERM. `ready` is told the login link, and whether only this machine can use it."""
+    guard = Guard()
+    pages = Pages(guard.base, MOST_SENT)
+    pool_pages.add(pages, pool)
+    task_pages.add(pages, pool, Folders(pool, folder / pool.status()["name"]))
+    app = web.Application(middlewares=[guard.check], client_max_size=MOST_SENT)
+    app.on_response_prepare.append(guard.protect)
+    app.router.add_static(f"{guard.base}/static", Path(__file__).resolve().with_name("static"))
+    app.add_routes(pages.routes)
+    try:
+        door = socket.create_server((address, port))
+    except OSError as error:
+        why = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such address"  # type: ignore[arg-type]
+        raise GlidepoolError(
+            f"cannot listen on {address}:{port} ({why}). Choose another --port or --address"
+        ) from error
+    ip, port = door.getsockname()
+    host = socket.gethostname() if ipaddress.ip_address(ip).is_unspecified else address
+    ready(f"http://{host}:{port}/?token={guard.token}", ipaddress.ip_address(ip).is_loopback)
+    web.run_app(app, sock=door, print=None, access_log=None, shutdown_timeout=1)
