@@ -44,6 +44,7 @@ bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/planning.py
 	$(BIN)/python benchmarks/large_queue.py
 	$(BIN)/python benchmarks/datasets.py
+	$(BIN)/python benchmarks/dashboard.py
 	$(if $(TRACE),$(BIN)/python benchmarks/bad_nodes.py $(TRACE))
 	$(if $(TRACES),$(BIN)/python benchmarks/policies.py $(TRACES))
 	tests/sites/install

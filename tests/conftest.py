@@ -48,3 +48,11 @@ def make_lab(htcondor, monkeypatch):
 @pytest.fixture
 def lab(make_lab):
     return make_lab()
+
+
+@pytest.fixture
+def open_ledger(tmp_path):
+    """Opens this test's ledger, each time anew."""
+    from glidepool.pool.ledger import Ledger
+
+    return lambda: Ledger(tmp_path / "ledger")

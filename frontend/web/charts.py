@@ -11,12 +11,20 @@ from glidepool.pool import units
 
 COLOURS = 7  # series; the rest are summed
 TICKS = 4
+FEWEST = 12  # steps
 
 
 class Chart(NamedTuple):
     svg: Markup
     legend: list[tuple[str, float]]
     """Each name, with its jobs now."""
+
+
+def trimmed(load: dict[str, Any]) -> tuple[list[float], list[dict[str, Any]]]:
+    """Its times and series from the first job on, so that a young pool's few minutes fill a chart."""
+    busy = (step for step in range(len(load["times"])) if any(row["jobs"][step] for row in load["series"]))
+    first = max(0, min(next(busy, 0) - 1, len(load["times"]) - FEWEST - 2))
+    return load["times"][first:], [row | {"jobs": row["jobs"][first:]} for row in load["series"]]
 
 
 def stacked(times: Sequence[float], rows: Sequence[dict[str, Any]], by: str, order: Sequence[str]) -> Chart | None:
@@ -33,7 +41,15 @@ def stacked(times: Sequence[float], rows: Sequence[dict[str, Any]], by: str, ord
         names[COLOURS:] = ["(others)"]
     series = {name: [sum(jobs) for jobs in zip([0] * len(times), *groups[name], strict=True)] for name in names}
     chart = pygal.StackedLine(
-        **{"width": 420, "height": 170, "margin": 8, "margin_right": 22, "fill": True, "truncate_label": -1},
+        **{
+            "width": 420,
+            "height": 170,
+            "margin": 8,
+            "margin_top": 14,
+            "margin_right": 22,
+            "fill": True,
+            "truncate_label": -1,
+        },
         **{"show_legend": False, "show_dots": False, "show_minor_x_labels": False, "css": (), "js": ()},
         **{"order_min": 0, "min_scale": 2, "max_scale": 4, "value_formatter": "{:,.0f}".format},
         range=(0, max(2, *map(sum, zip(*series.values(), strict=True)))),
@@ -52,6 +68,6 @@ def stacked(times: Sequence[float], rows: Sequence[dict[str, Any]], by: str, ord
 
 
 def _without_scripts(svg: Any) -> Any:
-    for child in [child for child in svg if child.tag in ("defs", "title")]:
-        svg.remove(child)
+    for parent in list(svg.iter()):
+        parent[:] = [part for part in parent if part.tag not in ("defs", "title") and "style" not in part.attrib]
     return svg

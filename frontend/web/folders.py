@@ -19,6 +19,7 @@ from glidepool.frontend.api import GlidepoolError, Job, Pool, Task
 from glidepool.pool import owner
 
 NOTES = ".glidepool.json"
+TYPED = "typed.sub"  # the submit file that was typed into the form
 
 
 class Folders:
@@ -32,12 +33,15 @@ class Folders:
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=self._root, prefix=time.strftime("%Y-%m-%d-%H%M-")))
         try:
-            sent = {(file := _save(upload, folder)).name: file.stat().st_mtime_ns for upload in uploads}
+            for upload in uploads:
+                _save(upload, folder)
+            own = [*folder.iterdir(), folder / TYPED]
             with self._here, chdir(folder):
                 task = submit()
         except BaseException:
             shutil.rmtree(folder)
             raise
+        sent = {file.name: file.stat().st_mtime_ns for file in own if file.exists()}
         (folder / NOTES).write_text(json.dumps({"sent": sent, "warnings": task.warnings}))
         (self._root / str(task.task)).unlink(missing_ok=True)
         (self._root / str(task.task)).symlink_to(folder.name)
@@ -125,7 +129,7 @@ def _is_plain(path: Path) -> bool:
     return path.is_file() and path.resolve() == path
 
 
-def _save(upload: FileField, folder: Path) -> Path:
+def _save(upload: FileField, folder: Path) -> None:
     """A browser does not say which files are programs."""
     path = folder / Path(upload.filename).name
     if path.exists() or path.name == NOTES:
@@ -135,4 +139,3 @@ def _save(upload: FileField, folder: Path) -> Path:
         shutil.copyfileobj(upload.file, file)
     if start.removeprefix(b"\xef\xbb\xbf").startswith((b"#!", b"\x7fELF")):
         path.chmod(0o755)
-    return path

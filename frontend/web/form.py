@@ -8,6 +8,7 @@ from typing import Any
 
 from glidepool.frontend.api import GlidepoolError, Needs, Over, Pool, Task
 from glidepool.frontend.submission import command, source
+from glidepool.frontend.web.folders import TYPED
 from glidepool.frontend.web.pages import Given
 from glidepool.pool import units
 
@@ -38,10 +39,8 @@ def submit(pool: Pool, given: Given) -> Task:
     if items:
         raise GlidepoolError("items go with a command; a submit file has its queue statement")
     if text:
-        Path("typed.sub").write_text(text + "\n", encoding="utf-8")
-    files = (
-        ["typed.sub"] if text else [n for n in sent if n.endswith(".dag")] or [n for n in sent if n.endswith(".sub")]
-    )
+        Path(TYPED).write_text(text + "\n", encoding="utf-8")
+    files = [TYPED] if text else [n for n in sent if n.endswith(".dag")] or [n for n in sent if n.endswith(".sub")]
     if len(files) != 1:
         raise GlidepoolError("type a command or a submit file, or send one file whose name ends in .sub or .dag")
     lines = needs.lines() + (over.lines() if over else [])

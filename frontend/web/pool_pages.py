@@ -19,7 +19,7 @@ def add(pages: Pages, pool: Pool) -> None:
     def overview(given: Given) -> Page:
         period, since = _period(given)
         seen = together(status=pool.status, load=lambda: pool.load(units.seconds(period)))
-        status, times, rows = seen["status"], seen["load"]["times"], seen["load"]["series"]
+        status, (times, rows) = seen["status"], charts.trimmed(seen["load"])
         running, waiting = [row for row in rows if row["site"]], [row for row in rows if not row["site"]]
         drawn = {
             "Running, by VO": charts.stacked(times, running, "vo", status["vos"]),

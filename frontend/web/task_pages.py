@@ -61,9 +61,9 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
     @pages.route("GET", "/tasks")
     def tasks(given: Given) -> Page:
         skip = _skip(given)
-        seen = together(queued=pool.tasks, past=lambda: pool.past(most=skip + SHOWN + 1, causes=False))
-        queued = {row.task: row for row in reversed(seen["queued"].tasks)}
-        rows = [*queued.values(), *(row for row in reversed(seen["past"].tasks) if row.task not in queued)]
+        ended = pool.past(most=skip + SHOWN + 1, causes=False).tasks  # first, since it brings the books up to date
+        queued = {row.task: row for row in reversed(pool.tasks().tasks)}
+        rows = [*queued.values(), *(row for row in reversed(ended) if row.task not in queued)]
         return Page(
             "tasks", {"tasks": rows[skip:][:SHOWN], "skip": skip, "step": SHOWN, "more": len(rows) > skip + SHOWN}
         )

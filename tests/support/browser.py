@@ -15,9 +15,11 @@ def chromium(downloads):
     options.binary_location = shutil.which("chromium")
     for flag in [*FLAGS.split(), "--disable-component-update", *["--no-sandbox"] * (os.geteuid() == 0)]:
         options.add_argument(flag)
-    options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+    downloads.mkdir(exist_ok=True)
+    driver = webdriver.ChromeService(shutil.which("chromedriver"), env=os.environ | {"TMPDIR": str(downloads)})
+    with webdriver.Chrome(options, driver) as browser:
+        browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(downloads)})
         yield browser
 
 

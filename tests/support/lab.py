@@ -63,7 +63,7 @@ class Lab:
 
     def cli(self, *words, status=0):
         done = subprocess.run([GLIDEPOOL, *map(str, words)], capture_output=True, text=True, timeout=240)
-        assert done.returncode == status, done.stdout + done.stderr
+        assert status in (None, done.returncode), done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
 

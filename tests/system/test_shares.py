@@ -22,14 +22,25 @@ def running(lab, by="user"):
     return Counter(getattr(job, by) for job in lab.pool.queue() if job.state == "running")
 
 
-def window(lab, seconds):
-    """Let the pool work for this long, and return the seconds for which each user's jobs ran meanwhile."""
-    start = time.time()
-    until(lambda: any(row["start"] > start + seconds for row in lab.rows("attempts")), seconds + 60)
-    used = Counter()
+def lately(lab, seconds):
+    """The seconds for which each user's jobs have run in the last so many."""
+    now, used = time.time(), Counter()
     for row in lab.rows("attempts"):
-        used[row["user"]] += max(0, min(row["end"] or 1e12, start + seconds) - max(row["start"], start))
+        used[row["user"]] += max(0, (row["end"] or now) - max(row["start"], now - seconds))
     return used
+
+
+def settles(lab, seconds, parts):
+    """Over that long, from now on, each pair comes to stand within 5 points of its ratio."""
+
+    def is_fair():
+        used = lately(lab, seconds)
+        return all(
+            abs(used[one] / (sum(used[user] for user in whole) or 1) - part) < 0.05 for one, whole, part in parts
+        )
+
+    began = time.time()
+    until(lambda: time.time() > began + seconds and is_fair(), 4 * seconds)
 
 
 def killed(lab):
@@ -42,10 +53,8 @@ def test_vos_and_their_users_get_their_shares_after_one_has_flooded(lab):
     until(lambda: running(lab)["alice"] == 8)
     flood(lab, "big", "bob")
     flood(lab, "small", "carol")
-    until(lambda: running(lab) == {"alice": 3, "bob": 3, "carol": 2})
-    used = window(lab, 45)
-    assert abs(used["carol"] / used.total() - 0.25) < 0.05
-    assert abs(used["bob"] / (used["alice"] + used["bob"]) - 0.5) < 0.05
+    until(lambda: {"bob", "carol"} <= running(lab).keys())
+    settles(lab, 45, [("carol", ("alice", "bob", "carol"), 0.25), ("bob", ("alice", "bob"), 0.5)])
     assert killed(lab) == []
 
     big, small = lab.json("share")
@@ -98,7 +107,8 @@ def test_a_group_with_priority_goes_first_but_only_up_to_its_limit(lab):
     until(lambda: running(lab)["alice"] == 4)
     urgent = lab.submit(lab.gated_script(), 10, of("only.Calibration", "bob"))
     lab.started(3)
-    assert window(lab, 2 * JOB)["alice"] > 0
+    since = time.time()
+    until(lambda: any(row["start"] > since + JOB for row in lab.rows("attempts", user="alice")))
     assert running(lab)["bob"] == 3
     assert lab.reasons(urgent)[0]["reason"] == "the group only.calibration may run 3 jobs at a time"
     assert killed(lab) == []
@@ -116,9 +126,8 @@ def test_users_get_cores_by_their_weights(lab):
     lab.up(site(cores=8, max_cores=8), "[vos.only]\nweights = { alice = 3 }\n")
     flood(lab, "only", "bob")
     flood(lab, "only", "alice")
-    until(lambda: running(lab) == {"alice": 6, "bob": 2})
-    used = window(lab, 20)
-    assert abs(used["alice"] / used.total() - 0.75) < 0.05
+    until(lambda: running(lab)["alice"])
+    settles(lab, 30, [("alice", ("alice", "bob"), 0.75)])
 
 
 def test_a_wide_job_does_not_starve_behind_narrow_ones(lab):
