@@ -102,7 +102,8 @@ def test_names_stay_text_in_every_page_and_export(lab):
         [("=cmd", "#!/bin/sh")],
         submit_file=f"executable = =cmd\narguments = \"'{MARKUP}'\"\nhold = true\nqueue",
     )
-    web.fill("/new", command=script)
+    once = "executable = fails\noutput = o\nerror = e\n+GlidepoolRerun = false\nqueue"
+    web.fill("/new", [("fails", f"#!/bin/sh\n{script}")], submit_file=once)
     lab.pool.remove(1)
     for node in (f"={MARKUP}", "fine"):
         (launcher,) = until(lambda: [q for q in lab.queued_at() if not q.with_suffix(".out").exists()][:1])
