@@ -85,7 +85,7 @@ def measure(ours: Pool, count: int) -> None:
     while Hours(ledger.engine).roll_up(time.time()):
         pass
     report(f"{count:,} attempts: rolling them up (s)", f"{time.monotonic() - began:.1f}")
-    ledger.engine.dispose()
+    ledger.close()
     ours.up()
     Path("busy.sub").write_text(
         "executable = /bin/sleep\narguments = 600\noutput = o\naccounting_group = v0\nqueue 500\n"

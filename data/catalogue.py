@@ -93,7 +93,8 @@ class Catalogue:
         )
         query = select(_FILES.places, *sums, func.sum(_FILES.bad).label("bad")).filter_by(dataset=dataset)
         with self._engine.connect() as connection:
-            return [row._asdict() for row in connection.execute(query.group_by(_FILES.places))]
+            rows = connection.execute(query.group_by(_FILES.places)).mappings()
+            return [{key: row[key] if key == "places" else int(row[key] or 0) for key in row} for row in rows]
 
     def entries(self, dataset: str) -> list[Entry]:
         query = select(*(_FILES[name] for name in Entry._fields)).filter_by(dataset=dataset).order_by(_FILES.number)

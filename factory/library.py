@@ -134,7 +134,7 @@ class Library:
         totals, at = self._catalogue.totals(dataset.id), Counter[str]()
         for row in totals:
             at.update(dict.fromkeys(filter(None, row["places"].split(",")), row["files"]))
-        sums = {key: sum(row[key] or 0 for row in totals) for key in ("files", "bytes", "events", "bad")}
+        sums = {key: sum(row[key] for row in totals) for key in ("files", "bytes", "events", "bad")}
         return {"name": dataset.name, "vo": dataset.vo, **sums, "places": dict(sorted(at.items()))}
 
     def _nodes(self, name: str) -> list[str]:

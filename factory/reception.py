@@ -2,11 +2,13 @@
 
 import hashlib
 import hmac
+import os
 import platform
 import threading
 import time
 from collections import Counter
 from collections.abc import Container, Mapping
+from pathlib import Path
 from typing import Any
 
 from glidepool.factory import launcher, observer, tuning
@@ -217,7 +219,8 @@ class Reception:
         return {
             "secret": [
                 str(self.setup.home.path),
-                *(f"{self.setup.ledger}{end}" for end in ("", "-wal")),
+                *(f"{self.setup.ledger}{end}" for end in ("", "-wal") if self.setup.ledger.startswith("/")),
+                os.environ.get("PGPASSFILE") or str(Path("~/.pgpass").expanduser()),
                 *self._crew.secrets(),
             ],
             "scratches": [other.scratch for other in self.settings.sites.values() if other.scratch],

@@ -13,6 +13,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy.exc import DBAPIError
+
 from glidepool.factory import logs, report, sites, tuning
 from glidepool.factory.answers import Answers
 from glidepool.factory.api import Api, Verb
@@ -165,7 +167,8 @@ class Service:
         except Exception as error:
             if "factory" not in self.factory.problems:
                 log.exception("the cycle failed")
-            self.factory.problems["factory"] = f"{str(error).splitlines()[0]} (see {self.home.factory_log})"
+            words = f"the ledger fails: {error.orig}" if isinstance(error, DBAPIError) else str(error) or repr(error)
+            self.factory.problems["factory"] = f"{words.splitlines()[0]} (see {self.home.factory_log})"
         with self._cycled:
             self._queue_stamp, self._cycle_began, self._cycle_took = stamp, began, time.time() - began
             self._cycled.notify_all()
@@ -191,7 +194,7 @@ class Service:
             time.sleep(tuning.WATCH)  # an editor may have emptied or moved the file, and not yet written it
             if stamp != files.stamp(self.home.settings):
                 return
-            self._settings_stamp = stamp
+            before, self._settings_stamp = self._settings_stamp, stamp
             try:
                 self.factory.configure(self._apply(self.home.settings)[1])
                 self._monitor.listen(self.factory.settings.pool.metrics)
@@ -199,6 +202,10 @@ class Service:
                 log.info("settings reloaded")
             except GlidepoolError as error:
                 self.factory.problems["settings"] = _kept(error)
+            except OSError as error:  # as on a full disk, so they are tried again
+                self._settings_stamp = before
+                self.factory.problems["settings"] = f"not taken up: {error.strerror}"
+                time.sleep(tuning.BUSY_GAP)
 
     def _apply(self, path: Path, progress: Progress = lambda *_: None) -> tuple[setup.Setup, Settings]:
         text = sites.settings_text(path)

@@ -224,6 +224,20 @@ class Pool:
 
         return operation.down(self.home, drain, now, note)
 
+    def back_up(self, file: str | os.PathLike[str]) -> None:
+        """Write the pool's settings, keys, queue and ledger to one archive. The pool may be running."""
+        from glidepool.frontend import operation
+        from glidepool.pool import backup
+
+        operation.require_operator(self.home)
+        backup.write(self.home, Path(file))
+
+    def restore(self, file: str | os.PathLike[str]) -> None:
+        """Into this pool's folder, which must be new or empty."""
+        from glidepool.pool import backup
+
+        backup.restore(self.home, Path(file))
+
     def status(self) -> dict[str, Any]:
         """Sites, pilots and waiting work as the factory last saw them; what `status --json` prints."""
         return dict(self._ask("status"))

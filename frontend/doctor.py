@@ -16,6 +16,7 @@ from glidepool.frontend import attention
 from glidepool.pool import config, control, daemons, files, identity, programs, runtime, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.ledger import database
 from glidepool.pool.settings import Settings
 
 FULL_DISK = 100  # megabytes
@@ -42,6 +43,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
         yield Diagnosis("settings", "ok", str(home.settings) if home.settings.exists() else "none; the defaults hold")
         yield _runtime(home, settings)
         yield from _ports(home, settings, status is not None)
+        yield from _ledger(home)
         yield from _credentials(settings)
         yield from _sites(settings, status)
     yield _clock(home)
@@ -85,6 +87,17 @@ def _ports(home: Home, settings: Settings, factory_runs: bool) -> Iterator[Diagn
     if far := sites.out_of_reach(settings):
         text = f"pilots at {', '.join(far)} can reach the pool only from this machine"
         yield Diagnosis("ports", "warning", text, "Set address under [pool] to a name that their nodes reach.")
+
+
+def _ledger(home: Home) -> Iterator[Diagnosis]:
+    known = identity.recall(home)
+    if known and database.is_server(known.ledger):
+        try:
+            database.newest(known.ledger)
+        except GlidepoolError as error:
+            yield Diagnosis("ledger", "failed", str(error), "Start its server, or mend ~/.pgpass.")
+        else:
+            yield Diagnosis("ledger", "ok", f"{known.ledger} answers")
 
 
 def _credentials(settings: Settings) -> Iterator[Diagnosis]:

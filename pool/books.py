@@ -1,17 +1,17 @@
 """Copying HTCondor's records of attempts and ended jobs into the ledger. It can always be repeated, or caught up on."""
 
-import sqlite3
+import os
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from glidepool.pool import epochs, identity, jobs, tail
 from glidepool.pool.home import Home
-from glidepool.pool.ledger import Ledger
+from glidepool.pool.ledger import Ledger, database
 from glidepool.pool.programs import ProgramError
 from glidepool.pool.tools import Tools
 
@@ -75,16 +75,11 @@ class Books:
 def copy(home: Home, schedd_runs: bool) -> Iterator[Books]:
     """The books as the factory would have them, for when it is down: only it may write the ledger."""
     known = identity.recall(home)
-    original = Path(known.ledger if known and known.ledger else home.ledger)
     with tempfile.TemporaryDirectory(prefix="glidepool-") as folder:
         # Users of a shared pool cannot read it, and get what HTCondor's own files still hold.
-        with (
-            suppress(sqlite3.OperationalError),
-            closing(sqlite3.connect(f"{original.as_uri()}?mode=ro", uri=True)) as source,
-            closing(sqlite3.connect(Path(folder, "ledger"))) as target,
-        ):
-            source.backup(target)
+        if os.getuid() in (0, home.path.stat().st_uid) and known and (known.ledger or home.ledger.exists()):
+            database.copy(known.ledger or home.ledger, Path(folder, "ledger"))
         books = Books(home, Ledger(Path(folder, "ledger")))
         books.catch_up(schedd_runs)
         yield books
-        books.ledger.engine.dispose()
+        books.ledger.close()

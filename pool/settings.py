@@ -37,6 +37,14 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser()) if path.startswith("~/") else path
 
 
+def _file_or_database(place: str) -> str:
+    if "://" in place and not re.fullmatch(r"postgres(ql)?://([^/@]*@)?[\w.-]*(:\d+)?/.+", place):
+        raise ValueError("should be a file, or a URL such as postgresql://glidepool@db.example.org/ledger")
+    if re.search(r"://[^/@]*:[^/]*@|[?&]password=", place):
+        raise ValueError("others can read this URL, so put the password in ~/.pgpass")
+    return place
+
+
 def _long_enough(walltime: float) -> float:
     if walltime < 20:
         raise ValueError("a pilot needs at least 20 s")
@@ -131,8 +139,8 @@ class PoolSettings(Section):
     """Where pilots fetch their payload, over HTTP so that a site's cache can keep it."""
     htcondor: FullPath | None = None
     """An HTCondor prefix, tarball or tarball's URL. Unset, HTCondor is found or fetched."""
-    ledger: FullPath | None = None
-    """The ledger's file, which must not be on a network file system. Unset, it is in the pool's folder."""
+    ledger: Annotated[FullPath, AfterValidator(_file_or_database)] | None = None
+    """A file that is not on a network file system, or `postgresql://USER@HOST/DATABASE`. Unset, the pool's folder."""
     shared: Flag = False
     """For root: the machine's Unix accounts are the pool's users. Otherwise the pool is its owner's alone."""
     existing: ExistingPool | None = None

@@ -1,6 +1,6 @@
 """Making a pool's folder ready, and starting whichever of its HTCondor daemons do not run."""
 
-import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
 from glidepool.pool.keys import Keys
+from glidepool.pool.ledger import database
 from glidepool.pool.runtime.sources import Progress
 from glidepool.pool.settings import Settings
 from glidepool.pool.tools import Tools
@@ -21,8 +22,8 @@ class Setup:
     keys: Keys
 
     @property
-    def ledger(self) -> Path:
-        return Path(self.identity.ledger or self.home.ledger)
+    def ledger(self) -> str:
+        return self.identity.ledger or str(self.home.ledger)
 
 
 def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None) -> Setup:
@@ -33,7 +34,7 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         running = daemons.master(home)
         if known:
             _check_change(home, known, chosen, settings, bool(running))
-            _move_ledger(Path(known.ledger or home.ledger), Path(chosen.ledger or home.ledger))
+            move_ledger(known.ledger or str(home.ledger), chosen.ledger or str(home.ledger))
         if chosen.shared:
             owner.service_account()
         runtime.install(home.runtime, settings.pool.htcondor, progress)
@@ -68,9 +69,20 @@ def _check_change(home: Home, known: Identity, chosen: Identity, settings: Setti
         )
 
 
-def _move_ledger(old: Path, new: Path) -> None:
-    if old != new and old.exists() and not new.exists():
-        new.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for suffix in ("-wal", ""):  # the main file last: until it has moved, this is tried again
-            if Path(f"{old}{suffix}").exists():
-                shutil.move(f"{old}{suffix}", f"{new}{suffix}")
+def move_ledger(old: str, new: str) -> None:
+    """One that the operator has put there already is used, unless it lacks what the old one has."""
+    if old == new:
+        return
+    if (theirs := database.newest(new)) is None:
+        if database.newest(old) is not None:
+            database.copy(old, new)
+    else:
+        ours = None
+        with suppress(GlidepoolError):  # its server may be gone for good
+            ours = database.newest(old)
+        if (ours or 0) > theirs:
+            raise GlidepoolError(f"pool.ledger: {new} holds an older ledger than {old}. Name a new or empty one")
+    if not database.is_server(old) and Path(old).exists() and Path(old).resolve() != Path(new).resolve():
+        for end in ("", "-wal", "-shm"):
+            with suppress(FileNotFoundError):
+                Path(f"{old}{end}").replace(f"{old}.moved{end}")

@@ -50,9 +50,29 @@ def lab(make_lab):
     return make_lab()
 
 
+@pytest.fixture(scope="session")
+def postgresql():
+    from support.services.postgres import postgres
+
+    with tempfile.TemporaryDirectory(prefix="gpd") as folder:
+        Path(folder).chmod(0o755)
+        with postgres(Path(folder, "server")) as server:
+            yield server
+
+
 @pytest.fixture
-def open_ledger(tmp_path):
+def ledger_place(request, tmp_path):
+    """A new one: in PostgreSQL where the site services may run, and otherwise a file."""
+    in_server = os.environ.get("GLIDEPOOL_TEST_ISOLATED")
+    return request.getfixturevalue("postgresql").database() if in_server else tmp_path / "ledger"
+
+
+@pytest.fixture
+def open_ledger(ledger_place):
     """Opens this test's ledger, each time anew."""
     from glidepool.pool.ledger import Ledger
 
-    return lambda: Ledger(tmp_path / "ledger")
+    opened = []
+    yield lambda: opened.append(Ledger(ledger_place)) or opened[-1]
+    for ledger in opened:
+        ledger.close()

@@ -78,6 +78,22 @@ def down(drain: bool, now: bool) -> None:
 
 
 @click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Save settings, keys, queue and ledger, even while the pool runs."""
+    pool().back_up(file)
+    click.echo(f"Wrote {file}. It holds the pool's keys: keep it to yourself.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def restore(file: Path) -> None:
+    """Unpack a backup into an empty $GLIDEPOOL_HOME."""
+    pool().restore(file)
+    click.echo(f"Restored to {pool().home.path}. Next: glidepool up")
+
+
+@click.command()
 def factory() -> None:
     """Run the factory in the foreground.
 
@@ -136,4 +152,4 @@ def completion(context: click.Context, shell: str) -> None:
     shell_complete(context.find_root().command, {}, "glidepool", "_GLIDEPOOL_COMPLETE", f"{shell}_source")
 
 
-COMMANDS = [demo, init, check, up, down, factory, exec_, pool_config, rotate_key, completion]
+COMMANDS = [demo, init, check, up, down, backup, restore, factory, exec_, pool_config, rotate_key, completion]

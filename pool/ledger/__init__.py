@@ -5,7 +5,6 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
@@ -23,8 +22,8 @@ RECENT = 500  # ended pilots kept at hand for each site; no fewer than a site ma
 class Ledger:
     """Safe to use from any thread. Nothing changes in memory until it is on disk."""
 
-    def __init__(self, path: Path) -> None:
-        self.engine = database.connect(path)
+    def __init__(self, place: database.Place) -> None:
+        self.engine = database.connect(place)
         self.jobs, self.attempts, self.bans = Jobs(self.engine), Attempts(self.engine), Bans(self.engine)
         self.listeners: list[Callable[[Pilot], None]] = []
         self._lock = threading.RLock()
@@ -39,6 +38,9 @@ class Ledger:
                 self._recent[site].extendleft(Pilot(*row) for row in newest)
             self._nodes = {(row.site, row.name): Node(*row) for row in connection.execute(select(schema.nodes))}
             self.pauses: Mapping[str, str] = {row.site: row.reason for row in connection.execute(select(schema.pauses))}
+
+    def close(self) -> None:
+        self.engine.dispose()
 
     def live(self, site: str | None = None) -> list[Pilot]:
         """The pilots that have not ended, oldest first."""

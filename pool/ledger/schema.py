@@ -12,8 +12,8 @@ from sqlalchemy import (
     Index,
     MetaData,
     Table,
-    Text,
     TypeDecorator,
+    UnicodeText,
     false,
 )
 
@@ -23,6 +23,19 @@ from glidepool.pool.epochs import Blame
 from glidepool.pool.jobs import JobState
 from glidepool.pool.ledger.records import Ground, Origin, State
 from glidepool.pool.resources import Resources
+
+
+class _WithoutZeros(TypeDecorator[str]):
+    """PostgreSQL refuses them in text, and a node's output may have some."""
+
+    impl = UnicodeText
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: object) -> str | None:
+        return value and value.replace("\0", " ")
+
+
+Text = UnicodeText().with_variant(_WithoutZeros(), "postgresql")
 
 
 class Amounts(TypeDecorator[Resources]):

@@ -1,7 +1,9 @@
-"""The ledger on a real SQLite file."""
+"""The ledger on a real SQLite file, and in `make test-sites` on PostgreSQL."""
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from alembic import command
@@ -11,6 +13,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import create_engine
 
 from glidepool.pilot.endings import Ending
+from glidepool.pool import setup
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import Ledger, schema
 from glidepool.pool.ledger.records import IN_QUEUE, Node, Pilot, State
@@ -21,38 +24,39 @@ def pilot(tag):
     return Pilot(tag, "site", "vo", Resources(4, 8192, 1000, 1), walltime=3600, created=1)
 
 
-def test_the_migrations_give_the_schema_that_the_code_uses(tmp_path):
-    with Ledger(tmp_path / "ledger").engine.connect() as connection:
+def test_the_migrations_give_the_schema_that_the_code_uses(open_ledger):
+    with open_ledger().engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 
-def test_a_ledger_of_the_first_version_opens_whole(tmp_path):
+def test_a_ledger_of_the_first_version_opens_whole(ledger_place, open_ledger):
     config = Config()
     config.set_main_option("script_location", "glidepool.pool.ledger:migrations")
-    with create_engine(f"sqlite:///{tmp_path}/old").begin() as config.attributes["connection"]:
+    url = f"sqlite:///{ledger_place}" if isinstance(ledger_place, Path) else ledger_place.replace(":", "+psycopg:", 1)
+    with create_engine(url).begin() as config.attributes["connection"]:
         command.upgrade(config, "1")
         write = config.attributes["connection"].exec_driver_sql
         write("insert into pauses values ('site', 'repairs')")
         write("insert into attempts values (7, 0, 1, 'vo', 'alice', 'site', 'n', 'p', 10, 20, 3, 'application', '')")
-    ledger = Ledger(tmp_path / "old")
+    ledger = open_ledger()
     (attempt,) = ledger.attempts.latest(9)
     assert (ledger.pauses, attempt.task, attempt.user, attempt.exit_code) == ({"site": "repairs"}, 7, "alice", 3)
 
 
-def test_everything_is_there_after_a_restart(tmp_path):
-    before = Ledger(tmp_path / "ledger")
+def test_everything_is_there_after_a_restart(open_ledger):
+    before = open_ledger()
     before.add([pilot("a"), pilot("b")])
     before.update("a", IN_QUEUE, state=State.RUNNING, granted=Resources(2, 1, 1))
     before.update("b", IN_QUEUE, state=State.ENDED, ending=Ending.CHECK, detail="why")
     before.save_nodes([Node("site", "n", "old", 1)])
     before.save_nodes([Node("site", "n", "new", 2)])
-    after = Ledger(tmp_path / "ledger")
+    after = open_ledger()
     assert (after.live(), after.recent("site"), after.nodes()) == (before.live(), before.recent("site"), before.nodes())
     assert (after.get("a").granted.cores, after.recent("site")[0].ending) == (2, Ending.CHECK)
 
 
-def test_of_a_start_and_a_cancellation_only_the_first_holds(tmp_path):
-    ledger = Ledger(tmp_path / "ledger")
+def test_of_a_start_and_a_cancellation_only_the_first_holds(open_ledger):
+    ledger = open_ledger()
     ledger.add([pilot("a")])
     assert ledger.update("a", IN_QUEUE, state=State.STARTING)
     assert not ledger.update("a", IN_QUEUE, state=State.LEAVING)
@@ -69,3 +73,23 @@ def test_a_ledger_that_cannot_be_read_is_left_alone(tmp_path):
     with pytest.raises(GlidepoolError, match="cannot open the ledger"):
         Ledger(tmp_path / "broken")
     assert (tmp_path / "broken").read_text() == "not a database" * 100
+
+
+def test_any_text_that_a_node_says_can_be_kept(open_ledger):
+    ledger = open_ledger()
+    ledger.add([pilot("a")])
+    ledger.update("a", IN_QUEUE, detail="é\0💥")
+    assert open_ledger().get("a").detail[::2] == "é💥"
+
+
+def test_a_ledger_moves_whole_and_never_back_to_an_older_copy(ledger_place, open_ledger, tmp_path):
+    first, last = str(tmp_path / "first"), str(tmp_path / "last")
+    with closing(ledger := Ledger(first)):
+        ledger.add([pilot("a")])
+    setup.move_ledger(first, str(ledger_place))
+    assert open_ledger().live() == [pilot("a")]
+    open_ledger().add([later := replace(pilot("b"), created=2)])
+    with pytest.raises(GlidepoolError, match="holds an older ledger"):
+        setup.move_ledger(str(ledger_place), f"{first}.moved")
+    setup.move_ledger(str(ledger_place), last)
+    assert Ledger(last).live() == [pilot("a"), later]

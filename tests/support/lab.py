@@ -188,6 +188,25 @@ class Lab:
                     found.append(process)
         return found
 
+    def daemon(self, name):
+        """The pool's own collector, schedd or master, if it runs."""
+        master = daemons.master(self.home)
+        for process in [master, *master.children()] if master else ():
+            with suppress(psutil.Error):
+                if any(word.endswith(f"/condor_{name}") for word in process.cmdline()):
+                    return process
+        return None
+
+    def processes_of(self, tag):
+        """One pilot's, and its jobs'."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("GLIDEPOOL_PILOT") == tag:
+                    found += [process, *process.children(recursive=True)]
+                    found += [process.parent()] * any("condor_startd" in word for word in process.cmdline())
+        return list(dict.fromkeys(found))
+
     def leftovers(self):
         return [*self.processes(), *self.scratch.iterdir()]
 

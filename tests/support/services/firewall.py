@@ -37,15 +37,13 @@ def run(*command, **options):
 
 
 @contextmanager
-def firewalled_node(outbound_ports):
-    """A second network, one at a time. Packets are dropped, so a forbidden connection hangs until it times out."""
+def far_network():
+    """A second network, one at a time."""
     with ExitStack() as stack:
         holder = stack.enter_context(daemon(["unshare", "--net", "sleep", "infinity"], Path(os.devnull)))
         network = Path(f"/proc/{holder.pid}/ns/net")
         until(lambda: not network.samefile("/proc/self/ns/net"))  # or the rules would land on our side
         node = Node(["nsenter", f"--net={network}"])
-        allowed = "\n".join(f"tcp dport {port} accept" for port in outbound_ports)
-        run(*node.enter, "nft", "--file", "-", input=RULES.format(allowed=allowed))
         run("ip", "link", "add", "to-node", "type", "veth", "peer", "name", "to-pool", "netns", str(holder.pid))
         stack.callback(run, "ip", "link", "delete", "to-node")  # the kernel would, but only some time later
         for prefix, link, address in (([], "to-node", node.pool_address), (node.enter, "to-pool", node.address)):
@@ -53,3 +51,24 @@ def firewalled_node(outbound_ports):
             run(*prefix, "ip", "link", "set", link, "up")
         run(*node.enter, "ip", "link", "set", "lo", "up")
         yield node
+
+
+@contextmanager
+def firewall(node, rules):
+    """Packets are dropped, so a forbidden connection hangs until it times out."""
+    run(*node.enter, "nft", "--file", "-", input=rules)
+    try:
+        yield node
+    finally:
+        run(*node.enter, "nft", "flush", "ruleset")
+
+
+@contextmanager
+def firewalled_node(outbound_ports):
+    allowed = "\n".join(f"tcp dport {port} accept" for port in outbound_ports)
+    with far_network() as node, firewall(node, RULES.format(allowed=allowed)):
+        yield node
+
+
+def cut_off(node):
+    return firewall(node, RULES.format(allowed="").replace("ct state established,related accept", ""))

@@ -32,6 +32,7 @@ qsort_args NONE
 @dataclass
 class GridEngine:
     folder: Path
+    master: subprocess.Popen | None = None
 
     def run(self, *command):
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
@@ -121,6 +122,7 @@ def sge(folder):
         create_cell(engine)
         foreground = {**os.environ, "SGE_ND": "1"}
         qmaster = stack.enter_context(daemon([PROGRAMS / "sge_qmaster"], folder / "qmaster.log", env=foreground))
+        engine.master = qmaster
         stack.callback(qmaster.kill)  # an orderly shutdown takes 9 s
         until(lambda: subprocess.run(["qconf", "-sh"], capture_output=True).returncode == 0)
         create_queue(engine)

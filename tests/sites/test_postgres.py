@@ -1,0 +1,41 @@
+"""A live pool whose ledger is in PostgreSQL. `make test-sites` runs the ledger's own tests there too."""
+
+import shutil
+
+from glidepool.frontend.api import Over
+
+from support import until
+from support.lab import site
+
+
+def test_a_pool_moves_to_postgresql_outlasts_its_restart_and_is_restored_into_another(lab, postgresql):
+    lab.up(site())
+    (lab.work / "in").mkdir()
+    (lab.work / "in/é").write_text("data\n")
+    lab.pool.data.add("set", "in")
+    lab.run()
+    datasets, history = lab.pool.data.all(), lab.pool.history()
+    lab.pool.down()
+
+    lab.up(f'[pool]\nledger = "{postgresql.database()}"\n', site())
+    assert (lab.home.ledger.exists(), lab.pool.data.all(), lab.pool.history()) == (False, datasets, history)
+    postgresql.stop()
+    task = lab.pool.submit(lab.submit_file("exit $1", 2)).task
+    until(lambda: "ledger" in str(lab.pool.status()["problems"]))
+    assert (lab.pool.status()["pilots"], "cannot open the ledger" in lab.cli("doctor", status=1).stdout) == ([], True)
+    postgresql.start()
+    merged = lab.pool.run(["cat"], over=Over("set", merge="cat", merge_output="all")).task
+    lab.pool.wait(task, merged, timeout=120)
+    assert ((lab.work / "all").read_text(), lab.pool.past().causes[0]["first"]) == ("data\n", f"{task}.1")
+    assert lab.json("report")["total"]["startup"] > 0
+    assert lab.pool.load(3600)["series"]
+    history = lab.pool.history()
+    lab.stop_factory()
+    assert lab.pool.history() == history
+
+    lab.pool.down()
+    lab.cli("backup", "saved.tgz")
+    shutil.rmtree(lab.home.path)
+    lab.cli("restore", "saved.tgz")
+    lab.up(f'[pool]\nledger = "{postgresql.database()}"\n', site())
+    assert (lab.pool.data.all(), lab.pool.history()) == (datasets, history)

@@ -1,0 +1,99 @@
+"""Parts of the pool die, and no job is lost. tests/sites/test_crashes.py has those that need a real site."""
+
+import shutil
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from support import until
+from support.lab import site
+
+
+def attempts(lab, task):
+    return [[attempt.exit_code for attempt in job.attempts] for job in lab.pool.history(task)]
+
+
+def signal_all(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+@pytest.mark.parametrize("name", ["collector", "schedd"])
+def test_jobs_reconnect_after_a_daemon_is_killed(lab, name):
+    lab.up(site(max_cores=2))
+    task = lab.submit(lab.gated_script() + "; echo $1", 3)
+    lab.started(2)
+    until(lambda: len(lab.rows("attempts")) == 2)
+    killed = lab.daemon(name)
+    killed.kill()
+    until(lambda: lab.daemon(name) not in (None, killed))
+    until(lambda: not lab.pool.status()["problems"])
+    lab.release()
+    assert lab.outputs(task, timeout=200) == ["0", "1", "2"]
+    assert (len(list(lab.public.glob("go.*"))), attempts(lab, task)) == (3, [[0]] * 3)
+    assert (lab.bans(), lab.site_status()["failures"]) == ({}, [])
+
+
+def test_nothing_is_sent_or_cancelled_while_the_queue_cannot_be_read(lab):
+    lab.up(site(kind="gated", cores=1))
+    task = lab.submit("echo ran", 2)
+    until(lambda: len(lab.rows(state="queued")) == 2)
+    before, tool = lab.rows(), lab.home.runtime / "bin/condor_q"
+    tool.rename(tool.with_suffix(".away"))
+    try:
+        until(lambda: "HTCondor" in str(lab.pool.status()["problems"]))
+        lab.cycles(5)
+        assert lab.rows() == before
+    finally:
+        tool.with_suffix(".away").rename(tool)
+    lab.launch(lab.queued_at()[0])
+    assert (lab.outputs(task), len(lab.rows())) == (["ran"] * 2, 2)
+
+
+def test_the_job_of_a_pilot_that_is_cut_off_runs_elsewhere_when_its_lease_ends_and_its_output_comes_once(lab):
+    lab.up(site(cores=1, max_cores=2, nodes=["cut", "other"]))
+    script = f"[ $GLIDEPOOL_NODE = other ] || {{ {lab.gated_script()}; }}; echo $GLIDEPOOL_NODE"
+    task = lab.submit(script, more="job_lease_duration = 20")
+    lab.started()
+    frozen = lab.processes_of(lab.rows()[0]["tag"])
+    signal_all(frozen, signal.SIGSTOP)
+    try:
+        assert lab.outputs(task, timeout=300) == ["other"]
+        lab.release()
+    finally:
+        signal_all(frozen, signal.SIGCONT)
+    lab.pool.down(drain=True)
+    assert ((lab.work / f"out.{task}.0").read_text(), attempts(lab, task)) == ("other\n", [[None, 0]])
+
+
+def test_a_busy_pilot_gives_its_node_back_when_the_pool_has_vanished(lab):
+    lab.up(site(linger="3 s"))
+    lab.submit(lab.gated_script(), more="job_lease_duration = 20")
+    lab.started()
+    lab.stop_factory(signal.SIGKILL)
+    master = lab.daemon("master")
+    signal_all([master, *master.children(recursive=True)], signal.SIGKILL)
+    until(lambda: not lab.leftovers(), 120)
+
+
+def test_a_backup_of_a_running_pool_brings_back_its_queue_books_and_keys(lab):
+    lab.up(site())
+    lab.run("echo before")
+    lab.pool.ban("bad")
+    held = lab.submit("echo after", more="hold = true")
+    key = (lab.home.keys / "gateway.crt").read_text()
+    lab.cli("backup", "saved.tgz")
+    assert (lab.work / "saved.tgz").stat().st_mode & 0o777 == 0o600
+    assert "is not empty" in lab.cli("restore", "saved.tgz", status=1).stderr
+    lab.pool.down()
+    shutil.rmtree(lab.home.path)
+    (lab.work / "cut.tgz").write_bytes((lab.work / "saved.tgz").read_bytes()[:-100])
+    assert "not a whole backup" in lab.cli("restore", "cut.tgz", status=1).stderr
+    lab.cli("restore", "saved.tgz")
+    lab.up()
+    lab.pool.release(held)
+    assert (lab.outputs(held), lab.submit()) == (["after"], held + 1)
+    assert (attempts(lab, 1), list(lab.bans()), (lab.home.keys / "gateway.crt").read_text()) == ([[0]], ["bad"], key)
