@@ -9,7 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
+import psutil
+
 from glidepool.frontend.api import Pool
+from glidepool.pool import daemons
 
 GLIDEPOOL = str(Path(sys.executable).with_name("glidepool"))
 
@@ -39,3 +42,18 @@ def spread(values: Sequence[float], digits: int = 2) -> str:
 
 def report(name: str, figure: str) -> None:
     print(f"{name:<58} {figure}", flush=True)
+
+
+def parts(ours: Pool) -> dict[str, psutil.Process]:
+    """The processes that last as long as the pool does."""
+    found = {"factory": psutil.Process(ours.status()["pid"])}
+    for process in daemons.master(ours.home).children():
+        for name in ("schedd", "collector", "negotiator"):
+            if any(word.endswith(f"/condor_{name}") for word in process.cmdline()):
+                found[name] = process
+    return found
+
+
+def memory(ours: Pool) -> str:
+    """Resident megabytes."""
+    return ", ".join(f"{name} {process.memory_info().rss >> 20}" for name, process in parts(ours).items())

@@ -54,7 +54,9 @@ class Accounts:
                 raise GlidepoolError(f"a report cannot be by {key!r}; {nearest(key, KEYS)}")
         now, keys = time.time(), list(dict.fromkeys(by))
         if not since < min(until, now):
-            raise GlidepoolError("the period ends before it begins" if until <= since else "the period has not begun")
+            begin = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(since))
+            fault = "ends before it begins: its end is not a part of it" if until <= since else "has not begun"
+            raise GlidepoolError(f"the period since {begin} {fault}")
         self._books.read_attempts()
         # Where only the sums are left, the period grows to whole hours.
         summed = now - self._settings().keep_details + HOUR

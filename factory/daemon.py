@@ -183,7 +183,8 @@ class Factory:
 
     def _observe_htcondor(self) -> demand.Demand | None:
         try:
-            self.roll_call.call({name for check in self.settings.checks for name in check.publishes})
+            published = {name for check in self.settings.checks for name in check.publishes}
+            self.roll_call.call(published, self.settings.pool.lost_after)
             queue = self.queue.read()
             self.roll_call.free_orphans(queue)
             self.probes.advance(self.settings.pool.probe)
@@ -237,9 +238,9 @@ class Factory:
     def _pilot_changed(self, pilot: Pilot) -> None:
         if pilot.state is State.ENDED and pilot.ending:
             failed = pilot.ending is Ending.LOST or pilot.ending.is_failure
-            words = lifecycle.describe(pilot) if failed else f"{pilot.ending.value} {pilot.detail}"
+            words = lifecycle.describe(pilot) if failed else ": ".join(filter(None, (pilot.ending.value, pilot.detail)))
             level = logging.WARNING if failed else logging.INFO
-            log.log(level, "pilot %s ended: %s", pilot.tag, words.strip(), extra=logs.about(pilot))
+            log.log(level, "pilot %s ended: %s", pilot.tag, words, extra=logs.about(pilot))
         if pilot.state not in IN_QUEUE:
             self.wake.set()
 

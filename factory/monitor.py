@@ -31,7 +31,7 @@ class Monitor:
         host, _, port = address.rpartition(":")
         try:
             self._server = ThreadingHTTPServer((host, int(port)), _handler(self._answer))
-        except (OSError, OverflowError) as error:
+        except OSError as error:
             raise GlidepoolError(f"pool.metrics: cannot listen on {address} ({error})") from error
         self._address = address
         threading.Thread(target=self._server.serve_forever, args=(1,), name="monitor", daemon=True).start()

@@ -1,5 +1,6 @@
 """What the operator can tell a running factory to do."""
 
+import logging
 import pwd
 import re
 import time
@@ -13,6 +14,8 @@ from glidepool.pool import owner, users
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
 from glidepool.pool.settings import Site, nearest
+
+log = logging.getLogger(__name__)
 
 
 class Orders:
@@ -72,17 +75,19 @@ class Orders:
             Ban(site or "*", nodes, user or "", Ground.OPERATOR, reason or "by hand", now, until)
         )
 
-    def unban(self, nodes: str, site: str | None) -> int:
+    def unban(self, nodes: str, site: str | None, exact: bool) -> int:
         def named(ban: Ban) -> bool:
-            return (nodes == ban.nodes or fnmatchcase(ban.nodes, nodes)) and site in (None, ban.site)
+            return (nodes == ban.nodes or (not exact and fnmatchcase(ban.nodes, nodes))) and site in (None, ban.site)
 
         health = self._factory.health
-        lifted = [ban for ban in health.lift(named) if ban.holds(time.time())]
-        for name in [site] if site else self._factory.settings.sites:
-            if wider := health.barriers.on(name, nodes):
+        for name in () if exact else [site] if site else self._factory.settings.sites:
+            if wider := [ban for ban in health.barriers.on(name, nodes) if not named(ban)]:
                 raise GlidepoolError(f"{nodes} is banned by the pattern {wider[0].nodes!r}. Unban that.")
+        lifted = [ban for ban in health.lift(named) if ban.holds(time.time())]
         if not lifted:
             raise GlidepoolError(f"nothing named {nodes!r} is banned. See: glidepool node list")
+        for ban in lifted:
+            log.info("unbanned %s/%s by hand", ban.site, ban.nodes, extra={"site": ban.site, "node": ban.nodes})
         return len(lifted)
 
     def rotate_key(self) -> str:

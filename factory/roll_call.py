@@ -36,14 +36,15 @@ class RollCall:
     def is_behind(self) -> bool:
         return self._unbarred
 
-    def call(self, published: Collection[str]) -> None:
+    def call(self, published: Collection[str], lost_after: float) -> None:
         """`published` names the attributes that checks set, which may change while a pilot runs."""
         now = time.time()
         enrolled = {pilot.tag: pilot for pilot in self._ledger.live() if pilot.state in ENROLLED}
         due = now - self._called >= tuning.REST
         if self._present == enrolled.keys() and not due:
             return
-        self._present = {tag for tag in slots.joined(self._tools) if tag.startswith(f"{self._identity.name}-")}
+        advertised = slots.joined(self._tools)
+        self._present = {tag for tag in advertised if tag.startswith(f"{self._identity.name}-")}
         self._called = now if due else self._called
         newcomers = [tag for tag in self._present if tag in enrolled and not enrolled[tag].joined][:500]
         older = list(self._present & enrolled.keys()) if due and published else []
@@ -53,12 +54,11 @@ class RollCall:
             self._ledger.update_all((tag, ENROLLED, {"joined": now}) for tag in facts if tag in newcomers)
         if dead := [tag for tag in self._present if not self._is_enrolled(tag)][:500]:
             slots.withdraw(self._tools, dead)
-        detail = f"nothing was heard from it for {units.duration(tuning.UNHEARD)}"
+        detail = f"nothing was heard from it for {units.duration(lost_after)}"
         self._ledger.update_all(
             (tag, ENROLLED, {"state": State.LEAVING, "ending": Ending.LOST, "detail": detail})
             for tag, pilot in enrolled.items()
-            if tag not in self._present
-            and now - max(self._heard.get(tag, 0), self._began, pilot.since) > tuning.UNHEARD
+            if now - max(self._heard.get(tag, 0), advertised.get(tag, 0), self._began, pilot.since) > lost_after
         )
 
     def free_orphans(self, demand: Demand) -> None:

@@ -83,7 +83,15 @@ class Service:
             self.attempts,
         ]
         answers = Answers(factory)
-        for_users: list[Verb] = [self.status, self.nodes, self.shares, answers.history, answers.past, answers.peek]
+        for_users: list[Verb] = [
+            self.ping,
+            self.status,
+            self.nodes,
+            self.shares,
+            answers.history,
+            answers.past,
+            answers.peek,
+        ]
         for_users += [
             self._fresh(answers.tasks),
             self._fresh(answers.reasons),
@@ -105,6 +113,9 @@ class Service:
             api.server_close()
             factory.stop()
             log.info("stopped")
+
+    def ping(self) -> None:
+        pass
 
     def status(self, caller: int) -> dict[str, Any]:
         self._catch_up()

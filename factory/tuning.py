@@ -32,7 +32,6 @@ MIN_LINGER = 30  # sites dislike churn, however quickly they start pilots
 MAX_LINGER = 1200  # and they dislike idle cores, however slowly
 MATCH_PATIENCE = 300  # an idle pilot stays this long for a job that should fit it but does not come
 JOIN_PATIENCE = 120  # from enrolment to the collector
-UNHEARD = 900  # a pilot that neither the gateway nor the collector has heard for this long is lost
 ORPHAN_GRACE = 5  # a job on a dead pilot may yet be writing its result for this long
 TOKEN_SLACK = 1200  # a pilot's token outlives its deadline by this, which covers its margin
 PEEK_PATIENCE = 20  # for a pilot to answer a user's question about a job

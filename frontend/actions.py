@@ -1,5 +1,6 @@
 """Changing jobs that are in the queue: hold, release, remove, and retry."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -54,6 +55,7 @@ def retry(tools: Tools, targets: Sequence[Target], memory: int | None, seconds: 
         return []
     more = {"RequestMemory": memory, "GlidepoolAskedMemory": bool(memory), "MaxRuntime": seconds and int(seconds)}
     _refuse_the_impossible(tools, which, more)
+    more["EnteredCurrentStatus"] = int(time.time())  # by which the books notice
     edits = [f"{name}={value}" for name, value in (_AFRESH | {k: str(v) for k, v in more.items() if v}).items()]
     tools.run("condor_qedit", "-constraint", which, *edits, check=False)
     # Only those that have been made ready: another may fail in between.

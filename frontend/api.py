@@ -238,6 +238,10 @@ class Pool:
 
         backup.restore(self.home, Path(file))
 
+    def ping(self) -> None:
+        """Raise unless the factory answers."""
+        self._ask("ping")
+
     def status(self) -> dict[str, Any]:
         """Sites, pilots and waiting work as the factory last saw them; what `status --json` prints."""
         return dict(self._ask("status"))
@@ -304,9 +308,9 @@ class Pool:
         """Start no more jobs on a node, or on those that match a pattern. Running jobs finish."""
         self._ask("ban", nodes=nodes, site=site, user=user, reason=reason, seconds=seconds)
 
-    def unban(self, nodes: str, site: str | None = None) -> int:
-        """Lift bans, automatic ones too, and return how many."""
-        return int(self._ask("unban", nodes=nodes, site=site))
+    def unban(self, nodes: str, site: str | None = None, exact: bool = False) -> int:
+        """Lift bans, automatic ones too, and return how many. If `exact`, a pattern lifts only its own ban."""
+        return int(self._ask("unban", nodes=nodes, site=site, exact=exact))
 
     def attempts_on(
         self, node: str, site: str | None = None, since: datetime | None = None, until: datetime | None = None

@@ -43,7 +43,7 @@ def concerns(status: dict[str, Any]) -> list[Concern]:
     if status["held"]:
         found.append(Concern(f"{units.count(status['held'], 'job')} held", "See: glidepool q", "tasks"))
     if status["bans"]:
-        found.append(Concern(f"nodes are banned or suspect ({status['bans']})", "See: glidepool node list", "nodes"))
+        found.append(Concern("nodes are banned or suspect", "See: glidepool node list", "nodes"))
     return sorted(found, key=lambda concern: not concern.grave)
 
 

@@ -18,6 +18,7 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import database
 from glidepool.pool.settings import Settings
+from glidepool.pool.tools import Tools
 
 FULL_DISK = 100  # megabytes
 _UNSYNCHRONISED = 5  # what adjtimex then returns
@@ -76,6 +77,9 @@ def _ports(home: Home, settings: Settings, factory_runs: bool) -> Iterator[Diagn
                 socket.create_connection((ip, port), timeout=5).close()
             else:
                 daemons.require_free(ip, port, key)
+        if settings.pool.metrics and not factory_runs:
+            host, _, number = settings.pool.metrics.partition(":")
+            daemons.require_free(config.resolve(host), int(number), "metrics")
     except GlidepoolError as error:
         yield Diagnosis("ports", "failed", str(error), "Then: glidepool up")
     except OSError as error:
@@ -161,5 +165,17 @@ def _daemons(home: Home, status: dict[str, Any] | None) -> Iterator[Diagnosis]:
     elif problems := [text for text in status["problems"] if not text.startswith("settings")]:
         step = f"See {home.factory_log} and {home.condor / 'log'}."
         yield from (Diagnosis("daemons", "failed", text, step) for text in problems)
+    elif not status["feeds"] and (silence := _schedd_problem(home)):
+        yield Diagnosis(
+            "daemons", "failed", silence, f"A large submission may hold it up. If not, see {home.condor}/log."
+        )
     else:
         yield Diagnosis("daemons", "ok", "the factory and HTCondor answer")
+
+
+def _schedd_problem(home: Home) -> str:
+    try:
+        Tools(home).run("condor_q", "-totals", "-constraint", "false", timeout=15)
+    except GlidepoolError as error:
+        return f"the schedd does not answer: {error}"
+    return ""

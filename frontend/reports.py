@@ -30,6 +30,8 @@ class Report:
 
 def moment(text: str) -> datetime:
     """A month, date or time, in UTC unless it says otherwise; or a time ago."""
+    if re.fullmatch(r"\d+ *m", text.strip().lower()):
+        raise ValueError(f"{text!r} could be minutes or months: write 30min, or 30d")
     with suppress(ValueError):
         return datetime.now(UTC) - timedelta(seconds=units.seconds(text))
     try:

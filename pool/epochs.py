@@ -51,7 +51,7 @@ _LINES = tail.lines_of(
     *("ClusterId", "ProcId", "NumShadowStarts", "EpochAdType", "ShadowBday", "EpochWriteDate", "Glidepool(?:VO|User)"),
     *("MachineAttrGlidepool(?:Site|Node|Pilot|Hardware)0", "Exit(?:Code|BySignal|Signal)", "JobSuccessExitCode"),
     *("VacateReason(?:Code|SubCode)?", "GlidepoolProbe", "JobCurrentStartExecutingDate", "Remote(?:User|Sys)Cpu"),
-    *("ResidentSetSize(?:_RAW)?", "MachineAttrCpus0", "ChirpGlidepoolPeak(?:Run)?"),
+    *("ResidentSetSize(?:_RAW)?", "MachineAttrCpus0", "ChirpGlidepoolPeak(?:Run)?", "JobCurrentStartDate"),
 )
 # HTCondor's codes for why an attempt was cut short.
 NEVER_BEGAN = frozenset({1003, 1006, *range(1026, 1037)})
@@ -87,7 +87,9 @@ def attempt(record: bytes) -> Attempt | None:
         return None
     over = ad["EpochAdType"] == "EPOCH"
     exit_code, blame, reason = outcome(ad) if over else (None, None, "")
-    start, executing = _number(ad, "ShadowBday"), _number(ad, "JobCurrentStartExecutingDate")
+    # A shadow that reconnects to a running job is younger than the attempt.
+    start = _number(ad, "JobCurrentStartDate") or _number(ad, "ShadowBday")
+    executing = _number(ad, "JobCurrentStartExecutingDate")
     ran = over and executing >= int(start)  # if not, the figures are an earlier attempt's
     return Attempt(
         task=ad["ClusterId"],

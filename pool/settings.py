@@ -147,6 +147,8 @@ class PoolSettings(Section):
     """A table that names an HTCondor pool to feed, instead of starting one."""
     first_ban: Duration = written("5 min")
     """How long a node's first automatic ban lasts. Each one during its probation lasts four times as long."""
+    lost_after: Annotated[Duration, Field(ge=90)] = written("15 min")
+    """A pilot that is not heard from for this long is given up, and its jobs run elsewhere. At least 90 s."""
     data_patience: Duration = written("10 min")
     """When none of a task's jobs has started near its data for this long, they run anywhere and fetch it."""
     transfers_per_source: Count = 8
@@ -157,7 +159,9 @@ class PoolSettings(Section):
     """How long a job that has failed stays in HTCondor's queue, and so can be retried."""
     keep_details: Annotated[Duration, Field(ge=86400)] = written("400 d")
     """How long the ledger keeps each job, attempt and pilot. Tasks' counts and core-hours are kept for ever."""
-    metrics: Annotated[str, matching(r"\w[\w.-]*:\d{1,5}", "an address such as 127.0.0.1:9622")] | None = None
+    metrics: (
+        Annotated[str, matching(r"\w[\w.-]*:([1-5]?\d{1,4}|6[0-4]\d{3})", "an address such as 127.0.0.1:9622")] | None
+    ) = None
     """Where to serve `/metrics` and `/health`, as `host:port`, over HTTP and with no login. Unset, nowhere."""
     probe: Line = "true"
     """The shell command that a probe runs as its job."""

@@ -66,10 +66,10 @@ _HARDWARE = "GlidepoolHardware"
 _NOT_FACTS = ("machinemax", "machineresources", "condorloadavg", "cpus", "cpubusy", "cpuisbusy")
 
 
-def joined(tools: Tools) -> set[str]:
-    """The tags of the pilots that the collector knows."""
-    ads = tools.ads("condor_status", "-constraint", _PILOTS, attributes=["GlidepoolPilot"])
-    return {ad["GlidepoolPilot"] for ad in ads}
+def joined(tools: Tools) -> dict[str, float]:
+    """The tags of the pilots that the collector knows, and when it last heard from each."""
+    ads = tools.ads("condor_status", "-constraint", _PILOTS, attributes=["GlidepoolPilot", "LastHeardFrom"])
+    return {ad["GlidepoolPilot"]: ad["LastHeardFrom"] for ad in ads}
 
 
 def facts(tools: Tools, tags: list[str], published: Container[str]) -> dict[str, str]:

@@ -30,8 +30,8 @@ class Folders:
 
     def submit(self, uploads: Sequence[FileField], submit: Callable[[], Task]) -> Task:
         """`submit` runs in a new folder that holds the uploads. A link named for the task then leads to it."""
-        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=self._root, prefix=time.strftime("%Y-%m-%d-%H%M-")))
+        (self._root / ".folders").mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=self._root / ".folders", prefix=time.strftime("%Y-%m-%d-%H%M-")))
         try:
             for upload in uploads:
                 _save(upload, folder)
@@ -44,7 +44,7 @@ class Folders:
         sent = {file.name: file.stat().st_mtime_ns for file in own if file.exists()}
         (folder / NOTES).write_text(json.dumps({"sent": sent, "warnings": task.warnings}))
         (self._root / str(task.task)).unlink(missing_ok=True)
-        (self._root / str(task.task)).symlink_to(folder.name)
+        (self._root / str(task.task)).symlink_to(folder.relative_to(self._root))
         return task
 
     def warnings(self, task: int) -> list[str]:

@@ -25,8 +25,8 @@ def submit(pool: Pool, given: Given) -> Task:
 
     sent = sorted(path.name for path in Path().iterdir())
     typed, text, dataset, merge = map(field, ("command", "submit_file", "dataset", "merge"))
-    if merge and not dataset:
-        raise GlidepoolError("merging needs a dataset")
+    if (merge or field("files_per_job")) and not dataset:
+        raise GlidepoolError("splitting and merging need a dataset")
     over = dataset and Over(dataset, field("files_per_job", _count), merge=merge, merge_output=merge and "merged.out")
     needs = Needs(
         field("cores", _count), field("memory", units.megabytes), seconds=field("time", units.seconds), vo=field("vo")
@@ -42,7 +42,9 @@ def submit(pool: Pool, given: Given) -> Task:
         Path(TYPED).write_text(text + "\n", encoding="utf-8")
     files = [TYPED] if text else [n for n in sent if n.endswith(".dag")] or [n for n in sent if n.endswith(".sub")]
     if len(files) != 1:
-        raise GlidepoolError("type a command or a submit file, or send one file whose name ends in .sub or .dag")
+        raise GlidepoolError(
+            "type a command or a submit file, or send exactly one file whose name ends in .sub or .dag"
+        )
     lines = needs.lines() + (over.lines() if over else [])
     if lines and not files[0].endswith(".dag"):  # before each queue statement, so that they override the file's own
         statement = r"(?im)^(?=[ \t]*queue\b(?![ \t]*=))"
@@ -58,6 +60,8 @@ def _words(typed: str, has_items: bool) -> list[str]:
         words = shlex.split(typed)
     except ValueError as error:
         raise GlidepoolError(f"the command is not whole: {str(error).lower()}") from error
+    if command.PLACE in re.sub(_QUOTED, "", typed).split() and not has_items:
+        raise GlidepoolError("the command has a {}, but there are no items to take its place")
     if not re.search(r"[|&;<>()$`*?~#]|^\w+=", re.sub(_QUOTED, "", typed)):
         return words
     if not has_items:

@@ -55,11 +55,10 @@ def add(pages: Pages, pool: Pool) -> None:
     @pages.route("POST", "/nodes/{verb:ban|unban}")
     def change_ban(given: Given) -> GoTo:
         name, site, term = (given.get(key, "").strip() for key in ("name", "site", "term"))
-        site = None if site in ("", "*") else site
         if given["verb"] == "ban":
-            pool.ban(name, site, reason=given.get("reason", ""), seconds=units.seconds(term) if term else None)
+            pool.ban(name, site or None, reason=given.get("reason", ""), seconds=units.seconds(term) if term else None)
         else:
-            pool.unban(name, site)
+            pool.unban(name, site or None, exact=True)
         return GoTo(f"/nodes?find={quote(given.get('find', ''))}")
 
 

@@ -22,6 +22,7 @@ def add(pages: Pages, pool: Pool, folders: Folders) -> None:
     @pages.route("GET", JOB)
     def job(given: Given) -> Page:
         name = given["job"]
+        pool.ping()
         seen = together(job=lambda: pool.job(name), why=lambda: pool.why(name))
         tails = together(
             output=lambda: _tail(pool, folders, seen["job"], False),
@@ -53,7 +54,7 @@ def add(pages: Pages, pool: Pool, folders: Folders) -> None:
         try:
             task = folders.submit(given["files"], lambda: form.submit(pool, given))
         except (GlidepoolError, ValueError) as error:
-            return blank(given, str(error))
+            return blank(given, str(error).removeprefix("run: ").removesuffix(" To queue it anyway, add --force"))
         return GoTo(f"/tasks/{task.task}")
 
 
@@ -61,6 +62,7 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
     @pages.route("GET", "/tasks")
     def tasks(given: Given) -> Page:
         skip = _skip(given)
+        pool.ping()  # without the factory, each look would copy the whole ledger
         ended = pool.past(most=skip + SHOWN + 1, causes=False).tasks  # first, since it brings the books up to date
         queued = {row.task: row for row in reversed(pool.tasks().tasks)}
         rows = [*queued.values(), *(row for row in reversed(ended) if row.task not in queued)]
@@ -69,9 +71,10 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
         )
 
     @pages.route("GET", TASK)
-    def task(given: Given) -> Page:
+    def task(given: Given) -> Page | GoTo:
         number, skip = int(given["task"]), _skip(given)
-        state = JobState(given["state"]) if given.get("state") else None
+        state = next((state for state in JobState if state == given.get("state")), None)
+        pool.ping()
         seen = together(
             why=lambda: pool.why(number),
             rows=lambda: pool.tasks(number).tasks,
@@ -80,7 +83,7 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
             ended=lambda: pool.history(number, state=state, most=SHOWN + 1, skip=skip),
         )
         if not seen["rows"]:
-            return Page("problem", {"problem": str(jobs.unknown(number)), "again": True}, 404)
+            return GoTo(f"/jobs/{number}.0")  # a node of a DAG
         listed = sorted([*seen["queued"] * (not skip), *seen["ended"][:SHOWN]], key=jobs.order)
         values = {"task": seen["rows"][0], "jobs": listed, "state": state or "", "warnings": folders.warnings(number)}
         values |= {"skip": skip, "step": SHOWN, "more": len(seen["ended"]) > SHOWN}

@@ -1,6 +1,7 @@
 """Opening the ledger's database at its newest version, and copying it. Its place is a file, or a PostgreSQL URL."""
 
 import sqlite3
+import threading
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -18,6 +19,7 @@ from glidepool.pool.ledger import schema
 
 Place = str | Path
 COPIED_AT_ONCE = 10_000  # rows
+_MIGRATING = threading.Lock()  # Alembic keeps its state in a module
 
 
 def is_server(place: Place) -> bool:
@@ -29,7 +31,7 @@ def connect(place: Place) -> Engine:
     config = Config()
     config.set_main_option("script_location", "glidepool.pool.ledger:migrations")
     try:
-        with engine.begin() as config.attributes["connection"]:
+        with _MIGRATING, engine.begin() as config.attributes["connection"]:
             command.upgrade(config, "head")
     except CommandError as error:
         raise GlidepoolError(f"{place} was written by a newer glidepool. Install that version again.") from error

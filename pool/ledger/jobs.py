@@ -45,7 +45,7 @@ class Jobs:
         most: int | None = None,
         skip: int = 0,
     ) -> list[Job]:
-        which = and_(_named(targets), _counts(), _JOBS.state == state if state else true())
+        which = and_(self._named(targets), _counts(), _JOBS.state == state if state else true())
         chosen = (
             select(schema.jobs).where(which).order_by(_JOBS.task, _JOBS.cluster, _JOBS.number).limit(most).offset(skip)
         )
@@ -78,7 +78,7 @@ class Jobs:
         """Why jobs failed, the commonest first, each with the first job that did."""
         first = func.min(_JOBS.cluster * _NUMBERS + _JOBS.number)
         failed = select(_JOBS.reason, func.count(), first).where(
-            _named(targets), _counts(), _JOBS.state == JobState.FAILED
+            self._named(targets), _counts(), _JOBS.state == JobState.FAILED
         )
         with self._engine.connect() as connection:
             rows = connection.execute(failed.group_by(_JOBS.reason).order_by(func.count().desc(), first))
@@ -86,15 +86,17 @@ class Jobs:
                 {"reason": why, "jobs": count, "first": "{}.{}".format(*divmod(n, _NUMBERS))} for why, count, n in rows
             ]
 
-
-def _named(targets: Sequence[Target]) -> ColumnElement[bool]:
-    terms = [
-        or_(_JOBS.task == task, _JOBS.cluster == task)
-        if number is None
-        else and_(_JOBS.cluster == task, _JOBS.number == number)
-        for task, number in map(jobs.parse, targets)
-    ]
-    return or_(*terms) if terms else true()
+    def _named(self, targets: Sequence[Target]) -> ColumnElement[bool]:
+        """A number that is no task's is a cluster of a DAG. Asking for either would leave no index in order."""
+        wanted = list(map(jobs.parse, targets))
+        tasks = {row.task for row in self.tasks([task for task, number in wanted if number is None])}
+        terms = [
+            and_(_JOBS.cluster == task, _JOBS.number == number)
+            if number is not None
+            else (_JOBS.task if task in tasks else _JOBS.cluster) == task
+            for task, number in wanted
+        ]
+        return or_(*terms) if terms else true()
 
 
 def _counts() -> ColumnElement[bool]:

@@ -167,6 +167,7 @@ jobs = Table(
     *(Column(name, Double) for name in ("submitted", "ended")),
     *(Column(name, Text) for name in ("site", "node")),
     Column("exit_code", BigInteger),
+    Index("jobs_in_order", "task", "cluster", "number"),
     Index("jobs_by_end", "ended", "task"),
     Index("jobs_by_task", "task", "state", "dag_node"),
     Index("jobs_by_node", "task", "dag_node", "cluster"),

@@ -5,6 +5,7 @@ import random
 import re
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
@@ -15,23 +16,23 @@ from support.services.firewall import far_network
 from support.services.slurm import slurm
 
 SEEDS = os.environ.get("GLIDEPOOL_CHAOS_SEEDS", "").split()
-JOBS, LONGEST_FAULT, LEASE = (2000, 60, 40) if SEEDS else (300, 20, 40)  # the last two in seconds
+JOBS, LONGEST_FAULT = (2000, 130) if SEEDS else (300, 20)  # seconds
 SCRIPT = """
 [ ! -e {public}/hole.$GLIDEPOOL_NODE ] || exit 132
 sleep 2
-echo $(($1 * $1)) $GLIDEPOOL_PILOT $(sed -n 's/^NumShadowStarts = //p' "$_CONDOR_JOB_AD") > result.$1
+echo $(($1 * $1)) $GLIDEPOOL_PILOT $(sed -n 's/^JobCurrentStartDate = //p' "$_CONDOR_JOB_AD") > result.$1
 """
 
 
 @pytest.mark.timeout(2400)
 @pytest.mark.parametrize("seed", SEEDS or ["1"])
 def test_no_job_is_lost_or_doubled_and_nothing_is_left(lab, grid_engine, remote_schedd, keys_for, seed):
-    with far_network() as far, slurm(lab.root / "slurm", far) as cluster:
+    with far_network() as far, slurm(lab.root / "slurm", far) as cluster, closing(lab):
         common = {"cores": 4, "max_cores": 8, "timeout": "10 s", "scratch": lab.scratch, "linger": "10 s"}
         sites = [site(kind, **keys_for(kind), **common) for kind in ("slurm", "sge", "htcondor")]
-        lab.up(f'[pool]\naddress = "{far.pool_address}"\nfirst_ban = "30 s"\n', *sites)
+        lab.up(f'[pool]\naddress = "{far.pool_address}"\nfirst_ban = "30 s"\nlost_after = "90 s"\n', *sites)
         # A job that is killed and then meets the black hole has failed twice, and only its own retries cover that.
-        more = f"log = events\nmax_retries = 2\njob_lease_duration = {LEASE}\nrequest_memory = 128 MB"
+        more = "log = events\nmax_retries = 2\nrequest_memory = 128 MB"
         began, task = time.monotonic(), lab.submit(SCRIPT.format(public=lab.public), JOBS, more)
         until(lambda: len({row["site"] for row in lab.rows("attempts")}) == 3, 120)
         with (chaos := Chaos(lab, random.Random(seed), far, grid_engine, LONGEST_FAULT)).raging():
@@ -43,7 +44,9 @@ def test_no_job_is_lost_or_doubled_and_nothing_is_left(lab, grid_engine, remote_
         # Each output is right, and is that of the one attempt which the books and HTCondor's own log call a success.
         outputs = {n: (lab.work / f"result.{n}").read_text().split() for n in range(JOBS)}
         attempts = until(lambda: all(row["end"] for row in lab.rows("attempts")) and lab.rows("attempts"))
-        successes = [(row["number"], [row["pilot"], str(row["run"])]) for row in attempts if row["exit_code"] == 0]
+        successes = [
+            (row["number"], [row["pilot"], f"{row['start']:.0f}"]) for row in attempts if row["exit_code"] == 0
+        ]
         assert sorted(successes) == [(n, words[1:]) for n, words in outputs.items()]
         assert [int(words[0]) for words in outputs.values()] == [n * n for n in range(JOBS)]
         ends = re.findall(r"(?m)^005 \(\d+\.(\d+)\..*\n.*return value 0", (lab.work / "events").read_text())
@@ -65,4 +68,3 @@ def test_no_job_is_lost_or_doubled_and_nothing_is_left(lab, grid_engine, remote_
             f"seed {seed}: {JOBS} jobs in {took:.0f} s, {len(attempts)} attempts, {len(lab.rows())} pilots;",
             f"faults: {dict(chaos.done)}; pilots' endings: {dict(Counter(row['ending'] for row in lab.rows()))}",
         )
-        lab.pool.down()

@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+import traceback
 from collections import Counter
 from contextlib import contextmanager, suppress
 
@@ -10,13 +11,8 @@ import psutil
 
 from glidepool.frontend.api import GlidepoolError
 
+from support.lab import kill
 from support.services.firewall import cut_off
-
-
-def kill(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 class Chaos:
@@ -42,7 +38,8 @@ class Chaos:
             self._over.set()
             for thread in threads:
                 thread.join()
-        assert not self._errors
+        for error in self._errors:
+            raise error
 
     def _rage(self, rounds, seed):
         dice = type(self.dice)(seed)
@@ -56,11 +53,12 @@ class Chaos:
                     self.done[fault.__name__] += hit is not False
                     print(time.strftime("%T"), fault.__name__, hit or "", flush=True)
         except Exception as error:  # noqa: BLE001 - it fails the test
+            traceback.print_exc()
             self._errors.append(error)
 
     def factory(self, seconds, luck):
         self.lab.stop_factory(signal.SIGKILL)
-        time.sleep(seconds / 5)
+        time.sleep(seconds / 8)
         self.lab.pool.up()  # as systemd would
 
     def collector(self, seconds, luck):

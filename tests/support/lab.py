@@ -39,6 +39,12 @@ def check(name, run, **keys):
     return "[[checks]]\n" + "".join(f"{k} = {toml(v)}\n" for k, v in {"name": name, "run": run, **keys}.items())
 
 
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 class Lab:
     def __init__(self, root, home="pool"):
         self.root = root
@@ -221,6 +227,4 @@ class Lab:
             until(lambda: not self.leftovers(), 20)
         finally:
             print(files.tail(self.home.factory_log, 8000), files.tail(self.home.factory_output), self.leftovers())
-            for process in self.processes():
-                with suppress(psutil.Error):
-                    process.kill()
+            kill(self.processes())

@@ -5,6 +5,7 @@ import html
 import http.client
 import io
 import re
+import time
 import zipfile
 from urllib.parse import urlsplit
 
@@ -56,18 +57,21 @@ def test_the_form_takes_commands_submit_files_and_datasets(lab):
     assert web.results(3) == {"o": "sent"}
     assert [web.get(f"/tasks/{task}/files/merged.out").text for task in (4, 5)] == ["abc", "abc"]
 
-    folders = set((lab.root / "web").glob("*/*"))
+    folders = set((lab.root / "web").glob("*/.folders/*"))
     for words, fields in {
         "type a command": {},
         "not both": {"command": "true", "submit_file": "queue"},
         "memory: '2' is not a size": {"command": "true", "memory": "2"},
         "could never run": {"command": "true", "cores": "64"},
+        "need a dataset": {"command": "true", "files_per_job": "2"},
+        "there are no items": {"command": "echo {}"},
         "no closing quotation": {"command": "echo 'a"},
     }.items():
         page = web.fill("/new", status=400, **fields)
         assert words in page
         assert all(typed in page for typed in fields.values())
-    assert (lab.pool.queue(), set((lab.root / "web").glob("*/*"))) == ([], folders)
+    assert "Unix line ends" in web.fill("/new", [("a.sh", "#!/bin/sh\r\n")], status=400, command="./a.sh")
+    assert (lab.pool.queue(), set((lab.root / "web").glob("*/.folders/*"))) == ([], folders)
 
 
 def test_a_task_is_explained_followed_retried_and_removed(lab):
@@ -80,14 +84,25 @@ def test_a_task_is_explained_followed_retried_and_removed(lab):
     assert re.search("(?s)exit code 3.*no luck.*Failures by cause", web.get(f"/tasks/{task}").text)
     assert "not a size" in web.fill(f"/change/{task}/retry", status=400, memory="lots")
     lab.release("mended")
-    web.fill(f"/change/{task}/retry", memory="300 MB")
+    lab.tools.run("condor_qedit", str(task), "EnteredCurrentStatus", str(int(time.time()) - 3600))  # it failed long ago
+    assert "1 failed" not in web.fill(f"/change/{task}/retry", memory="300 MB")
     until(lambda: "<pre>alive" in web.get(f"/jobs/{task}.0").text)
     assert "1 running" in web.get("/tasks").text
     assert all("<path" in web.get(f"/?period={period}").text for period in ("1h", "24h", "7d", "30d"))
     web.fill(f"/change/{task}/remove")
     until(lambda: "1 removed" in web.get(f"/tasks/{task}").text)
     lab.stop_factory()
-    assert "glidepool up" in web.get("/", status=400).text
+    assert all("glidepool up" in web.get(path, status=503).text for path in ("/", "/tasks", f"/tasks/{task}"))
+
+
+def test_the_nodes_page_lifts_just_the_ban_that_it_shows(lab):
+    lab.up(site())
+    web = Visitor(lab.web())
+    for name in ("n1", "n*"):
+        web.fill("/nodes/ban", name=name)
+    assert "banned by the pattern" in lab.cli("node", "unban", "n1", status=1).stderr
+    web.fill("/nodes/unban", name="n*", site="*")
+    assert list(lab.bans()) == ["n1"]
 
 
 def test_names_stay_text_in_every_page_and_export(lab):
@@ -105,6 +120,7 @@ def test_names_stay_text_in_every_page_and_export(lab):
     once = "executable = fails\noutput = o\nerror = e\n+GlidepoolRerun = false\nqueue"
     web.fill("/new", [("fails", f"#!/bin/sh\n{script}")], submit_file=once)
     lab.pool.remove(1)
+    until(lambda: lab.pool.history(1))
     for node in (f"={MARKUP}", "fine"):
         (launcher,) = until(lambda: [q for q in lab.queued_at() if not q.with_suffix(".out").exists()][:1])
         lab.launch(launcher, env={"GLIDEPOOL_NODE": node})
@@ -115,8 +131,8 @@ def test_names_stay_text_in_every_page_and_export(lab):
     lab.cycles(1)
     for path in ("/", "/sites", "/nodes", f"/nodes?find={MARKUP}", "/tasks", "/tasks/1", "/tasks/2", "/jobs/2.0"):
         page = web.get(path).text
-        assert ("<img" in page, html.escape(MARKUP) in page) == (False, True), path
-    assert "<img" not in web.get(f"/tasks/2?state={MARKUP}", status=400).text + web.get("/shares").text
+        assert ("<img" in page, html.escape(MARKUP[:-1]) in page) == (False, True), path
+    assert "<img" not in web.get(f"/tasks/2?skip={MARKUP}", status=400).text + web.get("/shares").text
     assert "__img_src_x" in web.get("/nodes").text
     download = web.get(f"/tasks/2/files/{MARKUP}").headers
     assert (download["Content-Type"], download["Content-Disposition"][:10]) == (
@@ -158,7 +174,7 @@ def test_nothing_without_the_token_or_from_elsewhere_and_no_file_but_the_tasks(l
         "../../../secret",
         "%2e%2e/%2e%2e/%2e%2e/secret",
         secret,
-        "../2/typed.sub",
+        "../../2/typed.sub",
         "%00",
     ):
         cookie = {"Cookie": f"glidepool={link.partition('=')[2]}"}

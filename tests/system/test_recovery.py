@@ -2,23 +2,15 @@
 
 import shutil
 import signal
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from support import until
-from support.lab import site
+from support.lab import kill, site
 
 
 def attempts(lab, task):
     return [[attempt.exit_code for attempt in job.attempts] for job in lab.pool.history(task)]
-
-
-def signal_all(processes, number):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
 
 
 @pytest.mark.parametrize("name", ["collector", "schedd"])
@@ -53,29 +45,13 @@ def test_nothing_is_sent_or_cancelled_while_the_queue_cannot_be_read(lab):
     assert (lab.outputs(task), len(lab.rows())) == (["ran"] * 2, 2)
 
 
-def test_the_job_of_a_pilot_that_is_cut_off_runs_elsewhere_when_its_lease_ends_and_its_output_comes_once(lab):
-    lab.up(site(cores=1, max_cores=2, nodes=["cut", "other"]))
-    script = f"[ $GLIDEPOOL_NODE = other ] || {{ {lab.gated_script()}; }}; echo $GLIDEPOOL_NODE"
-    task = lab.submit(script, more="job_lease_duration = 20")
-    lab.started()
-    frozen = lab.processes_of(lab.rows()[0]["tag"])
-    signal_all(frozen, signal.SIGSTOP)
-    try:
-        assert lab.outputs(task, timeout=300) == ["other"]
-        lab.release()
-    finally:
-        signal_all(frozen, signal.SIGCONT)
-    lab.pool.down(drain=True)
-    assert ((lab.work / f"out.{task}.0").read_text(), attempts(lab, task)) == ("other\n", [[None, 0]])
-
-
 def test_a_busy_pilot_gives_its_node_back_when_the_pool_has_vanished(lab):
     lab.up(site(linger="3 s"))
     lab.submit(lab.gated_script(), more="job_lease_duration = 20")
     lab.started()
     lab.stop_factory(signal.SIGKILL)
     master = lab.daemon("master")
-    signal_all([master, *master.children(recursive=True)], signal.SIGKILL)
+    kill([master, *master.children(recursive=True)])
     until(lambda: not lab.leftovers(), 120)
 
 

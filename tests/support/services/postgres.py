@@ -23,7 +23,7 @@ class Postgres:
 
     def start(self):
         command = self.command("postgres", "-D", self.folder / "data", "-k", self.folder, "-h", "", "-F")
-        server = self._running.enter_context(daemon(command, self.folder / "log", cwd="/"))
+        server = self._running.enter_context(daemon(command, self.folder / "log", cwd="/", env={"PATH": os.defpath}))
         self._running.callback(server.send_signal, signal.SIGINT)  # without waiting for its clients
         until(lambda: not subprocess.run(self.command("pg_isready", "-q", "-h", self.folder), cwd="/").returncode)
 

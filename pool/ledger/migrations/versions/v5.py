@@ -12,6 +12,7 @@ def upgrade() -> None:
     for table in ("pilots", "attempts"):
         op.add_column(table, Column("counted", Boolean, nullable=False, server_default=false()))
         op.create_index(f"{table}_by_counted", table, ["counted"])
+    op.create_index("jobs_in_order", "jobs", ["task", "cluster", "number"])
     op.create_index("jobs_by_end", "jobs", ["ended", "task"])
     op.create_table(
         "hours",
