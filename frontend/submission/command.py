@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from glidepool.frontend.submission import paths, source
+from glidepool.frontend.submission import source
 from glidepool.pool.errors import GlidepoolError
 
 PLACE = "{}"
@@ -140,7 +140,7 @@ def row(words: Sequence[str], files: Sequence[str], shown: str = "") -> list[str
     if _is_file_here(words[0]):
         if not os.access(words[0], os.X_OK):
             raise GlidepoolError(f"{words[0]} is not executable. Run: chmod +x {words[0]}")
-        paths.check_program(words[0], "run")
+        source.check_program(words[0], "run")
     if "=" in words[0]:
         raise GlidepoolError(f"{words[0]!r} is not a program; to set a variable: env {words[0]} COMMAND")
     arguments = " ".join("'" + word.replace("'", "''") + "'" for word in words)

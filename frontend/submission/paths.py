@@ -1,12 +1,12 @@
 """The files that a submission reads and the folders that it writes to."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from glidepool.frontend.submission import source
 from glidepool.frontend.submission.dry_run import STAND_IN_TASK, DryRun
 from glidepool.pool.errors import GlidepoolError
 
@@ -72,17 +72,10 @@ def check_paths(jobs: DryRun, name: str, confined: bool) -> set[str]:
             raise GlidepoolError(f"{name}: {rule}: {shown}")
     _check_inputs(sorted(inputs | set(filter(_is_local, programs))), name)
     for program in filter(_is_local, programs):
-        check_program(program, name)
+        source.check_program(_shown(program), name)
     if shut := [folder for folder in folders if Path(folder).is_dir() and not os.access(folder, os.W_OK)]:
         raise GlidepoolError(f"{name}: you may not write outputs to {shut[0]}")
     return folders
-
-
-def check_program(program: str, name: str) -> None:
-    with Path(program).open("rb") as file:
-        if re.match(rb"(\xef\xbb\xbf#!|#![^\n]*\r)", file.read(300)):
-            how = "Save it with Unix line ends and no byte-order mark, or run: dos2unix"
-            raise GlidepoolError(f"{name}: Linux cannot run line 1 of {_shown(program)}. {how} {_shown(program)}")
 
 
 def shared_outputs(jobs: DryRun) -> list[str]:

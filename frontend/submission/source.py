@@ -1,4 +1,4 @@
-"""The text of a submit file and of its lists of items, as people save them."""
+"""The text of a submit file, of its lists of items and of its scripts, as people save them."""
 
 import difflib
 import re
@@ -60,6 +60,13 @@ def read(file: Path) -> str:
     if "\0" in text:
         raise GlidepoolError(f"{file}: not UTF-8 text; save it as UTF-8")
     return text
+
+
+def check_program(program: str, name: str) -> None:
+    with Path(program).open("rb") as file:
+        if re.match(rb"(\xef\xbb\xbf#!|#![^\n]*\r)", file.read(300)):
+            how = "Save it with Unix line ends and no byte-order mark, or run: dos2unix"
+            raise GlidepoolError(f"{name}: Linux cannot run line 1 of {program}. {how} {program}")
 
 
 def too_many(name: object) -> GlidepoolError:

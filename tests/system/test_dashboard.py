@@ -171,8 +171,8 @@ def test_nothing_without_the_token_or_from_elsewhere_and_no_file_but_the_tasks(l
     for name in (
         "link",
         "up/secret",
-        "../../../secret",
-        "%2e%2e/%2e%2e/%2e%2e/secret",
+        "../../../../secret",
+        "%2e%2e/" * 4 + "secret",
         secret,
         "../../2/typed.sub",
         "%00",
