@@ -1,10 +1,11 @@
 PYTHON ?= python3
 PYTHON39 ?= python3.9
+SEEDS ?= 1 2 3 4 5
 VENV := .venv
 BIN := $(VENV)/bin
 SOURCE := $(shell find frontend sim factory data pool pilot -type f -not -name '*.pyc' | sort)
 
-.PHONY: install demo test test-sites test-pilot docs lint bench clean FORCE
+.PHONY: install demo test test-sites chaos services test-pilot docs lint bench soak clean FORCE
 
 install: $(VENV)/linked
 
@@ -14,11 +15,18 @@ demo: install
 test: install $(VENV)/dev
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
-# As root, on Debian.
-test-sites: install $(VENV)/dev
+# As root, on Debian. Each of the workers has a network and services of its own.
+test-sites: services
+	$(BIN)/pytest --dist worksteal --tx '3*popen//python=tests/sites/isolated $(BIN)/python' \
+		tests/sites tests/pool/test_ledger.py tests/pool/test_accounting.py $(ARGS)
+
+# The same.
+chaos: services
+	GLIDEPOOL_CHAOS_SEEDS='$(SEEDS)' tests/sites/isolated $(BIN)/pytest -s tests/sites/test_chaos.py
+
+services: install $(VENV)/dev
 	tests/sites/install
 	$(BIN)/python -c 'from glidepool.pool import runtime; runtime.find(None, lambda *_: None)'
-	tests/sites/isolated $(BIN)/pytest tests/sites $(ARGS)
 
 # The pilot's own tests under Python 3.9, and then real pilots that it runs.
 test-pilot: install $(VENV)/dev
@@ -45,10 +53,14 @@ bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/large_queue.py
 	$(BIN)/python benchmarks/datasets.py
 	$(BIN)/python benchmarks/dashboard.py
+	$(BIN)/python benchmarks/scale.py
 	$(if $(TRACE),$(BIN)/python benchmarks/bad_nodes.py $(TRACE))
 	$(if $(TRACES),$(BIN)/python benchmarks/policies.py $(TRACES))
 	tests/sites/install
 	$(BIN)/python benchmarks/slurm_peers.py
+
+soak: install
+	$(BIN)/python benchmarks/soak.py
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

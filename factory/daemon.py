@@ -5,7 +5,8 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from glidepool.data.catalogue import Catalogue
@@ -111,12 +112,13 @@ class Factory:
         else:
             self._dismiss_the_unwelcome(now)
             self._act(plan)
-            self._steer_htcondor(snapshot, plan, now)
             self.ledger.add(self.new_pilot(*due, Origin.PROBE) for due in self.probes.due(self.settings, now))
-            self.reruns.tend(snapshot, plan, now)
             if queue:
-                self.shepherd.tend(queue, self._is_usable, self.settings.pool.data_patience, now)
-            rotation.drop_old_keys(self.setup, self.ledger.live())
+                with self._asking_htcondor():
+                    self._steer_htcondor(snapshot, plan, now)
+                    self.reruns.tend(snapshot, plan, now)
+                    self.shepherd.tend(queue, self._is_usable, self.settings.pool.data_patience, now)
+                    rotation.drop_old_keys(self.setup, self.ledger.live())
         if now - self._booked > tuning.BOOKING:
             self._booked = now
             self._book()
@@ -182,21 +184,27 @@ class Factory:
         self.wake.set()
 
     def _observe_htcondor(self) -> demand.Demand | None:
-        try:
+        with self._asking_htcondor():
             published = {name for check in self.settings.checks for name in check.publishes}
             self.roll_call.call(published, self.settings.pool.lost_after)
             queue = self.queue.read()
             self.roll_call.free_orphans(queue)
             self.probes.advance(self.settings.pool.probe)
+            self.problems.pop("HTCondor", None)
+            if queue.problem:
+                self.problems["HTCondor"] = queue.problem
+            return queue
+        return None
+
+    @contextmanager
+    def _asking_htcondor(self) -> Iterator[None]:
+        """A daemon may restart at any moment. What is left undone is done in a later cycle."""
+        try:
+            yield
         except GlidepoolError as error:
             if "HTCondor" not in self.problems:
                 log.warning("%s", error)
             self.problems["HTCondor"] = str(error)
-            return None
-        self.problems.pop("HTCondor", None)
-        if queue.problem:
-            self.problems["HTCondor"] = queue.problem
-        return queue
 
     def _dismiss_the_unwelcome(self, now: float) -> None:
         live, sites = self.ledger.live(), self.settings.sites

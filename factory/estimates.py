@@ -21,16 +21,16 @@ class Siblings:
     vo: str
     succeeded: int = 0
     longest: float = 0
-    running: dict[tuple[int, int], float] = field(default_factory=dict)
+    running: dict[int, float] = field(default_factory=dict)
     seen: float = 0
     told: float = 0
 
     def add(self, attempt: Attempt) -> None:
         self.seen = attempt.end or attempt.start
         if attempt.end is None:
-            self.running[attempt.number, attempt.run] = attempt.start
+            self.running[attempt.number] = attempt.start
             return
-        self.running.pop((attempt.number, attempt.run), None)
+        self.running.pop(attempt.number, None)
         if attempt.blame is Blame.NOBODY and attempt.exit_code is not None:
             self.succeeded += 1
             self.longest = max(self.longest, attempt.end - attempt.start)

@@ -33,6 +33,7 @@ class Health:
         self._lock, self._stopped = threading.RLock(), threading.Event()
         self._records: dict[str, Record] = defaultdict(Record)
         self._last_failure: dict[tuple[str, Place], float] = {}
+        self._last_breakdown: dict[str, float] = {}
         self._suspensions: dict[str, list[Ban]] = {}
         self._judged: set[str] = set()
         """Live pilots whose failure has been dealt with."""
@@ -126,7 +127,11 @@ class Health:
             self._publish()
 
     def _is_evidence(self, attempt: Attempt, end: float) -> bool:
-        """A failure is, unless a ban has answered for it already."""
+        """A failure is, unless a ban has answered for it already. Attempts that go down together count once."""
+        if attempt.exit_code is None and attempt.blame in (Blame.NODE, Blame.SITE):
+            if attempt.start < self._last_breakdown.get(attempt.site, 0):
+                return False
+            self._last_breakdown[attempt.site] = end
         places = ((nodes, user) for nodes in (attempt.node, WHOLE_SITE) for user in (attempt.user, EVERYBODY))
         bans = filter(None, (self._ledger.bans.find(attempt.site, nodes, user) for nodes, user in places))
         return attempt.blame not in (None, Blame.NOBODY) and all(ban.until and end >= int(ban.until) for ban in bans)

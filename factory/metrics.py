@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from glidepool.factory import report
+from glidepool.factory import bulletin
 from glidepool.factory.daemon import Factory
 from glidepool.factory.snapshot import Cause
 from glidepool.pool.ledger.records import State
@@ -30,7 +30,7 @@ class Metrics:
         return generate_latest(self._registry).decode()
 
     def collect(self) -> Iterator[Metric]:
-        factory, status = self._factory, report.status(self._factory)
+        factory, status = self._factory, bulletin.status(self._factory)
         sites, jobs = status["sites"], factory.accounts.jobs
 
         def by_site(name: str, meaning: str, key: str) -> Metric:

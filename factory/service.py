@@ -15,7 +15,7 @@ from typing import Any
 
 from sqlalchemy.exc import DBAPIError
 
-from glidepool.factory import logs, report, sites, tuning
+from glidepool.factory import bulletin, logs, sites, tuning
 from glidepool.factory.answers import Answers
 from glidepool.factory.api import Api, Verb
 from glidepool.factory.daemon import Factory
@@ -119,7 +119,7 @@ class Service:
 
     def status(self, caller: int) -> dict[str, Any]:
         self._catch_up()
-        return report.status(self.factory) | {"operator": caller in (0, os.getuid())}
+        return bulletin.status(self.factory) | {"operator": caller in (0, os.getuid())}
 
     def _catch_up(self) -> None:
         """A small queue is looked at again first, if it may have changed; a large one is not waited for."""
@@ -151,10 +151,10 @@ class Service:
         return self.factory.fairness.report(last[1], last[2].due) if last else []
 
     def nodes(self) -> list[dict[str, Any]]:
-        return report.nodes(self.factory)
+        return bulletin.nodes(self.factory)
 
     def attempts(self, node: str, site: str | None, since: float, until: float) -> list[dict[str, Any]]:
-        return report.attempts(self.factory, node, site, since, until)
+        return bulletin.attempts(self.factory, node, site, since, until)
 
     def close(self, how: str) -> None:
         self.factory.closing = how

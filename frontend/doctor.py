@@ -13,7 +13,7 @@ from typing import Any, Literal
 from glidepool.factory import sites
 from glidepool.factory.sites.credentials import Credential
 from glidepool.frontend import attention
-from glidepool.pool import config, control, daemons, files, identity, programs, runtime, units
+from glidepool.pool import config, control, daemons, files, identity, runtime, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import database
@@ -59,9 +59,7 @@ def _runtime(home: Home, settings: Settings) -> Diagnosis:
     if not runtime.is_current(home.runtime, named):
         return Diagnosis("runtime", "warning", "HTCondor is not in the pool yet", "glidepool up finds or fetches it.")
     try:
-        words = programs.run([home.runtime / "bin/condor_version"], env={"CONDOR_CONFIG": "ONLY_ENV"}, timeout=30)
-        version = words.stdout.split()[1]
-        runtime.require_usable(version)
+        version = runtime.check(home.runtime)
     except GlidepoolError as error:
         return Diagnosis("runtime", "failed", str(error), f"Run glidepool down, delete {home.runtime}, and run up.")
     return Diagnosis("runtime", "ok", f"HTCondor {version}")

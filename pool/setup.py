@@ -38,6 +38,8 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         if chosen.shared:
             owner.service_account()
         runtime.install(home.runtime, settings.pool.htcondor, progress)
+        if not running:
+            runtime.check(home.runtime)
         identity.remember(home, chosen)
         home.condor.mkdir(exist_ok=True)
         home.condor.chmod(0o755 if chosen.shared else 0o700)

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import json
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from glidepool.pool.runtime import bundle, sources
 from glidepool.pool.runtime.sources import Progress
 
 BINDINGS = importlib.metadata.version("htcondor")
+OLDEST = "25.10"  # earlier ones lay a job's folder out in another way than the pilot expects
 
 
 def install(target: Path, named: str | None, progress: Progress) -> None:
@@ -29,12 +31,25 @@ def install(target: Path, named: str | None, progress: Progress) -> None:
     draft.rename(target)
 
 
-def require_usable(version: str) -> None:
-    if _series(version) != _series(BINDINGS):
+def require_usable(version: str, cure: str = "") -> None:
+    if not _is_usable(version):
+        series = _series(BINDINGS)
         raise GlidepoolError(
-            f"HTCondor {version} does not work with the Python bindings {BINDINGS}: "
-            f"it must be a {_series(BINDINGS)}.x release"
+            f"HTCondor {version} does not work with glidepool: it must be a {series}.x release, {OLDEST} or later. "
+            + (cure or "Name such a one as pool.htcondor, or remove that setting and one is fetched.")
         )
+
+
+def _is_usable(version: str) -> bool:
+    numbers, least = (tuple(map(int, re.findall(r"\d+", text))) for text in (version, OLDEST))
+    return _series(version) == _series(BINDINGS) and numbers >= least
+
+
+def check(target: Path) -> str:
+    """The version of a pool's own copy, if that works."""
+    version = sources.version_at(target)
+    require_usable(version, f"With the pool down, delete {target} and any pool.htcondor; up then fetches one.")
+    return version
 
 
 def is_current(target: Path, named: str | None) -> bool:
@@ -47,7 +62,7 @@ def find(named: str | None, progress: Progress) -> Path:
     if named:
         return _cached(_stamp(named), lambda work: sources.named(named, work, progress), progress)
     installed = sources.installed()
-    if installed and _series(sources.version_at(installed)) == _series(BINDINGS):
+    if installed and _is_usable(sources.version_at(installed)):
         return _cached(_stamp(str(installed)), lambda work: installed, progress)
     fetchers = [sources.debian] * sources.is_debian() + [sources.official]
     problems = []

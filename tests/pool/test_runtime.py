@@ -106,6 +106,9 @@ def test_a_source_that_cannot_serve_is_refused_by_its_cause(server, release, tmp
     }.items():
         with pytest.raises(GlidepoolError, match=cause):
             runtime.find(named, quiet)
+    for version in ("24.12.4", "25.0.3", "25.7.2", "unknown"):
+        with pytest.raises(GlidepoolError, match=rf"HTCondor {version} does not work.*25.10 or later.*pool.htcondor"):
+            runtime.require_usable(version)
     monkeypatch.setattr(runtime, "BINDINGS", "26.1.0")
     with pytest.raises(GlidepoolError, match=r"HTCondor 25\..* must be a 26\.x release"):
         runtime.find(str(next(release.rglob(NAME))), quiet)

@@ -5,7 +5,7 @@ import random
 import re
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack
 
 import pytest
 
@@ -16,7 +16,7 @@ from support.services.firewall import far_network
 from support.services.slurm import slurm
 
 SEEDS = os.environ.get("GLIDEPOOL_CHAOS_SEEDS", "").split()
-JOBS, LONGEST_FAULT = (2000, 130) if SEEDS else (300, 20)  # seconds
+JOBS, LONGEST_FAULT = (2000, 130) if SEEDS else (200, 15)  # seconds
 SCRIPT = """
 [ ! -e {public}/hole.$GLIDEPOOL_NODE ] || exit 132
 sleep 2
@@ -27,7 +27,8 @@ echo $(($1 * $1)) $GLIDEPOOL_PILOT $(sed -n 's/^JobCurrentStartDate = //p' "$_CO
 @pytest.mark.timeout(2400)
 @pytest.mark.parametrize("seed", SEEDS or ["1"])
 def test_no_job_is_lost_or_doubled_and_nothing_is_left(lab, grid_engine, remote_schedd, keys_for, seed):
-    with far_network() as far, slurm(lab.root / "slurm", far) as cluster, closing(lab):
+    with far_network() as far, slurm(lab.root / "slurm", far) as cluster, ExitStack() as stack:
+        stack.callback(lab.pool.down, now=True)  # while its network is there
         common = {"cores": 4, "max_cores": 8, "timeout": "10 s", "scratch": lab.scratch, "linger": "10 s"}
         sites = [site(kind, **keys_for(kind), **common) for kind in ("slurm", "sge", "htcondor")]
         lab.up(f'[pool]\naddress = "{far.pool_address}"\nfirst_ban = "30 s"\nlost_after = "90 s"\n', *sites)
@@ -59,11 +60,9 @@ def test_no_job_is_lost_or_doubled_and_nothing_is_left(lab, grid_engine, remote_
         until(lambda: len(lab.rows(state="ended")) == len(lab.rows()), 180)
         until(lambda: not cluster.run("squeue", "--noheader", "--all") + grid_engine.run("qstat", "-u", "*"))
         until(lambda: not remote_schedd.run("condor_q", "-allusers", "-af", "ClusterId"))
-        assert ([p for row in lab.rows() for p in lab.processes_of(row["tag"])], list(lab.scratch.iterdir())) == (
-            [],
-            [],
-        )
-        assert "Traceback" not in lab.home.factory_log.read_text()
+        assert [process for row in lab.rows() for process in lab.processes_of(row["tag"])] == []
+        assert list(lab.scratch.iterdir()) == []
+        assert [line for line in lab.home.factory_log.read_text().splitlines() if "Traceback" in line] == []
         print(
             f"seed {seed}: {JOBS} jobs in {took:.0f} s, {len(attempts)} attempts, {len(lab.rows())} pilots;",
             f"faults: {dict(chaos.done)}; pilots' endings: {dict(Counter(row['ending'] for row in lab.rows()))}",

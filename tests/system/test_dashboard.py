@@ -131,7 +131,7 @@ def test_names_stay_text_in_every_page_and_export(lab):
     lab.cycles(1)
     for path in ("/", "/sites", "/nodes", f"/nodes?find={MARKUP}", "/tasks", "/tasks/1", "/tasks/2", "/jobs/2.0"):
         page = web.get(path).text
-        assert ("<img" in page, html.escape(MARKUP[:-1]) in page) == (False, True), path
+        assert ("<img" in page, "&lt;img" in page) == (False, True), path
     assert "<img" not in web.get(f"/tasks/2?skip={MARKUP}", status=400).text + web.get("/shares").text
     assert "__img_src_x" in web.get("/nodes").text
     download = web.get(f"/tasks/2/files/{MARKUP}").headers

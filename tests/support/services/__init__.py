@@ -4,12 +4,16 @@ import os
 import pwd
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
+
+from glidepool.pool import files
 
 
 def account(name):
     """An unprivileged account with a home, made if this machine has none of that name."""
-    if name not in {entry.pw_name for entry in pwd.getpwall()}:
-        subprocess.run(["useradd", "--create-home", "--shell", "/bin/sh", "--password", "*", name], check=True)
+    with files.locked(Path("/run/lock/glidepool-test-accounts")):  # several tests run at once
+        if name not in {entry.pw_name for entry in pwd.getpwall()}:
+            subprocess.run(["useradd", "--create-home", "--shell", "/bin/sh", "--password", "*", name], check=True)
     return pwd.getpwnam(name)
 
 

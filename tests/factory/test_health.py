@@ -1,0 +1,27 @@
+"""Which attempts count against a node."""
+
+import time
+
+import pytest
+
+from glidepool.factory.health import Health
+from glidepool.pool.books import Books
+from glidepool.pool.epochs import Attempt, Blame
+from glidepool.pool.home import Home
+from glidepool.pool.settings import Settings
+from glidepool.pool.tail import Cursor
+
+
+@pytest.mark.parametrize(("apart", "bans"), [(0, 0), (2, 1)])
+def test_jobs_that_go_down_together_count_once_and_one_after_another_each(open_ledger, tmp_path, apart, bans):
+    def attempt(number, node, start, exit_code, blame):
+        return Attempt(1, number, 1, "vo", "alice", "site", node, "pilot", start, start + 1, exit_code, blame, "")
+
+    ledger, now = open_ledger(), time.time()
+    attempts = [attempt(number, "fine", now - 60, 0, Blame.NOBODY) for number in range(50)]
+    attempts += [attempt(50 + number, "dies", now - 30 + apart * number, None, Blame.NODE) for number in range(8)]
+    ledger.attempts.store(attempts, Cursor())
+    health = Health(Home(tmp_path), Settings(), Books(Home(tmp_path), ledger), None, lambda: None)
+    health.start()
+    health.stop()
+    assert len(health.barriers.on("site", "dies")) == bans
