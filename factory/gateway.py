@@ -82,10 +82,10 @@ class Gateway:
         tls.load_cert_chain(setup.keys.certificate, setup.keys.certificate_key)
         ip = config.resolve(setup.identity.address)
         for app, key, context in ((pilots, "gateway_port", tls), (payloads, "payload_port", None)):
-            daemons.require_free(ip, getattr(setup.identity, key), key)
+            door = daemons.listen(ip, getattr(setup.identity, key), key)
             runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
             await runner.setup()
-            await web.TCPSite(runner, ip, getattr(setup.identity, key), ssl_context=context, backlog=2048).start()
+            await web.SockSite(runner, door, ssl_context=context, backlog=2048).start()
             self._runners.append(runner)
 
     def wake(self, tags: Iterable[str] | None = None) -> None:

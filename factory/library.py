@@ -43,7 +43,7 @@ class Library:
         for file in parsed:
             file.check()
             for place in {replica.place for replica in file.replicas} - {ANYWHERE}:
-                self._site(place.partition("/")[0])
+                self._factory.settings.site(place.partition("/")[0])
         self._catalogue.extend(dataset, first, parsed)
 
     def data_finish(self, dataset: str, name: str | None, caller: int) -> None:
@@ -83,7 +83,9 @@ class Library:
     def data_replicate(self, name: str, sites: list[str], nodes: list[str], copies: int, caller: int) -> dict[str, Any]:
         dataset = self._find(name, caller)
         for names, key in ((sites, "storage"), (nodes, "node_disk")):
-            if lacking := [site for site in names if not getattr(self._site(site.partition("/")[0]), key)]:
+            if lacking := [
+                site for site in names if not getattr(self._factory.settings.site(site.partition("/")[0]), key)
+            ]:
                 raise GlidepoolError(f"{lacking[0]} has nowhere to keep files: the operator sets its {key}")
         places = list(dict.fromkeys([*sites, *(place for name in nodes for place in self._nodes(name))]))
         if not 0 < copies <= len(places):
@@ -152,12 +154,6 @@ class Library:
         if dataset.vo not in ("", *self._vos(caller)):
             raise GlidepoolError(f"{name} belongs to the VO {dataset.vo}")
         return dataset
-
-    def _site(self, name: str) -> Any:
-        sites = self._factory.settings.sites
-        if name not in sites:
-            raise GlidepoolError(f"there is no site {name!r}; {nearest(name, sites)}")
-        return sites[name]
 
     def _vos(self, caller: int) -> list[str]:
         vos = self._factory.settings.vos

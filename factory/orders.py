@@ -13,7 +13,7 @@ from glidepool.factory.daemon import Factory
 from glidepool.pool import owner, users
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
-from glidepool.pool.settings import Site, nearest
+from glidepool.pool.settings import nearest
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +24,14 @@ class Orders:
 
     def pause(self, site: str, reason: str, drain: bool) -> None:
         factory = self._factory
-        self._site(site)
+        self._factory.settings.site(site)
         factory.ledger.set_pause(site, reason)
         if drain:
             factory.dismiss(factory.ledger.live(site), "its site was paused")
         factory.wake.set()
 
     def resume(self, site: str) -> None:
-        self._site(site)
+        self._factory.settings.site(site)
         self._factory.ledger.set_pause(site, None)
         self._factory.crew.recover(site)
         self._factory.wake.set()
@@ -66,7 +66,7 @@ class Orders:
         if not re.fullmatch(r"[\w.*?\[\]!-]{1,253}", nodes, re.ASCII):
             raise GlidepoolError(f"{nodes!r} is not a node's name, or a pattern such as 'wn0[1-4]*'")
         if site:
-            self._site(site)
+            self._factory.settings.site(site)
         if seconds is not None and not 0 < seconds < 1e9:
             raise GlidepoolError("a ban lasts a moment or more, and for a permanent one give no time")
         now = time.time()
@@ -109,7 +109,7 @@ class Orders:
         users.revoke(self._factory.setup.home, user or owner.person())
 
     def _pilot(self, name: str, vo: str | None, cores: int | None, origin: Origin) -> Pilot:
-        site = self._site(name)
+        site = self._factory.settings.site(name)
         served = list(site.vos or self._factory.settings.vos)
         if vo is None and origin is Origin.HAND and len(served) > 1:
             raise GlidepoolError(f"a pilot serves one VO. Name it with --vo: {', '.join(served)}")
@@ -118,12 +118,6 @@ class Orders:
         size = cores or (max if origin is Origin.HAND else min)(site.cores)
         pilot = self._factory.new_pilot(name, vo or served[0], observer.asked(site, size), origin)
         return replace(pilot, walltime=site.walltime)
-
-    def _site(self, name: str) -> Site:
-        sites = self._factory.settings.sites
-        if name not in sites:
-            raise GlidepoolError(f"there is no site {name!r}; {nearest(name, sites)}")
-        return sites[name]
 
 
 def _is_account(user: str) -> bool:

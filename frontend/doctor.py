@@ -95,7 +95,7 @@ def _ledger(home: Home) -> Iterator[Diagnosis]:
     known = identity.recall(home)
     if known and database.is_server(known.ledger):
         try:
-            database.newest(known.ledger)
+            database.connect(known.ledger).dispose()
         except GlidepoolError as error:
             yield Diagnosis("ledger", "failed", str(error), "Start its server, or mend ~/.pgpass.")
         else:

@@ -64,8 +64,8 @@ class Simulation:
                 settings,
                 {name: grid.Queue.averaging(max(learnt.get(name, usual[name]), LOCAL_DELAY)) for name in usual},
             )
-        for name in self.delays.keys() - where.queues.keys():
-            raise GlidepoolError(f"there is no site {name!r}; {nearest(name, where.queues)}")
+        for name in self.delays:
+            where.settings.site(name)
         given = {name: grid.Queue.averaging(seconds) for name, seconds in self.delays.items()}
         where = grid.Grid(where.settings, {**where.queues, **given})
         changes = {"cores": tuple(sorted(set(self.cores))), "max_pilots": self.max_pilots}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from glidepool.frontend import records
 from glidepool.pool import control, files, jobs, units
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Job, JobState, Target
 from glidepool.pool.tools import Tools
 
@@ -63,17 +64,13 @@ def explain(tools: Tools, target: Target) -> Why:
         seen = records.overview(tools, [task])
         findings, age = [finding for row in seen.tasks for finding in _of_task(tools, row)], seen.age
     else:
-        found = _find(tools, str(target))
-        findings, age = [finding for job in found for finding in _of_job(tools, job)], 0
-    if not findings and number is None and any(job.dag_node for job in _find(tools, f"{task}.0")):
-        return explain(tools, f"{task}.0")
+        findings, age = _of_job(tools, records.find(tools, str(target))), 0
+    with suppress(GlidepoolError):
+        if not findings and number is None and records.find(tools, f"{task}.0").dag_node:
+            return explain(tools, f"{task}.0")
     if not findings:
         raise jobs.unknown(target)
     return Why(findings[0].reason, findings[0].next, findings, age)
-
-
-def _find(tools: Tools, job: str) -> list[Job]:
-    return jobs.by_id(tools, [job]) or records.history(tools, [job], attempts=False)
 
 
 def _of_job(tools: Tools, job: Job) -> list[Finding]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from glidepool.pool import identity, programs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.ledger import database
+from glidepool.pool.ledger import moving
 
 KEPT = ("glidepool.toml", "keys", "sites", "staging", "condor/config.d", "condor/passwords.d", "condor/spool")
 _LEFT_OUT = ("--exclude=sites/*/log", "--exclude=sites/*/lock", "--exclude=condor/spool/.schedd_address")
@@ -22,7 +22,7 @@ def write(home: Home, file: Path) -> None:
         raise GlidepoolError(f"there is no folder {file.parent}")
     with tempfile.TemporaryDirectory(prefix=".glidepool-", dir=file.parent) as name:
         copy, draft = Home(name), Path(name, "archive")
-        database.copy(known.ledger or home.ledger, copy.ledger)
+        moving.copy(known.ledger or home.ledger, copy.ledger)
         identity.remember(copy, replace(known, ledger=""))  # the next up moves it to where the settings say
         draft.touch(mode=0o600)
         parts = ["-C", copy.path, copy.identity.name, copy.ledger.name, "-C", home.path]

@@ -11,7 +11,7 @@ from typing import Any
 
 from glidepool.pool import epochs, identity, jobs, tail
 from glidepool.pool.home import Home
-from glidepool.pool.ledger import Ledger, database
+from glidepool.pool.ledger import Ledger, moving
 from glidepool.pool.programs import ProgramError
 from glidepool.pool.tools import Tools
 
@@ -78,7 +78,7 @@ def copy(home: Home, schedd_runs: bool) -> Iterator[Books]:
     with tempfile.TemporaryDirectory(prefix="glidepool-") as folder:
         # Users of a shared pool cannot read it, and get what HTCondor's own files still hold.
         if os.getuid() in (0, home.path.stat().st_uid) and known and (known.ledger or home.ledger.exists()):
-            database.copy(known.ledger or home.ledger, Path(folder, "ledger"))
+            moving.copy(known.ledger or home.ledger, Path(folder, "ledger"))
         books = Books(home, Ledger(Path(folder, "ledger")))
         books.catch_up(schedd_runs)
         yield books

@@ -103,8 +103,13 @@ def _started_by_master(home: Home) -> list[psutil.Process]:
 
 def require_free(ip: str, port: int, key: str) -> None:
     """HTCondor starts even when its port is held, and then nothing answers."""
+    listen(ip, port, key).close()
+
+
+def listen(ip: str, port: int, key: str) -> socket.socket:
+    """`key` is the port's setting."""
     try:
-        socket.create_server((ip, port)).close()
+        return socket.create_server((ip, port))
     except OSError as error:
         if error.errno == errno.EADDRNOTAVAIL:
             raise GlidepoolError(f"pool.address: {ip} is not an address of this machine") from error

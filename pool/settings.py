@@ -10,6 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 from pydantic import model_validator as validator
 
 from glidepool.pool import units
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.resources import Resources
 
 SYNONYMS = {"queue": "partition", "cpus": "cores", "time": "walltime", "url": "host", "command": "run"}
@@ -329,6 +330,11 @@ class Settings(Section):
     vos: Annotated[dict[Name, VO], AfterValidator(lambda vos: vos or {EVERYBODY: VO()})] = {}
     costs: Costs = Costs()
     checks: tuple[Check, ...] = ()
+
+    def site(self, name: str) -> Site:
+        if name not in self.sites:
+            raise GlidepoolError(f"there is no site {name!r}; {nearest(name, self.sites)}")
+        return self.sites[name]
 
     def vo_names(self) -> dict[str, str]:
         """The VO for each name by which a job may ask for it, in lower case."""

@@ -1,15 +1,13 @@
 """Making a pool's folder ready, and starting whichever of its HTCondor daemons do not run."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from glidepool.pool import config, daemons, files, identity, owner, runtime
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
 from glidepool.pool.keys import Keys
-from glidepool.pool.ledger import database
+from glidepool.pool.ledger import moving
 from glidepool.pool.runtime.sources import Progress
 from glidepool.pool.settings import Settings
 from glidepool.pool.tools import Tools
@@ -34,7 +32,7 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         running = daemons.master(home)
         if known:
             _check_change(home, known, chosen, settings, bool(running))
-            move_ledger(known.ledger or str(home.ledger), chosen.ledger or str(home.ledger))
+            moving.move(known.ledger or str(home.ledger), chosen.ledger or str(home.ledger))
         if chosen.shared:
             owner.service_account()
         runtime.install(home.runtime, settings.pool.htcondor, progress)
@@ -69,22 +67,3 @@ def _check_change(home: Home, known: Identity, chosen: Identity, settings: Setti
             "the addresses, ports, ledger and htcondor under [pool] change only while the pool is down. "
             "Run: glidepool down, then glidepool up"
         )
-
-
-def move_ledger(old: str, new: str) -> None:
-    """One that the operator has put there already is used, unless it lacks what the old one has."""
-    if old == new:
-        return
-    if (theirs := database.newest(new)) is None:
-        if database.newest(old) is not None:
-            database.copy(old, new)
-    else:
-        ours = None
-        with suppress(GlidepoolError):  # its server may be gone for good
-            ours = database.newest(old)
-        if (ours or 0) > theirs:
-            raise GlidepoolError(f"pool.ledger: {new} holds an older ledger than {old}. Name a new or empty one")
-    if not database.is_server(old) and Path(old).exists() and Path(old).resolve() != Path(new).resolve():
-        for end in ("", "-wal", "-shm"):
-            with suppress(FileNotFoundError):
-                Path(f"{old}{end}").replace(f"{old}.moved{end}")

@@ -1,24 +1,20 @@
-"""Opening the ledger's database at its newest version, and copying it. Its place is a file, or a PostgreSQL URL."""
+"""Opening the ledger's database at its newest version. Its place is a file, or a PostgreSQL URL."""
 
-import sqlite3
 import threading
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DatabaseError
 
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger import schema
 
 Place = str | Path
-COPIED_AT_ONCE = 10_000  # rows
 _MIGRATING = threading.Lock()  # Alembic keeps its state in a module
 
 
@@ -38,39 +34,6 @@ def connect(place: Place) -> Engine:
     except DatabaseError as error:
         raise GlidepoolError(f"cannot open the ledger {place}: {str(error.orig).splitlines()[0]}") from error
     return engine
-
-
-def copy(source: Place, target: Place) -> None:
-    """As it was at one moment, into an empty ledger, whole or not at all."""
-    if not (is_server(source) or is_server(target)):
-        Path(target).touch(mode=0o600)
-        try:
-            original = sqlite3.connect(f"{Path(source).as_uri()}?mode=ro", uri=True)
-            with closing(original), closing(sqlite3.connect(target)) as duplicate:
-                original.backup(duplicate)
-        except sqlite3.DatabaseError as error:
-            raise GlidepoolError(f"cannot copy the ledger {source}: {error}") from error
-        return
-    engines = connect(source), connect(target)
-    with engines[0].connect() as reading, engines[1].begin() as writing:
-        reading.execution_options(isolation_level="REPEATABLE READ" if is_server(source) else "SERIALIZABLE")
-        for table in schema.metadata.sorted_tables:
-            for rows in reading.execute(select(table).execution_options(yield_per=COPIED_AT_ONCE)).partitions():
-                writing.execute(table.insert(), [row._asdict() for row in rows])
-    for engine in engines:
-        engine.dispose()
-
-
-def newest(place: Place) -> float | None:
-    """When its last pilot was sent: 0 if none was, and None if it holds nothing at all."""
-    if not (is_server(place) or Path(place).exists()):
-        return None
-    engine = connect(place)
-    with engine.connect() as connection:
-        is_used = any(connection.execute(select(table).limit(1)).first() for table in schema.metadata.sorted_tables)
-        last = connection.scalar(select(func.max(schema.pilots.c.created))) or 0.0
-    engine.dispose()
-    return last if is_used else None
 
 
 def add_to(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:

@@ -13,9 +13,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import create_engine
 
 from glidepool.pilot.endings import Ending
-from glidepool.pool import setup
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger import Ledger, schema
+from glidepool.pool.ledger import Ledger, moving, schema
 from glidepool.pool.ledger.records import IN_QUEUE, Node, Pilot, State
 from glidepool.pool.resources import Resources
 
@@ -86,10 +85,10 @@ def test_a_ledger_moves_whole_and_never_back_to_an_older_copy(ledger_place, open
     first, last = str(tmp_path / "first"), str(tmp_path / "last")
     with closing(ledger := Ledger(first)):
         ledger.add([pilot("a")])
-    setup.move_ledger(first, str(ledger_place))
+    moving.move(first, str(ledger_place))
     assert open_ledger().live() == [pilot("a")]
     open_ledger().add([later := replace(pilot("b"), created=2)])
     with pytest.raises(GlidepoolError, match="holds an older ledger"):
-        setup.move_ledger(str(ledger_place), f"{first}.moved")
-    setup.move_ledger(str(ledger_place), last)
+        moving.move(str(ledger_place), f"{first}.moved")
+    moving.move(str(ledger_place), last)
     assert Ledger(last).live() == [pilot("a"), later]

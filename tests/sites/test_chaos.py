@@ -16,12 +16,17 @@ from support.services.firewall import far_network
 from support.services.slurm import slurm
 
 SEEDS = os.environ.get("GLIDEPOOL_CHAOS_SEEDS", "").split()
-JOBS, LONGEST_FAULT = (2000, 130) if SEEDS else (200, 15)  # seconds
+JOBS, LONGEST_GAP, LONGEST_FAULT = (2000, 30, 130) if SEEDS else (200, 8, 15)  # the last two in seconds
 SCRIPT = """
 [ ! -e {public}/hole.$GLIDEPOOL_NODE ] || exit 132
-sleep 2
+sleep 1
 echo $(($1 * $1)) $GLIDEPOOL_PILOT $(sed -n 's/^JobCurrentStartDate = //p' "$_CONDOR_JOB_AD") > result.$1
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def services(grid_engine, remote_schedd):
+    """Only these: an idle ARC takes a fifth of a core."""
 
 
 @pytest.mark.timeout(2400)
@@ -29,14 +34,14 @@ echo $(($1 * $1)) $GLIDEPOOL_PILOT $(sed -n 's/^JobCurrentStartDate = //p' "$_CO
 def test_no_job_is_lost_or_doubled_and_nothing_is_left(lab, grid_engine, remote_schedd, keys_for, seed):
     with far_network() as far, slurm(lab.root / "slurm", far) as cluster, ExitStack() as stack:
         stack.callback(lab.pool.down, now=True)  # while its network is there
-        common = {"cores": 4, "max_cores": 8, "timeout": "10 s", "scratch": lab.scratch, "linger": "10 s"}
+        common = {"cores": 4, "max_cores": 8, "timeout": "10 s", "scratch": lab.scratch, "linger": "20 s"}
         sites = [site(kind, **keys_for(kind), **common) for kind in ("slurm", "sge", "htcondor")]
         lab.up(f'[pool]\naddress = "{far.pool_address}"\nfirst_ban = "30 s"\nlost_after = "90 s"\n', *sites)
         # A job that is killed and then meets the black hole has failed twice, and only its own retries cover that.
         more = "log = events\nmax_retries = 2\nrequest_memory = 128 MB"
         began, task = time.monotonic(), lab.submit(SCRIPT.format(public=lab.public), JOBS, more)
         until(lambda: len({row["site"] for row in lab.rows("attempts")}) == 3, 120)
-        with (chaos := Chaos(lab, random.Random(seed), far, grid_engine, LONGEST_FAULT)).raging():
+        with (chaos := Chaos(lab, random.Random(seed), far, grid_engine, LONGEST_GAP, LONGEST_FAULT)).raging():
             until(lambda: len(list(lab.work.glob("result.*"))) >= JOBS - 10 or time.sleep(1), 1800)
         outcome = lab.pool.wait(task, timeout=600)
         took = time.monotonic() - began

@@ -18,8 +18,9 @@ from support.services.firewall import cut_off
 class Chaos:
     """The seed fixes the order and length of the faults. Whom they hit depends on what runs at that moment."""
 
-    def __init__(self, lab, dice, far, grid_engine, longest):
-        self.lab, self.dice, self.far, self.grid_engine, self.longest = lab, dice, far, grid_engine, longest
+    def __init__(self, lab, dice, far, grid_engine, gap, longest):
+        self.lab, self.dice, self.far, self.grid_engine = lab, dice, far, grid_engine
+        self.gap, self.longest = gap, longest
         self.done, self._over, self._errors = Counter(), threading.Event(), []
         self._killed_jobs = set()
 
@@ -48,7 +49,7 @@ class Chaos:
                 for fault in faults:
                     if number and self._over.is_set():
                         return
-                    time.sleep(dice.uniform(2, 12))
+                    time.sleep(dice.uniform(2, self.gap))
                     hit = fault(dice.uniform(0.2, 1) * self.longest, dice.random())
                     self.done[fault.__name__] += hit is not False
                     print(time.strftime("%T"), fault.__name__, hit or "", flush=True)
