@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from glidepool.factory import tuning
@@ -26,25 +26,29 @@ class Accounts:
         self.jobs: Counter[tuple[str, str]] = Counter()
         """Now, by site and VO. Those that wait have no site."""
         self._seen = 0.0
+        self._queued: Container[int] = ()
 
     def observe(self, demand: Demand, now: float) -> None:
         """What was there at the last look is taken to have been there until this one."""
-        self._load.add(self.jobs, max(self._seen, now - 2 * tuning.REST), now)
+        before, since = self.jobs, max(self._seen, now - 2 * tuning.REST)
         jobs: Counter[tuple[str, str]] = Counter()
         for shape, count in demand.waiting.items():
             jobs["", shape.vo] += count
         for tag, running in demand.running.items():
             if pilot := self._ledger.get(tag):
                 jobs[pilot.site, pilot.vo] += running.total()
-        self.jobs, self._seen = jobs, now
+        self.jobs, self._seen, self._queued = jobs, now, demand.tasks.keys()
+        self._load.add(before, since, now)
 
     def roll_up(self, now: float) -> None:
         """After an upgrade or a long stop there is more than one cycle has time for."""
-        more = True
+        settings, more = self._settings(), True
+        before = now - max(settings.keep_details, settings.keep_failed)  # a retry needs its task's other jobs
+        knows_queue = now - self._seen < tuning.REST
         while more and time.time() < now + tuning.ROLLING_UP:
             with self._books.lock:
-                before = now - self._settings().keep_details
-                more = self._hours.roll_up(now) or pruning.prune(self._ledger.engine, before, now)
+                more = self._hours.roll_up(now)
+                more = more or (knows_queue and pruning.prune(self._ledger.engine, before, self._queued, now))
 
     def report(self, since: float, until: float, by: Sequence[str]) -> dict[str, Any]:
         if self._settings().existing:

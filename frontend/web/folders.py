@@ -26,6 +26,7 @@ class Folders:
     def __init__(self, pool: Pool, root: Path) -> None:
         self._pool, self._root = pool, root
         self._is_shared = pool.status()["shared"] and not pool.is_remote
+        self._fetched: dict[int, int] = {}
         self._here = threading.Lock()  # a process has one current folder
 
     def submit(self, uploads: Sequence[FileField], submit: Callable[[], Task]) -> Task:
@@ -49,6 +50,12 @@ class Folders:
 
     def warnings(self, task: int) -> list[str]:
         return list(self._notes(task).get("warnings", ()))
+
+    def fetch(self, task: int, ended: int) -> None:
+        """From a pool on another machine, whenever the number of its jobs that have `ended` changes."""
+        if self._pool.is_remote and self._notes(task) and self._fetched.get(task, 0) != ended:
+            self._pool.fetch(task, self._root / str(task))
+            self._fetched[task] = ended
 
     def results(self, task: int, most: int) -> list[tuple[str, int]]:
         """Names and sizes of the files that its jobs have made, if it came from the form."""
@@ -114,8 +121,6 @@ class Folders:
         if not (notes := self._notes(task)):
             return
         folder = (self._root / str(task)).resolve()
-        if self._pool.is_remote:
-            self._pool.fetch(task, folder)
         for parent, below, names in os.walk(folder):
             below[:] = sorted(name for name in below if not name.startswith(".glidepool"))
             for path in (Path(parent, name) for name in sorted(names, key=lambda name: (len(name), name))):

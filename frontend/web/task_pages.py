@@ -84,6 +84,7 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
         )
         if not seen["rows"]:
             return GoTo(f"/jobs/{number}.0")  # a node of a DAG
+        folders.fetch(number, seen["rows"][0].succeeded + seen["rows"][0].failed)
         listed = sorted([*seen["queued"] * (not skip), *seen["ended"][:SHOWN]], key=jobs.order)
         values = {"task": seen["rows"][0], "jobs": listed, "state": state or "", "warnings": folders.warnings(number)}
         values |= {"skip": skip, "step": SHOWN, "more": len(seen["ended"]) > SHOWN}

@@ -85,7 +85,10 @@ def _within(span: Span, start: float, end: float) -> float:
 def _during(connection: Connection, start: float, end: float, now: float) -> Iterable[Span]:
     if start >= end:
         return ()
-    pilots = _pilots(connection, _PILOTS.started < end, func.coalesce(_PILOT_ENDED, now) > start)
+    lasted = or_(
+        _PILOTS.state.in_(set(State) - {State.ENDED}), and_(_PILOTS.state == State.ENDED, _PILOTS.since > start)
+    )
+    pilots = _pilots(connection, _PILOTS.started < end, lasted)
     attempts = _attempts(connection, _ATTEMPTS.start < end, or_(_ATTEMPTS.end > start, _ATTEMPTS.end.is_(None)))
     return _spans(pilots, attempts, now)
 

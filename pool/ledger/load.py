@@ -27,7 +27,9 @@ class Load:
             for moment in range(int(start // step) * step, int(end) + 1, step):
                 seconds = min(end, moment + step) - max(start, moment)
                 self._unsaved.update({(step, moment, *key): jobs * seconds for key, jobs in counts.items()})
-        if self._unsaved and (not counts or end - self.saved > SAVED_EVERY):
+        if not self._unsaved:
+            self.saved = end
+        elif not counts or end - self.saved > SAVED_EVERY:
             with self._engine.begin() as connection:
                 database.add_to(connection, schema.load, [(*key, amount) for key, amount in self._unsaved.items()])
             self._unsaved, self.saved = Counter(), end

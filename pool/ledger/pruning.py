@@ -1,5 +1,7 @@
 """Dropping old rows whose sums the ledger has: a task's counts, and core-seconds by the hour, are kept for ever."""
 
+from collections.abc import Container
+
 from sqlalchemy import Engine, func, select, true, tuple_
 
 from glidepool.pool.ledger import load, schema
@@ -10,13 +12,15 @@ AT_ONCE = 20_000  # rows
 _JOBS, _ATTEMPTS, _PILOTS, _LOAD = schema.jobs.c, schema.attempts.c, schema.pilots.c, schema.load.c
 
 
-def prune(engine: Engine, before: float, now: float) -> bool:
-    """A task's jobs go together, once its last one is that old. Returns whether there is more to do."""
+def prune(engine: Engine, before: float, queued: Container[int], now: float) -> bool:
+    """A task's jobs go together, once the last is that old and none is `queued`. Returns whether more is to do."""
     later = schema.jobs.alias().c
     oldest = select(_JOBS.task).where(_JOBS.ended < before).group_by(_JOBS.task).subquery()
     last = select(func.max(later.ended)).where(later.task == oldest.c.task).scalar_subquery()
     with engine.connect() as connection:
-        tasks = connection.scalars(select(oldest.c.task).where(last < before).limit(20)).all()
+        tasks = [task for task in connection.scalars(select(oldest.c.task).where(last < before)) if task not in queued][
+            :200
+        ]
     key = _ATTEMPTS.task, _ATTEMPTS.number, _ATTEMPTS.run
     attempts = select(*key).where(_ATTEMPTS.end < before, _ATTEMPTS.counted == true()).limit(AT_ONCE)
     pilots = select(_PILOTS.tag).where(_PILOTS.state == State.ENDED, _PILOTS.since < before, _PILOTS.counted == true())

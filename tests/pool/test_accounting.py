@@ -103,17 +103,17 @@ def test_old_rows_go_and_their_sums_stay(open_ledger):
     ledger = open_ledger()
     ledger.add([pilot("old", 0, 10, 100)])
     ledger.attempts.store([attempt(0, "old", 10, 60)], Cursor())
-    ends = {"1.0": 60, "2.0": 60, "2.1": 9 * HOUR}
+    ends = {"1.0": 60, "2.0": 60, "2.1": 9 * HOUR, "3.0": 60}
     ledger.jobs.store(
         [Job(id, int(id[0]), JobState.SUCCEEDED, "vo", "u", "c", None, moment(T + end)) for id, end in ends.items()]
     )
     before, tasks = used(ledger, 0, HOUR, now=10 * HOUR), ledger.jobs.tasks()
-    pruning.prune(ledger.engine, T + HOUR, T + 10 * HOUR)
+    pruning.prune(ledger.engine, T + HOUR, {3}, T + 10 * HOUR)
     assert ledger.attempts.latest(9), "not yet in the sums"
     Hours(ledger.engine).roll_up(T + 10 * HOUR)
-    pruning.prune(ledger.engine, T + HOUR, T + 10 * HOUR)
+    pruning.prune(ledger.engine, T + HOUR, {3}, T + 10 * HOUR)
     assert (ledger.attempts.latest(9), open_ledger().recent("site")) == ([], [])
-    assert [job.id for job in ledger.jobs.find([], attempts=False)] == ["2.0", "2.1"]
+    assert [job.id for job in ledger.jobs.find([], attempts=False)] == ["2.0", "2.1", "3.0"]
     assert (used(ledger, 0, HOUR, now=10 * HOUR), ledger.jobs.tasks()) == (before, tasks)
 
 

@@ -95,6 +95,19 @@ def test_a_task_is_explained_followed_retried_and_removed(lab):
     assert all("glidepool up" in web.get(path, status=503).text for path in ("/", "/tasks", f"/tasks/{task}"))
 
 
+def test_it_serves_a_pool_on_another_machine(lab, monkeypatch):
+    lab.up(site())
+    (lab.root / "token").write_text(lab.cli("token").stdout)
+    monkeypatch.setenv("GLIDEPOOL_HOME", str(lab.root / "laptop"))
+    lab.cli("login", lab.root / "token")
+    web = Visitor(lab.web())
+    web.fill("/new", [("in", "from afar")], command="cat in")
+    assert lab.pool.wait(1, timeout=120).ok
+    until(lambda: "task-1/0.out" in web.get("/tasks/1").text)
+    assert web.get("/tasks/1/files/task-1/0.out").text == web.get("/jobs/1.0/output").text == "from afar"
+    assert "The pool is well" in web.get("/").text
+
+
 def test_the_nodes_page_lifts_just_the_ban_that_it_shows(lab):
     lab.up(site())
     web = Visitor(lab.web())
