@@ -16,7 +16,7 @@ FEWEST = 12  # steps
 
 class Chart(NamedTuple):
     svg: Markup
-    legend: list[tuple[str, float]]
+    legend: list[tuple[str, int]]
     """Each name, with its jobs now."""
 
 
@@ -64,7 +64,7 @@ def stacked(times: Sequence[float], rows: Sequence[dict[str, Any]], by: str, ord
     for jobs in series.values():
         chart.add("", jobs)
     chart.add_xml_filter(_without_scripts)
-    return Chart(Markup(chart.render()), [(name, jobs[-1]) for name, jobs in series.items()])
+    return Chart(Markup(chart.render()), [(name, round(jobs[-1])) for name, jobs in series.items()])
 
 
 def _without_scripts(svg: Any) -> Any:
