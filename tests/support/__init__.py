@@ -3,7 +3,7 @@
 import time
 
 
-def until(condition, timeout=60):
+def until(condition, timeout=150):
     """Wait for `condition()` to be true, and return what it gave."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):

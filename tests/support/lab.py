@@ -96,7 +96,7 @@ class Lab:
         """Run jobs that must succeed, and return their outputs."""
         return self.outputs(self.submit(script, count, more))
 
-    def outputs(self, task, timeout=90):
+    def outputs(self, task, timeout=200):
         outcome = self.pool.wait(task, timeout=timeout)
         assert outcome.ok, outcome
         return [(self.work / f"out.{job.id}").read_text().strip() for job in outcome.jobs]

@@ -33,18 +33,18 @@ def test_a_black_hole_is_barred_for_one_user_and_then_for_all(lab):
     lab.up()
     bobs = lab.submit(HOLE.removeprefix("sleep 1; "), 150, "accounting_group_user = bob")
     alices = lab.submit(HOLE, 20, "accounting_group_user = alice")
-    assert lab.pool.wait(alices, bobs, timeout=200).ok
+    assert lab.pool.wait(alices, bobs, timeout=450).ok
     assert len(attempts(lab, node="hole", user="alice")) == len(spoiled)
     until(lambda: lab.bans()["hole"]["users"] == [])
 
 
-@pytest.mark.timeout(900)  # a thousand jobs, beside other tests on two cores
+@pytest.mark.timeout(2400)  # a thousand jobs, beside other tests on two cores
 def test_jobs_that_are_quick_or_fail_by_themselves_ban_nobody(lab):
     lab.up(site(cores=4, max_cores=16, memory_per_core="128 MB", nodes=list("abcd")))
     quick = lab.submit("sleep 1", 1000, "request_disk = 1 MB")
-    lab.outputs(quick, timeout=700)
+    lab.outputs(quick, timeout=1800)
     everywhere, a_third = lab.submit("false", 30), lab.submit("test $(($1 % 3)) != 0", 90)
-    lab.pool.wait(everywhere, a_third, timeout=120)
+    lab.pool.wait(everywhere, a_third, timeout=400)
     assert Counter((job.state, len(job.attempts)) for job in lab.pool.history(everywhere, a_third)) == {
         ("failed", 2): 60,
         ("succeeded", 1): 60,

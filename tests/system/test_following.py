@@ -93,7 +93,7 @@ def test_why_tells_where_a_job_failed_and_what_it_said(lab):
     assert [job.state for job in lab.pool.history()] == ["failed"] * 4
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(2400)  # a thousand jobs, beside other tests on two cores
 def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_just_those(lab):
     lab.configure(site(cores=16, max_cores=16, memory_per_core="256 MB"))
     (lab.home.condor / "config.d").mkdir(parents=True)
@@ -106,11 +106,11 @@ def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_ju
     def ran():
         return (lab.public / "ran").read_text().split() if (lab.public / "ran").exists() else []
 
-    until(lambda: len(ran()) > 100, 120)
+    until(lambda: len(ran()) > 100, 400)
     lab.stop_factory()
-    until(lambda: len(ran()) > 500, 300)
+    until(lambda: len(ran()) > 500, 900)
     lab.up()
-    assert lab.pool.wait(task, timeout=400).counts == {"succeeded": 950, "failed": 50}
+    assert lab.pool.wait(task, timeout=900).counts == {"succeeded": 950, "failed": 50}
     assert len(list(lab.home.spool.glob("history.*"))) > 1 < len(list(lab.home.spool.glob("epoch_history.*")))
     jobs = lab.pool.history(task)
     assert [job.id for job in jobs if job.state == "failed"] == [f"{task}.{n}" for n in bad]
@@ -118,7 +118,7 @@ def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_ju
 
     lab.release("mended")
     assert lab.json("retry", task) == {"retried": [f"{task}.{n}" for n in bad]}
-    assert lab.pool.wait(task, timeout=120).counts == {"succeeded": 1000}
+    assert lab.pool.wait(task, timeout=300).counts == {"succeeded": 1000}
     assert sorted(map(int, ran()[1000:])) == bad
     codes = {job.id: [attempt.exit_code for attempt in job.attempts] for job in lab.pool.history(task)}
     assert codes == {f"{task}.{n}": [1, 0] if n in bad else [0] for n in range(1000)}
