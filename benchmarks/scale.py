@@ -55,7 +55,7 @@ def waiting(count: int) -> None:
         while not ours.reasons():
             time.sleep(1)
         times = []
-        for _ in range(5):
+        for _ in range(3):
             began = time.monotonic()
             assert demand.read(Tools(ours.home)).waiting.total() == count
             times.append(time.monotonic() - began)

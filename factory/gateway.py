@@ -1,6 +1,7 @@
 """The ports that pilots and remote users call: HTTPS, and for the payload HTTP, which caches keep."""
 
 import asyncio
+import asyncio.sslproto
 import resource
 import ssl
 import threading
@@ -21,6 +22,7 @@ from glidepool.pool import config, daemons
 from glidepool.pool.ledger.records import Pilot
 
 MAX_REQUEST = 64 * 1024  # bytes
+TLS_BUFFER = 32 * 1024  # bytes
 SLOW_CLIENT = 20  # seconds for a request to arrive
 SWEEP = 10  # seconds
 CALLS_PER_SWEEP = 50  # of one pilot, or of one address that is refused
@@ -49,6 +51,7 @@ class Gateway:
     def start(self) -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each pilot holds a connection
+        asyncio.sslproto.SSLProtocol.max_size = TLS_BUFFER  # and asyncio would keep 256 KB for each
         self._loop.run_until_complete(self._listen())
         self._sweep({})
         threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True).start()

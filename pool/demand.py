@@ -29,7 +29,7 @@ _GROUP_BY = (
 )
 _BOOKKEEPING = re.compile(
     "Id|JobCount|JobIds|JobStatus|MachineAttrGlidepool.*|NumVacatesByReason|LastRemoteWallClockTime"
-    "|JobMaterialize.*|TotalSubmitProcs|Glidepool(Task|Placed|Here|Near|Data|End.*|NoNewEnding)|MATCH_EXP_Glide.*"
+    "|JobMaterialize.*|TotalSubmitProcs|Glidepool(Task|Placed|Here|Near|Data|Endings|NoNewEnding)|MATCH_EXP_Glide.*"
     "|Glidepool(Requirements|Elsewhere|Avoid|Failed|Held.*|MayReturn.*|Runtime|Estimate|Longest|Guess|Cut)"
 )
 _WAITING, _HELD = 1, 5
