@@ -19,6 +19,7 @@ from glidepool.pool.resources import Resources
 from glidepool.pool.tools import Tools
 
 REMEMBERED = 600  # seconds
+PATIENCE = 600  # seconds; the schedd groups about 8,000 jobs in one
 _REQUESTS = ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
 _GROUP_BY = (
     *_REQUESTS,
@@ -148,7 +149,9 @@ def read(tools: Tools, which: str = "", schedd: str = "") -> Demand:
     chosen += ' && GlidepoolProbe is undefined && ((GlidepoolVO ?: "") != "" || JobUniverse == 7)'
     grouping = ["-group-by", "-long", "-attributes", ",".join((*_GROUP_BY, "JobUniverse"))]
     wanted = f"member(JobStatus, {{1, 2, 5, 6, 7}}){chosen}"
-    listed = tools.run("condor_q", *["-name", schedd] * bool(schedd), "-allusers", *grouping, "-constraint", wanted)
+    listed = tools.run(
+        "condor_q", *["-name", schedd] * bool(schedd), "-allusers", *grouping, "-constraint", wanted, timeout=PATIENCE
+    )
     running: dict[str, Counter[Shape]] = defaultdict(Counter)
     tasks: dict[int, Queued] = {}
     late: dict[int, tuple[int, int]] = {}

@@ -17,6 +17,7 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 
 TIMEOUT = 120  # a schedd that is busy with a large submission answers late
+OWN_PATIENCE = 20  # seconds after which a tool gives up by itself, unless it is told otherwise
 
 
 class Tools:
@@ -46,6 +47,8 @@ class Tools:
     ) -> subprocess.CompletedProcess[str]:
         command = self.command([self.home.runtime / "bin" / tool, *arguments])
         env = self.environment()
+        if timeout and timeout > TIMEOUT:
+            env["_CONDOR_TOOL_TIMEOUT_MULTIPLIER"] = f"{timeout / OWN_PATIENCE:.0f}"
         return programs.run(command, name=tool, stdin=stdin, env=env, cwd=cwd, timeout=timeout, check=check)
 
     def ads(self, tool: str, *arguments: str | Path, attributes: Sequence[str]) -> list[dict[str, Any]]:
