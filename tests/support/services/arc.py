@@ -98,7 +98,7 @@ SERVER = """\
       <endpoint>https://{arc.host}/arex</endpoint>
       <gmconfig>{folder}/arc.cfg</gmconfig>
       <!-- In tenths of a second. The state that a client sees is the one of the last such round. -->
-      <InfoproviderWakeupPeriod>1200</InfoproviderWakeupPeriod>
+      <InfoproviderWakeupPeriod>20</InfoproviderWakeupPeriod>
     </Service>
   </Chain>
 </ArcConfig>
