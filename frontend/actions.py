@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from glidepool.pool import control, jobs
+from glidepool.pool import control, jobs, owner
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Target
 from glidepool.pool.tools import Tools
@@ -82,7 +82,7 @@ def _act(tools: Tools, targets: Sequence[Target], state: str, words: str, *comma
         raise GlidepoolError(f"nothing of {' '.join(map(str, targets))} is {words}. See: glidepool q")
     done = tools.run(*command, "-constraint", which, check=False)
     # The tools pass over other users' jobs in silence.
-    return _confirmed(tools, ids, which) if done.returncode or len(set(ids.values())) > 1 else list(ids)
+    return _confirmed(tools, ids, which) if done.returncode or set(ids.values()) != {owner.account()} else list(ids)
 
 
 def _confirmed(tools: Tools, ids: dict[str, str], unchanged: str) -> list[str]:

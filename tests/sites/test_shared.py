@@ -57,7 +57,10 @@ def test_roots_shared_pool_serves_each_user_as_that_user(lab, as_user):
     assert "is in no VO" in as_user("gp-arc", "submit", "job.sub", status=1)
 
     task = json.loads(as_user("gp-batch", "submit", "job.sub", "hold=true", "--json"))["task"]
+    as_user("gp-ssh", "submit", "job.sub", "hold=true")  # with a job of their own, condor_rm tells them of no failure
     as_user("gp-ssh", "rm", task, status=1)
+    as_user("gp-ssh", "rm", task + 1)
+    lab.tools.run("condor_reconfig")  # as the factory does when the settings change, or a pilot ends
     assert lab.states() == ["held"]
     assert "here" in as_user("gp-ssh", "status")
     for words in (
