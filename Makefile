@@ -45,7 +45,7 @@ lint: install $(VENV)/dev
 	cd $(VENV) && bin/mypy --config-file ../pyproject.toml -p glidepool
 	$(BIN)/lint-imports
 
-# As root, on Debian, for the part that needs Slurm.
+# As root, on Debian, for the part that needs Slurm. TRACES is a folder; see docs/performance.md.
 bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/spine.py
 	$(BIN)/python benchmarks/fair_share.py
@@ -54,8 +54,10 @@ bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/datasets.py
 	$(BIN)/python benchmarks/dashboard.py
 	$(BIN)/python benchmarks/scale.py
-	$(if $(TRACE),$(BIN)/python benchmarks/bad_nodes.py $(TRACE))
-	$(if $(TRACES),$(BIN)/python benchmarks/policies.py $(TRACES))
+ifdef TRACES
+	$(BIN)/python benchmarks/bad_nodes.py $(TRACES)/LPC-EGEE-2004-1.2-cln.swf.gz
+	$(BIN)/python benchmarks/policies.py $(TRACES) $(VECTORS)
+endif
 	tests/sites/install
 	$(BIN)/python benchmarks/slurm_peers.py
 
@@ -74,12 +76,16 @@ $(VENV)/files: FORCE | $(BIN)/python
 	@echo '$(SOURCE)' | cmp -s - $@ || echo '$(SOURCE)' > $@
 
 INSTALL = $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
+# As pip does for a wheel, or a Python that may not write bytecode would compile at every command.
+COMPILE = $(BIN)/python -m compileall -q build/__editable__.*
 
 $(VENV)/linked: pyproject.toml $(VENV)/files
 	@echo Installing glidepool in $(VENV)...
 	@$(INSTALL) .
+	@$(COMPILE)
 	@touch $@
 
 $(VENV)/dev $(VENV)/bench: pyproject.toml | $(VENV)/linked
 	$(INSTALL) '.[$(@F)]'
+	@$(COMPILE)
 	@touch $@

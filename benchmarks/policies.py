@@ -1,17 +1,20 @@
-"""Our planner against glideinWMS's policy, on the reference grid: policies.py TRACE... [VECTORS.csv]"""
+"""Our planner against glideinWMS's policy, on the reference grid: policies.py FOLDER [VECTORS.csv]"""
 
 import csv
 import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from glidepool import sim
 from glidepool.sim import grid, trace
 from glidepool.sim.policies.glideinwms import request
+from glidepool.sim.results import Result
 
-SEEDS = range(1, 6)
+SEEDS = {"LCG.swf.gz": 5, "LPC-EGEE-2004-1.2-cln.swf.gz": 1}  # the targets are for the first
+POLICIES = ("glideinwms", "glidepool")
 CORES_PER_PILOT_ALLOWED = 3  # the cap on pilots in the mixed case: too low to fill a site with single cores
 FIGURES = ("idle_core_hours", "idle_fraction", "lost_fraction", "wait_mean", "wide_wait_p95", "pilots")
 
@@ -36,23 +39,36 @@ def cases() -> dict[str, tuple[grid.Grid, float]]:
     }
 
 
-def compare(path: Path) -> None:
-    recorded, _ = trace.read(path)
-    for name, (where, wide) in cases().items():
-        means: dict[str, list[float]] = {}
-        for policy in ("glideinwms", "glidepool"):
-            results, slowest = [], 0.0
-            for seed in SEEDS:
-                began = time.process_time()
-                results.append(sim.simulate(where.fit(grid.widen(recorded, wide, 8, seed))[0], where, policy, seed))
-                slowest = max(slowest, time.process_time() - began)
-            means[policy] = [statistics.fmean(getattr(r, figure) or 0 for r in results) for figure in FIGURES]
-            said = ", ".join(f"{figure} {mean:.5g}" for figure, mean in zip(FIGURES, means[policy], strict=True))
-            print(f"{path.name}, {name}, {policy}: {said}; at most {slowest:.0f} s a run", flush=True)
-        ratios = zip(FIGURES, means["glidepool"], means["glideinwms"], strict=True)
-        print("    ratios:", ", ".join(f"{figure} {ours / theirs:.2f}" for figure, ours, theirs in ratios if theirs))
+def replay(path: Path, case: str, policy: str, seed: int) -> tuple[Result, float]:
+    """With the processor time that it took."""
+    (recorded, _), (where, wide) = trace.read(path), cases()[case]
+    began = time.process_time()
+    result = sim.simulate(where.fit(grid.widen(recorded, wide, 8, seed))[0], where, policy, seed)
+    return result, time.process_time() - began
+
+
+def compare(folder: Path) -> None:
+    with ProcessPoolExecutor() as cores:
+        runs = {
+            (name, case): {
+                policy: [cores.submit(replay, folder / name, case, policy, seed + 1) for seed in range(seeds)]
+                for policy in POLICIES
+            }
+            for name, seeds in SEEDS.items()
+            for case in cases()
+        }
+        for (name, case), policies in runs.items():
+            means: dict[str, list[float]] = {}
+            for policy, futures in policies.items():
+                results, times = zip(*(future.result() for future in futures), strict=True)
+                means[policy] = [statistics.fmean(getattr(r, figure) or 0 for r in results) for figure in FIGURES]
+                said = ", ".join(f"{figure} {mean:.6g}" for figure, mean in zip(FIGURES, means[policy], strict=True))
+                print(f"{name}, {case}, {policy}: {said}; at most {max(times):.0f} s a run", flush=True)
+            ratios = zip(FIGURES, means["glidepool"], means["glideinwms"], strict=True)
+            print("    ratios:", ", ".join(f"{what} {ours / theirs:.2f}" for what, ours, theirs in ratios if theirs))
 
 
 if __name__ == "__main__":
-    for argument in map(Path, sys.argv[1:]):
-        check_vectors(argument) if argument.suffix == ".csv" else compare(argument)
+    for vectors in sys.argv[2:]:
+        check_vectors(Path(vectors))
+    compare(Path(sys.argv[1]))

@@ -60,7 +60,10 @@ def dask(drained: Callable[[], None]) -> float | None:
     from distributed import Client, wait
 
     options = {"interface": "lo", "dashboard_address": "127.0.0.1:0"}
-    cluster = SLURMCluster(cores=8, memory="8GB", worker_extra_args=["--interface", "lo"], scheduler_options=options)
+    # One worker to an allocation: with several, scaling one down cancels the others' tasks.
+    cluster = SLURMCluster(
+        cores=8, processes=1, memory="8GB", worker_extra_args=["--interface", "lo"], scheduler_options=options
+    )
     with cluster, Client(cluster) as client:
         cluster.adapt(maximum_jobs=4)
         began = time.time()

@@ -36,6 +36,7 @@ def serve(home: Home, progress: Progress = lambda *_: None, echo: bool = False, 
     """Run the factory until SIGTERM or SIGINT. With `echo`, its log goes to standard error too."""
     home.make()
     gc.set_threshold(tuning.GARBAGE)
+    gc.freeze()  # what has been imported is never garbage
     with _sole_factory(home):
         home.factory_socket.unlink(missing_ok=True)
         logs.start(home.factory_log, echo)

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from glidepool.frontend import reports, site_test, submission
+from glidepool.frontend import operation, reports, site_test, submission
 from glidepool.frontend.desk import Desk
 from glidepool.frontend.peeking import Output
 from glidepool.frontend.records import Overview, Past
@@ -214,19 +214,16 @@ class Pool:
 
     def up(self, progress: Callable[[str, int, int], None] = lambda *_: None) -> None:
         """Start whatever is not running, and return when the pool takes jobs."""
-        from glidepool.frontend import operation  # slow to import, and most callers never need it
+        from glidepool.frontend import starting  # slow to import, and most callers never need it
 
-        operation.up(self.home, progress)
+        starting.up(self.home, progress)
 
     def down(self, drain: bool = False, now: bool = False, note: Callable[[str], None] = lambda _: None) -> bool:
         """Stop the pool, and say whether it was up. Running jobs finish with `drain`, or wait again with `now`."""
-        from glidepool.frontend import operation
-
         return operation.down(self.home, drain, now, note)
 
     def back_up(self, file: str | os.PathLike[str]) -> None:
         """Write the pool's settings, keys, queue and ledger to one archive. The pool may be running."""
-        from glidepool.frontend import operation
         from glidepool.pool import backup
 
         operation.require_operator(self.home)
@@ -267,7 +264,7 @@ class Pool:
 
     def doctor(self) -> list["Diagnosis"]:
         """Check the pool and its machine. It works while the pool is down."""
-        from glidepool.frontend import doctor, operation
+        from glidepool.frontend import doctor
 
         operation.require_operator(self.home)
         return list(doctor.examine(self.home))

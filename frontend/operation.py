@@ -1,4 +1,4 @@
-"""Starting and stopping a pool."""
+"""Reaching a pool's factory as its operator, and stopping the pool."""
 
 import os
 import subprocess
@@ -9,39 +9,14 @@ from contextlib import suppress
 
 import psutil
 
-from glidepool.factory import sites
-from glidepool.pool import config, control, daemons, files, jobs, setup, units
+from glidepool.pool import control, daemons, files, jobs, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.jobs import JobState
-from glidepool.pool.runtime.sources import Progress
 from glidepool.pool.tools import Tools
 
 UNREACHABLE_AFTER = 15  # seconds for which `down` waits on a site that does not answer
 STUCK_AFTER = 120  # and on one that answers, but does not let pilots go
-
-
-def up(home: Home, progress: Progress) -> None:
-    require_operator(home)
-    settings = sites.load_settings(home.settings)
-    was_running = daemons.master(home)
-    setup.prepare(home, settings, progress)
-    progress("Starting the pool", 0, 0)
-    try:
-        _reach_factory(home)
-        control.ask(home, "open")
-    except BaseException:
-        if not was_running:
-            daemons.stop(home)
-        raise
-
-
-def existing_pools_config(home: Home) -> str:
-    settings = sites.load_settings(home.settings)
-    if not settings.pool.existing:
-        raise GlidepoolError(f"this is for feeding an existing pool: name it under [pool.existing] in {home.settings}")
-    ready = setup.prepare(home, settings)
-    return config.for_existing_pool(home, settings, ready.identity, ready.keys)
 
 
 def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> bool:
@@ -62,7 +37,7 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
         raise GlidepoolError("jobs still run on pilots. Use --drain to let them finish, or --now to stop them.")
     how = "now" if now or not (schedd_runs or feeds) else "drain"
     try:
-        factory = _reach_factory(home, how)
+        factory = reach_factory(home, how)
     except GlidepoolError as error:
         note(f"Pilots are left to go by themselves, since the factory cannot start: {error}")
     else:
@@ -91,7 +66,7 @@ def _factory(home: Home) -> psutil.Process | None:
     return None
 
 
-def _reach_factory(home: Home, closing: str = "") -> psutil.Process:
+def reach_factory(home: Home, closing: str = "") -> psutil.Process:
     """The factory once it answers; it is started if none runs."""
     child = None
     deadline = time.monotonic() + daemons.START_TIMEOUT + 30

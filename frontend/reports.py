@@ -17,6 +17,7 @@ USES = {
     "checks": "failed checks",
 }
 AMOUNTS = ("allocated", *USES)
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Report:
 
 def moment(text: str) -> datetime:
     """A month, date or time, in UTC unless it says otherwise; or a time ago."""
+    if (days := _DAYS_AGO.get(text.strip().lower())) is not None:
+        return datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days)
     if re.fullmatch(r"\d+ *m", text.strip().lower()):
         raise ValueError(f"{text!r} could be minutes or months: write 30min, or 30d")
     with suppress(ValueError):

@@ -1,5 +1,9 @@
-"""The one exception whose message is written for a person."""
+"""Exceptions whose messages are written for a person."""
 
 
 class GlidepoolError(Exception):
     """Something that a user or the operator can mend: the message names the cause and the next step."""
+
+
+class NotFound(GlidepoolError):
+    """There is no such task or job."""

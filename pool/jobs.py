@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from glidepool.pool import epochs
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import GlidepoolError, NotFound
 from glidepool.pool.tools import Tools
 
 Target = str | int
@@ -123,8 +123,8 @@ def in_state(state: JobState | None) -> str:
     return f"member(JobStatus, {{{codes.get(state, '')}}})" if state else "true"
 
 
-def unknown(target: Target) -> GlidepoolError:
-    return GlidepoolError(f"there is no task or job {target}. See: glidepool q, glidepool history")
+def unknown(target: Target) -> NotFound:
+    return NotFound(f"there is no task or job {target}. See: glidepool q, glidepool history")
 
 
 def queued(tools: Tools, which: str, most: int | None = None) -> list[Job]:

@@ -1,7 +1,9 @@
 """Replaying a workload trace over a grid of sites, with the factory's own planner and with its rivals' policies."""
 
+import gc
 from collections.abc import Callable, Sequence
 
+from glidepool.factory import tuning
 from glidepool.sim.grid import Grid
 from glidepool.sim.policies import POLICIES
 from glidepool.sim.results import Result
@@ -13,6 +15,7 @@ def simulate(
     jobs: Sequence[Job], grid: Grid, policy: str, seed: int = 1, progress: Callable[[int], None] = lambda ended: None
 ) -> Result:
     """`jobs` must have been fitted to the grid. The same seed gives the same result."""
+    gc.set_threshold(tuning.GARBAGE)
     world = World(grid, seed)
     world.run(jobs, POLICIES[policy](world), progress)
     return world.books.result(policy)

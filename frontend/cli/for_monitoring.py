@@ -43,7 +43,7 @@ def web(port: int, address: str, folder: Path) -> None:
     type=reports.moment,
     default="30d",
     metavar="TIME",
-    help="Such as 2027-03, 2027-03-01T08:00 (UTC), or 7d ago as 7d. By default, 30d.",
+    help="Such as 2027-03, 2027-03-01T08:00 or today (UTC), or 7d ago as 7d. By default, 30d.",
 )
 @click.option("--until", type=reports.moment, metavar="TIME", help="Up to, not including. By default, now.")
 @click.option("--by", multiple=True, default=["vo"], metavar="KEY", help="vo, user or site; or several, as vo,user.")

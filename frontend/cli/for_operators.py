@@ -128,9 +128,9 @@ def exec_(command: tuple[str, ...]) -> None:
 @click.command("pool-config")
 def pool_config() -> None:
     """Print what an existing HTCondor pool needs to be fed."""
-    from glidepool.frontend import operation
+    from glidepool.frontend import starting
 
-    click.echo(operation.existing_pools_config(pool().home), nl=False)
+    click.echo(starting.existing_pools_config(pool().home), nl=False)
 
 
 @click.command("rotate-key")

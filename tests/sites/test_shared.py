@@ -22,7 +22,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 AS_USER = """
 import os, pwd, sys
 import glidepool.frontend.exports, glidepool.frontend.datasets
-import glidepool.frontend.cli.meters, glidepool.frontend.cli.render, glidepool.frontend.operation, encodings.utf_8_sig
+import glidepool.frontend.cli.meters, glidepool.frontend.cli.render, glidepool.frontend.starting, encodings.utf_8_sig
 from glidepool.frontend import api, cli
 user = pwd.getpwnam(sys.argv.pop(1))
 os.setgroups([]); os.setgid(user.pw_gid); os.setuid(user.pw_uid)

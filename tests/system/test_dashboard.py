@@ -197,4 +197,6 @@ def test_nothing_without_the_token_or_from_elsewhere_and_no_file_but_the_tasks(l
     line.close()
     assert web.results(1) == {"task-1/0.out": "mine\n", "task-1/0.err": ""}
     web.get("/jobs/2.0/output", status=400)
+    assert "no task or job 9.0" in web.get("/jobs/9.0", status=404).text
+    assert "no task or job 9" in web.get("/tasks/9", status=404).text
     assert ">secret<" not in web.get("/jobs/2.0").text
