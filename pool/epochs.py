@@ -45,6 +45,8 @@ class Attempt:
     """Whether its time is in the ledger's sums."""
     began: bool = True
     """False if the pilot turned the job down after all. Such a one is not kept."""
+    resumed: bool = False
+    """After a schedd's restart HTCondor counts a new run, though it only looks for the one that was under way."""
 
 
 _LINES = tail.lines_of(
@@ -89,6 +91,9 @@ def attempt(record: bytes) -> Attempt | None:
     exit_code, blame, reason = outcome(ad) if over else (None, None, "")
     # A shadow that reconnects to a running job is younger than the attempt.
     start = _number(ad, "JobCurrentStartDate") or _number(ad, "ShadowBday")
+    resumed = _number(ad, "ShadowBday") > start
+    if resumed and reason.endswith("not found at execution machine"):
+        blame, reason = Blame.NOBODY, "it ended while the schedd was down"
     executing = _number(ad, "JobCurrentStartExecutingDate")
     ran = over and executing >= int(start)  # if not, the figures are an earlier attempt's
     return Attempt(
@@ -111,6 +116,7 @@ def attempt(record: bytes) -> Attempt | None:
         cores=int(_number(ad, "MachineAttrCpus0")) or 1,
         hardware=str(ad.get("MachineAttrGlidepoolHardware0", "")),
         began=ad.get("VacateReasonCode") not in NEVER_BEGAN,
+        resumed=resumed,
     )
 
 

@@ -13,10 +13,9 @@ _COLUMN = _TABLE.c
 _NAMES = _COLUMN.keys()
 _KEY = _COLUMN.task == bindparam("t"), _COLUMN.number == bindparam("n"), _COLUMN.run == bindparam("r")
 _FORGET = _TABLE.delete().where(*_KEY).returning(_COLUMN.blame, _COLUMN.end, _COLUMN.reason, _COLUMN.counted)
-_EARLIER = *_KEY[:2], _COLUMN.run < bindparam("r"), _COLUMN.exit_code.is_(None)
-# After a schedd's restart HTCondor counts a new run, though the job has carried on.
+_EARLIER = *_KEY[:2], _COLUMN.run < bindparam("r")
 _SAME = _TABLE.delete().where(*_EARLIER, _COLUMN.pilot == bindparam("p"), _COLUMN.start == bindparam("s"))
-# And a shadow that is killed records no end.
+# A shadow that is killed records no end.
 _OVER = _TABLE.update().where(*_EARLIER, _COLUMN.end.is_(None))
 _OVER = _OVER.values(end=bindparam("s"), blame=Blame.SITE, reason="HTCondor lost touch with it")
 
@@ -41,7 +40,8 @@ class Attempts:
                 connection.execute(_TABLE.insert(), rows)
             for a in (attempt for attempt in latest.values() if attempt.run > 1):
                 later = {"t": a.task, "n": a.number, "r": a.run, "s": a.start}
-                connection.execute(_SAME, later | {"p": a.pilot})
+                if a.resumed:
+                    connection.execute(_SAME, later | {"p": a.pilot})
                 connection.execute(_OVER, later)
 
     def close(self, pilot: str, end: float, blame: Blame, reason: str) -> None:

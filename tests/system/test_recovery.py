@@ -29,6 +29,21 @@ def test_jobs_reconnect_after_a_daemon_is_killed(lab, name):
     assert (lab.bans(), lab.site_status()["failures"]) == ({}, [])
 
 
+def test_an_ending_that_the_schedd_never_learnt_is_no_success_and_no_nodes_fault(lab):
+    lab.up(site(max_cores=2))
+    # HTCondor's own switch for tests makes a shadow wait before it tells the schedd.
+    (delay := lab.home.condor / "config.d/delay").write_text("SHADOW_TEST_JOB_CLEANUP_RETRY = true\n")
+    task = lab.submit("echo $1")
+    until(lambda: lab.rows("attempts", exit_code=0))
+    delay.unlink()
+    (schedd := lab.daemon("schedd")).kill()
+    until(lambda: lab.daemon("schedd") not in (None, schedd) and not lab.pool.status()["problems"])
+    assert lab.outputs(task) == ["0"]
+    assert attempts(lab, task) == [[None, 0]]
+    lost = lab.rows("attempts")[0]
+    assert (lost["blame"], lost["reason"]) == ("ordinary", "it ended while the schedd was down")
+
+
 def test_nothing_is_sent_or_cancelled_while_the_queue_cannot_be_read(lab):
     lab.up(site(kind="gated", cores=1))
     task = lab.submit("echo ran", 2)
