@@ -12,10 +12,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import pydantic_core
+from sqlalchemy.exc import DBAPIError
 
 from glidepool.pool import control
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.ledger import database
 
 log = logging.getLogger(__name__)
 Verb = Callable[..., Any]
@@ -50,6 +52,8 @@ class _Question(socketserver.StreamRequestHandler):
             reply = {"result": verb(**question["arguments"] | caller)}
         except GlidepoolError as error:
             reply = {"error": str(error)}
+        except DBAPIError as error:
+            reply = {"error": database.failure(error), "in_ledger": True}
         except Exception as error:
             log.exception("answering a command")
             reply = {"error": f"the factory failed to answer ({error!r}); see its log"}

@@ -26,6 +26,7 @@ from glidepool.factory.orders import Orders
 from glidepool.pool import daemons, files, setup
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.ledger import database
 from glidepool.pool.runtime.sources import Progress
 from glidepool.pool.settings import Settings
 
@@ -179,7 +180,7 @@ class Service:
         except Exception as error:
             if "factory" not in self.factory.problems:
                 log.exception("the cycle failed")
-            words = f"the ledger fails: {error.orig}" if isinstance(error, DBAPIError) else str(error) or repr(error)
+            words = database.failure(error) if isinstance(error, DBAPIError) else str(error) or repr(error)
             self.factory.problems["factory"] = f"{words.splitlines()[0]} (see {self.home.factory_log})"
         with self._cycled:
             self._queue_stamp, self._cycle_began, self._cycle_took = stamp, began, time.time() - began

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
+from sqlalchemy.exc import OperationalError
+
 from glidepool.factory import lifecycle, tuning
 from glidepool.factory.sites.adapter import Adapter, Request, Seen
 from glidepool.factory.standing import Standing
@@ -66,6 +68,8 @@ class Worker:
                 self._submit(adapter)
                 if self._has_work() and time.time() >= self._next_listing():
                     self._follow(adapter)
+            except OperationalError:  # no fault of the site's, and the factory's cycle reports it
+                time.sleep(tuning.BACK_OFF)
             except Exception as error:
                 if self.standing.unlisted != (problem := f"{type(error).__name__}: {error}"):
                     log.exception("site %s", self.site, extra={"site": self.site})

@@ -44,7 +44,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
         yield Diagnosis("settings", "ok", str(home.settings) if home.settings.exists() else "none; the defaults hold")
         yield _runtime(home, settings)
         yield from _ports(home, settings, status is not None)
-        yield from _ledger(home)
+        yield from _ledger(home, settings)
         yield from _credentials(settings)
         yield from _sites(settings, status)
     yield _clock(home)
@@ -91,15 +91,19 @@ def _ports(home: Home, settings: Settings, factory_runs: bool) -> Iterator[Diagn
         yield Diagnosis("ports", "warning", text, "Set address under [pool] to a name that their nodes reach.")
 
 
-def _ledger(home: Home) -> Iterator[Diagnosis]:
+def _ledger(home: Home, settings: Settings) -> Iterator[Diagnosis]:
+    """Where it is, and where the next `up` moves it."""
     known = identity.recall(home)
-    if known and database.is_server(known.ledger):
+    for server in filter(
+        database.is_server, dict.fromkeys([known.ledger if known else "", settings.pool.ledger or ""])
+    ):
         try:
-            database.connect(known.ledger).dispose()
+            database.connect(server).dispose()
         except GlidepoolError as error:
-            yield Diagnosis("ledger", "failed", str(error), "Start its server, or mend ~/.pgpass.")
+            step = "Start its server, or mend ~/.pgpass. If it is gone for good, see docs/recovery.md."
+            yield Diagnosis("ledger", "failed", str(error), step)
         else:
-            yield Diagnosis("ledger", "ok", f"{known.ledger} answers")
+            yield Diagnosis("ledger", "ok", f"{server} answers")
 
 
 def _credentials(settings: Settings) -> Iterator[Diagnosis]:

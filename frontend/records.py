@@ -29,7 +29,7 @@ class Past:
 
 def overview(tools: Tools, numbers: Sequence[int]) -> Overview:
     """These tasks; with none, those in the queue."""
-    with suppress(control.FactoryDown):
+    with suppress(control.FactoryDown, control.LedgerDown):
         seen = control.ask(tools.home, "tasks", numbers=numbers)
         return Overview([Summary(**row) for row in seen["tasks"]], seen["age"])
     rows = {row.task: row for row in past(tools, numbers, None).tasks} if numbers else {}

@@ -1,7 +1,9 @@
 """A pool's state in one archive: what cannot be made again from the settings."""
 
 import os
+import re
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +12,9 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import moving
 
-KEPT = ("glidepool.toml", "keys", "sites", "staging", "condor/config.d", "condor/passwords.d", "condor/spool")
+KEPT = ("glidepool.toml", "last-good-settings", "keys", "sites", "staging")
+KEPT_OF_HTCONDOR = ("condor/config.d", "condor/passwords.d", "condor/spool")
+SKIPPED = 1000  # task numbers after a restore, and one more for each second of the backup's age
 _LEFT_OUT = ("--exclude=sites/*/log", "--exclude=sites/*/lock", "--exclude=condor/spool/.schedd_address")
 
 
@@ -26,7 +30,7 @@ def write(home: Home, file: Path) -> None:
         identity.remember(copy, replace(known, ledger=""))  # the next up moves it to where the settings say
         draft.touch(mode=0o600)
         parts = ["-C", copy.path, copy.identity.name, copy.ledger.name, "-C", home.path]
-        parts += [part for part in KEPT if (home.path / part).exists()]
+        parts += [part for part in KEPT + KEPT_OF_HTCONDOR if (home.path / part).exists()]
         # HTCondor's files only grow, in whole transactions, so it does no harm that they change meanwhile: status 1.
         done = programs.run(["tar", "--force-local", "-czf", draft, *_LEFT_OUT, *parts], timeout=None, check=False)  # type: ignore[list-item]
         if done.returncode > 1:
@@ -45,3 +49,11 @@ def restore(home: Home, file: Path) -> None:
         raise GlidepoolError(f"{file} is not a whole backup of a pool")
     home.make()
     programs.run(["tar", "--force-local", "-xpzf", file, "-C", home.path], timeout=None)
+    if home.queue_log.exists():
+        _skip_numbers(home.queue_log, SKIPPED + max(0, int(time.time() - home.identity.stat().st_mtime)))
+
+
+def _skip_numbers(queue_log: Path, count: int) -> None:
+    """Tasks since the backup have left files named by their numbers. The schedd has no setting that skips any."""
+    next_number = re.compile(rb"^(103 0+\.0 NextClusterNum )(\d+)$", re.MULTILINE)
+    queue_log.write_bytes(next_number.sub(lambda m: b"%b%d" % (m[1], int(m[2]) + count), queue_log.read_bytes()))

@@ -15,6 +15,10 @@ class FactoryDown(GlidepoolError):
     pass
 
 
+class LedgerDown(GlidepoolError):
+    pass
+
+
 def ask(home: Home, verb: str, **arguments: Any) -> Any:
     try:
         with socket.socket(socket.AF_UNIX) as line, address(home) as path:
@@ -30,7 +34,7 @@ def ask(home: Home, verb: str, **arguments: Any) -> Any:
     except (OSError, ValueError) as error:
         raise FactoryDown(f"the factory of {home.path} is not running. Start it with: glidepool up") from error
     if "error" in reply:
-        raise GlidepoolError(reply["error"])
+        raise (LedgerDown if reply.get("in_ledger") else GlidepoolError)(reply["error"])
     return reply["result"]
 
 

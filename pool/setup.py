@@ -33,6 +33,8 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         if known:
             _check_change(home, known, chosen, settings, bool(running))
             moving.move(known.ledger or str(home.ledger), chosen.ledger or str(home.ledger))
+        elif chosen.ledger:
+            moving.require_empty(chosen.ledger)
         if chosen.shared:
             owner.service_account()
         runtime.install(home.runtime, settings.pool.htcondor, progress)

@@ -1,6 +1,7 @@
 """The `glidepool` command. Commands import what they need as they run, so that `--help` is quick."""
 
 import os
+import re
 import signal
 import sys
 from typing import Any
@@ -30,6 +31,7 @@ SECTIONS: dict[str, list[click.Command]] = {
     "Fair share": for_shares.COMMANDS,
     "From another machine": for_remote.COMMANDS,
 }
+_NO_ANSWER = re.compile(r"^condor_\w+ failed: .*(SECMAN:20(07|11)|CEDAR:6001)")
 
 
 class Commands(click.Group):
@@ -42,7 +44,10 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except GlidepoolError as error:
-            raise click.ClickException(str(error)) from error
+            hint = (
+                "\nOne of HTCondor's daemons does not answer. It may be restarting: try again, or run glidepool doctor."
+            )
+            raise click.ClickException(str(error) + hint * bool(_NO_ANSWER.search(str(error)))) from error
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(128 + signal.SIGPIPE)

@@ -10,7 +10,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy.exc import DatabaseError, DBAPIError
 
 from glidepool.pool.errors import GlidepoolError
 
@@ -34,6 +34,10 @@ def connect(place: Place) -> Engine:
     except DatabaseError as error:
         raise GlidepoolError(f"cannot open the ledger {place}: {str(error.orig).splitlines()[0]}") from error
     return engine
+
+
+def failure(error: DBAPIError) -> str:
+    return f"the ledger fails: {error.orig}".splitlines()[0]
 
 
 def add_to(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:

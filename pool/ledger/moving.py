@@ -34,31 +34,41 @@ def copy(source: Place, target: Place) -> None:
         engine.dispose()
 
 
-def _newest(place: Place) -> float | None:
-    """When its last pilot was sent: 0 if none was, and None if it holds nothing at all."""
+def _sizes(place: Place) -> list[object]:
+    """What tells one state of a ledger from another: its numbers of rows, and its last pilot. Empty, it has none."""
     if not (is_server(place) or Path(place).exists()):
-        return None
+        return []
     engine = connect(place)
     with engine.connect() as connection:
-        is_used = any(connection.execute(select(table).limit(1)).first() for table in schema.metadata.sorted_tables)
-        last = connection.scalar(select(func.max(schema.pilots.c.created))) or 0.0
+        rows = [connection.scalar(select(func.count()).select_from(table)) for table in schema.metadata.sorted_tables]
+        last = connection.scalar(select(func.max(schema.pilots.c.created)))
     engine.dispose()
-    return last if is_used else None
+    return [*rows, last] if any(rows) else []
+
+
+def require_empty(place: str) -> None:
+    if _sizes(place):
+        raise GlidepoolError(f"pool.ledger: {place} holds another pool's ledger. Name a new or empty one")
 
 
 def move(old: str, new: str) -> None:
-    """One that the operator has put there already is used, unless it lacks what the old one has."""
+    """One that the operator has put there already is used, if it is a copy of the old one or that is gone."""
     if old == new:
         return
-    if (theirs := _newest(new)) is None:
-        if _newest(old) is not None:
-            copy(old, new)
-    else:
-        ours = None
-        with suppress(GlidepoolError):  # its server may be gone for good
-            ours = _newest(old)
-        if (ours or 0) > theirs:
-            raise GlidepoolError(f"pool.ledger: {new} holds an older ledger than {old}. Name a new or empty one")
+    theirs = _sizes(new)
+    try:
+        ours = _sizes(old) if is_server(old) or Path(old).exists() else theirs
+    except GlidepoolError as error:
+        if not theirs:
+            raise GlidepoolError(f"{error}. If it is gone for good, restore a backup: see docs/recovery.md") from error
+        ours = theirs
+    if theirs and theirs != ours:
+        raise GlidepoolError(
+            f"pool.ledger: {new} holds an older or a newer ledger than {old}, which is this pool's. "
+            "Name a new or empty one"
+        )
+    if ours and not theirs:
+        copy(old, new)
     if not is_server(old) and Path(old).exists() and Path(old).resolve() != Path(new).resolve():
         for end in ("", "-wal", "-shm"):
             with suppress(FileNotFoundError):

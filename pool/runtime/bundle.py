@@ -38,7 +38,9 @@ def build(root: Path, runtime: Path) -> str:
     prefix = root / "usr" if (root / "usr/sbin/condor_master").exists() else root
     found = {file.name: file for file in _programs(prefix)}
     if missing := [name for name in PILOT_PROGRAMS + POOL_PROGRAMS if name not in found]:
-        raise GlidepoolError(f"pool.htcondor: no {missing[0]} there; name a folder that has sbin/condor_master")
+        raise GlidepoolError(
+            f"pool.htcondor: no compiled {missing[0]} there; name a folder that has sbin/condor_master"
+        )
     for folder in ("bin", "real", "lib"):
         (runtime / folder).mkdir(parents=True)
     search = _library_folders(prefix)

@@ -88,7 +88,7 @@ def test_a_ledger_moves_whole_and_never_back_to_an_older_copy(ledger_place, open
     moving.move(first, str(ledger_place))
     assert open_ledger().live() == [pilot("a")]
     open_ledger().add([later := replace(pilot("b"), created=2)])
-    with pytest.raises(GlidepoolError, match="holds an older ledger"):
+    with pytest.raises(GlidepoolError, match="holds an older or a newer ledger"):
         moving.move(str(ledger_place), f"{first}.moved")
     moving.move(str(ledger_place), last)
     assert Ledger(last).live() == [pilot("a"), later]

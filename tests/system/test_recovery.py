@@ -78,6 +78,7 @@ def test_a_backup_of_a_running_pool_brings_back_its_queue_books_and_keys(lab):
     key = (lab.home.keys / "gateway.crt").read_text()
     lab.cli("backup", "saved.tgz")
     assert (lab.work / "saved.tgz").stat().st_mode & 0o777 == 0o600
+    forgotten = lab.submit(more="hold = true")
     assert "is not empty" in lab.cli("restore", "saved.tgz", status=1).stderr
     lab.pool.down()
     shutil.rmtree(lab.home.path)
@@ -86,5 +87,6 @@ def test_a_backup_of_a_running_pool_brings_back_its_queue_books_and_keys(lab):
     lab.cli("restore", "saved.tgz")
     lab.up()
     lab.pool.release(held)
-    assert (lab.outputs(held), lab.submit()) == (["after"], held + 1)
+    assert lab.outputs(held) == ["after"]
+    assert lab.submit() > forgotten + 900  # so its files are not overwritten
     assert (attempts(lab, 1), list(lab.bans()), (lab.home.keys / "gateway.crt").read_text()) == ([[0]], ["bad"], key)
