@@ -31,9 +31,11 @@ def test_the_job_of_a_pilot_that_is_cut_off_runs_elsewhere_after_the_stated_time
         task = lab.submit(f"[ $GLIDEPOOL_SITE = here ] || {{ {lab.gated_script()}; }}; echo $GLIDEPOOL_SITE")
         lab.started()
         with cut_off(node):
+            late = lab.submit("echo $GLIDEPOOL_SITE")  # matched with the pilot's other core, and never started there
+            until(lambda: lab.tools.run("condor_q", str(late), "-af", "FirstJobMatchDate").stdout.strip().isdigit())
             lab.pool.resume_site("here")
             lab.release()  # so it ends there too
-            assert lab.outputs(task, timeout=240) == ["here"]
+            assert lab.outputs(task, timeout=240) == lab.outputs(late) == ["here"]
         until(lambda: pilot.poll() is not None, 200)
         lost, again = lab.pool.history(task)[0].attempts
         assert (lost.exit_code, again.exit_code, (lab.work / f"out.{task}.0").read_text()) == (None, 0, "here\n")
