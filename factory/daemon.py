@@ -19,6 +19,7 @@ from glidepool.factory.experience import Experience
 from glidepool.factory.fairness import Fairness
 from glidepool.factory.gateway import Gateway
 from glidepool.factory.health import Health
+from glidepool.factory.nudges import Nudges
 from glidepool.factory.probes import Probes
 from glidepool.factory.reception import Reception
 from glidepool.factory.reruns import Reruns
@@ -28,7 +29,7 @@ from glidepool.factory.sites.adapter import Request
 from glidepool.factory.snapshot import Plan, Snapshot
 from glidepool.factory.worker import Office
 from glidepool.pilot.endings import Ending
-from glidepool.pool import demand, slots, units
+from glidepool.pool import demand, units
 from glidepool.pool.books import Books
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import Ledger
@@ -64,6 +65,7 @@ class Factory:
         self.gateway = Gateway(self.reception, self.depot, connected, self._hung_up)
         self.roll_call = RollCall(setup, self.ledger, self.gateway.heard)
         self.probes = Probes(setup, self.ledger)
+        self.nudges = Nudges(self.tools, self.ledger)
         self.reruns = Reruns(self.tools)
         self.queue = demand.Schedds(self.tools) if setup.identity.collector else demand.OwnSchedd(self.tools)
         self.closing = ""
@@ -73,7 +75,6 @@ class Factory:
         """As last read."""
         self._booked = 0.0
         self.last: tuple[float, Snapshot, Plan] | None = None
-        self._nudged = 0.0
         self.ledger.listeners.append(self._pilot_changed)
 
     def start(self) -> None:
@@ -237,11 +238,8 @@ class Factory:
         if not self.setup.identity.collector:  # an existing pool's negotiator and schedds are not ours to order about
             self.steering.steer(snapshot, plan.due, now)
             self.estimates.tend(snapshot, plan, self.settings.pool.default_runtime, now)
-        # A pilot's arrival starts no negotiation by itself.
-        joined = [p.joined for tag in plan.wanted if (p := self.ledger.get(tag)) and p.joined]
-        if joined and (max(joined) > self._nudged or now - self._nudged > tuning.NUDGE_GAP):
-            self._nudged = now
-            slots.negotiate(self.tools)
+            self.nudges.schedd(plan, self.demand, now)
+        self.nudges.negotiator(plan, now)
 
     def _pilot_changed(self, pilot: Pilot) -> None:
         if pilot.state is State.ENDED and pilot.ending:

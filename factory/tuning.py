@@ -15,6 +15,7 @@ STUCK = 300  # with no cycle for this long, the factory is not healthy
 TASKS_NAMED = 500  # whose commands are looked up for one question
 GARBAGE = 200_000  # new objects between collections; with Python's 700 a large cycle spends a third of its time on them
 NUDGE_GAP = 1.5  # between requests for a negotiation, unless a pilot has just joined
+UNMATCHED = 10  # for which jobs may wait beside a pilot with room, before the schedd is made to look again
 
 # ---- Sites
 BACK_OFF = 2  # after a site's first failure; it doubles with each further one

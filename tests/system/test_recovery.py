@@ -44,6 +44,25 @@ def test_an_ending_that_the_schedd_never_learnt_is_no_success_and_no_nodes_fault
     assert (lost["blame"], lost["reason"]) == ("ordinary", "it ended while the schedd was down")
 
 
+def test_a_job_whose_claim_fails_is_offered_again(lab):
+    lab.up(site(cores=1, max_cores=1, linger="5 min"))
+    lab.run()
+    until(lambda: lab.slot()["Cpus"] == 1)
+    (startd,) = (p for p in lab.processes_of(lab.rows()[0]["tag"]) if any("condor_startd" in w for w in p.cmdline()))
+    startd.suspend()
+    try:
+        task = lab.submit("echo ran")
+        until(lambda: lab.tools.run("condor_q", str(task), "-af", "FirstJobMatchDate").stdout.strip().isdigit())
+        # So the schedd makes its list of jobs to offer while this one is matched, and leaves it out.
+        log = lab.home.condor / "log/SchedLog"
+        before = log.read_text().count("Rebuilt prioritized")
+        lab.tools.run("condor_prio", "+0", str(task))
+        until(lambda: log.read_text().count("Rebuilt prioritized") > before)
+    finally:
+        startd.kill()
+    assert lab.outputs(task) == ["ran"]
+
+
 def test_nothing_is_sent_or_cancelled_while_the_queue_cannot_be_read(lab):
     lab.up(site(kind="gated", cores=1))
     task = lab.submit("echo ran", 2)
