@@ -74,7 +74,7 @@ class RollCall:
             barring.bar(self._tools, {*self._ledger.spent(now - tuning.TOKEN_SLACK), *self._orphaned})
         if due := [tag for tag, since in self._orphaned.items() if now - since > tuning.ORPHAN_GRACE][:500]:
             log.info("the jobs of dead pilots go back to the queue: %s", ", ".join(due))
-            orphans.requeue(self._tools, due)
+            orphans.requeue(self._tools, self._ledger, due)
             self._orphaned |= dict.fromkeys(due, now)
 
     def _pilot_changed(self, pilot: Pilot) -> None:

@@ -13,6 +13,16 @@ def attempts(lab, task):
     return [[attempt.exit_code for attempt in job.attempts] for job in lab.pool.history(task)]
 
 
+def ended_untold(lab):
+    """A task whose job has ended. By HTCondor's own switch for tests, its shadow waits before it tells the schedd."""
+    delay = lab.home.condor / "config.d/delay"
+    delay.write_text("SHADOW_TEST_JOB_CLEANUP_RETRY = true\nSHADOW_JOB_CLEANUP_RETRY_DELAY = 20\n")
+    task = lab.submit("echo $1")
+    until(lambda: lab.rows("attempts", exit_code=0))
+    delay.unlink()
+    return task
+
+
 @pytest.mark.parametrize("name", ["collector", "schedd"])
 def test_jobs_reconnect_after_a_daemon_is_killed(lab, name):
     lab.up(site(max_cores=2))
@@ -31,17 +41,21 @@ def test_jobs_reconnect_after_a_daemon_is_killed(lab, name):
 
 def test_an_ending_that_the_schedd_never_learnt_is_no_success_and_no_nodes_fault(lab):
     lab.up(site(max_cores=2))
-    # HTCondor's own switch for tests makes a shadow wait before it tells the schedd.
-    (delay := lab.home.condor / "config.d/delay").write_text("SHADOW_TEST_JOB_CLEANUP_RETRY = true\n")
-    task = lab.submit("echo $1")
-    until(lambda: lab.rows("attempts", exit_code=0))
-    delay.unlink()
+    task = ended_untold(lab)
     (schedd := lab.daemon("schedd")).kill()
     until(lambda: lab.daemon("schedd") not in (None, schedd) and not lab.pool.status()["problems"])
     assert lab.outputs(task) == ["0"]
     assert attempts(lab, task) == [[None, 0]]
     lost = lab.rows("attempts")[0]
     assert (lost["blame"], lost["reason"]) == ("ordinary", "it ended while the schedd was down")
+
+
+def test_a_job_that_has_delivered_is_not_run_again_for_its_pilots_death(lab):
+    lab.up(site(max_cores=2))
+    task = ended_untold(lab)
+    kill(lab.processes_of(lab.rows()[0]["tag"]))
+    until(lambda: "the jobs of dead pilots go back" in lab.home.factory_log.read_text())
+    assert (lab.outputs(task), attempts(lab, task)) == (["0"], [[0]])
 
 
 def test_a_job_whose_claim_fails_is_offered_again(lab):
