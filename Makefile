@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCE := $(shell find frontend sim factory data pool pilot -type f -not -name '*.pyc' | sort)
 
-.PHONY: install demo test test-sites chaos services test-pilot docs lint bench soak clean FORCE
+.PHONY: install demo test test-sites chaos services test-pilot docs lint bench scale soak clean FORCE
 
 install: $(VENV)/linked
 
@@ -53,13 +53,15 @@ bench: install $(VENV)/bench
 	$(BIN)/python benchmarks/large_queue.py
 	$(BIN)/python benchmarks/datasets.py
 	$(BIN)/python benchmarks/dashboard.py
-	$(BIN)/python benchmarks/scale.py
 ifdef TRACES
 	$(BIN)/python benchmarks/bad_nodes.py $(TRACES)/LPC-EGEE-2004-1.2-cln.swf.gz
 	$(BIN)/python benchmarks/policies.py $(TRACES) $(VECTORS)
 endif
 	tests/sites/install
 	$(BIN)/python benchmarks/slurm_peers.py
+
+scale: install
+	$(BIN)/python benchmarks/scale.py
 
 soak: install
 	$(BIN)/python benchmarks/soak.py

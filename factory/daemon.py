@@ -27,6 +27,7 @@ from glidepool.factory.roll_call import RollCall
 from glidepool.factory.shepherd import Shepherd
 from glidepool.factory.sites.adapter import Request
 from glidepool.factory.snapshot import Plan, Snapshot
+from glidepool.factory.strays import Strays
 from glidepool.factory.worker import Office
 from glidepool.pilot.endings import Ending
 from glidepool.pool import demand, units
@@ -66,6 +67,7 @@ class Factory:
         self.roll_call = RollCall(setup, self.ledger, self.gateway.heard)
         self.probes = Probes(setup, self.ledger)
         self.nudges = Nudges(self.tools, self.ledger)
+        self.strays = Strays(self.ledger)
         self.reruns = Reruns(self.tools)
         self.queue = demand.Schedds(self.tools) if setup.identity.collector else demand.OwnSchedd(self.tools)
         self.closing = ""
@@ -107,6 +109,8 @@ class Factory:
         self.last, self.demand = (now, snapshot, plan), queue or self.demand
         self.reception.wanted, self.reception.waiting = plan.wanted, snapshot.waiting or {}
         self.experience.remember(snapshot, plan, now)
+        if not self.setup.identity.collector:  # an existing pool may have schedds that we do not see
+            self.strays.tend(snapshot, plan, now)
         if self.closing:
             handed_out = [p for p in self.ledger.live() if p.origin is not Origin.HAND or p.state not in IN_QUEUE]
             self.dismiss(handed_out, "the pool is going down", at_once=self.closing == "now")

@@ -32,6 +32,7 @@ SHORTEST_PILOT = 600  # none is sent when less than this is left before a downti
 MIN_LINGER = 30  # sites dislike churn, however quickly they start pilots
 MAX_LINGER = 1200  # and they dislike idle cores, however slowly
 MATCH_PATIENCE = 300  # an idle pilot stays this long for a job that should fit it but does not come
+STRAY = 30  # a pilot with no job in the queue is retired this long after it should have left, and then stopped
 JOIN_PATIENCE = 120  # from enrolment to the collector
 ORPHAN_GRACE = 5  # a job on a dead pilot may yet be writing its result for this long
 TOKEN_SLACK = 1200  # a pilot's token outlives its deadline by this, which covers its margin

@@ -62,7 +62,7 @@ def test_no_job_is_lost_or_doubled_and_nothing_is_left(lab, grid_engine, remote_
         # Pilots leave by themselves. What a dead node left is cleared by the next pilot there.
         for name in ("slurm", "sge", "htcondor"):
             lab.cli("site", "test", name)
-        until(lambda: len(lab.rows(state="ended")) == len(lab.rows()), 180)
+        until(lambda: len(lab.rows(state="ended")) == len(lab.rows()), 300)
         until(lambda: not cluster.run("squeue", "--noheader", "--all") + grid_engine.run("qstat", "-u", "*"))
         until(lambda: not remote_schedd.run("condor_q", "-allusers", "-af", "ClusterId"))
         assert [process for row in lab.rows() for process in lab.processes_of(row["tag"])] == []

@@ -1,4 +1,4 @@
-"""The factory dies as it submits, and its disk fills."""
+"""The factory dies as it submits, the schedd as it starts a job, and the disk fills."""
 
 import signal
 import subprocess
@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from support import until
-from support.lab import site
+from support.lab import kill, site
 
 WAIT = "touch {0}/asked; until [ -e {0}/dead ]; do sleep 0.1; done"
 MOMENTS = {"before": f"{WAIT}; exit 1", "during": f'{WAIT}; $REAL "$@"', "after": f'$REAL "$@"; {WAIT}'}
@@ -65,3 +65,18 @@ def test_on_a_full_disk_nothing_is_sent_unrecorded_and_the_pool_carries_on_after
         (lab.home.path / "ballast").unlink(missing_ok=True)
         lab.close()
         subprocess.run(["umount", "--lazy", lab.home.path], check=True)
+
+
+def test_a_job_that_the_schedd_forgot_as_it_died_does_not_keep_its_pilot(lab):
+    lab.up(site(max_cores=2, linger="5 s"))
+    task = lab.submit(lab.gated_script(), more="hold = true")
+    before = lab.home.queue_log.read_bytes()
+    lab.pool.release(task)
+    lab.started()
+    master, schedd = lab.daemon("master"), lab.daemon("schedd")
+    master.suspend()
+    kill([schedd, *schedd.children()])
+    lab.home.queue_log.write_bytes(before)  # as if what it wrote last had not reached the disk
+    master.resume()
+    (pilot,) = until(lambda: lab.rows(state="ended"), 300)
+    assert (pilot["detail"], lab.processes_of(pilot["tag"])) == ("the queue has had no job on it", [])
