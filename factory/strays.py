@@ -4,13 +4,14 @@ HTCondor would let that job hold the pilot until its lease ends.
 """
 
 from glidepool.factory import tuning
+from glidepool.factory.lifecycle import Changes
 from glidepool.factory.snapshot import Plan, Snapshot
 from glidepool.pilot.endings import Ending
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import State
 
 # It is retired first: between two looks at the queue it may have run short jobs.
-_NEXT = {
+_NEXT: dict[State, Changes] = {
     State.RUNNING: {"state": State.RETIRING, "ending": Ending.RETIRED, "detail": "the queue has had no job on it"},
     State.RETIRING: {"state": State.LEAVING},
 }
@@ -23,7 +24,8 @@ class Strays:
 
     def tend(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
         """They show by staying for longer than an idle pilot would."""
-        lingers, stays = {site.name: site.linger for site in snapshot.sites}, {}
+        lingers = {site.name: site.linger for site in snapshot.sites}
+        stays: dict[tuple[str, State], float] = {}
         for view in snapshot.pilots if snapshot.waiting is not None else ():
             if view.jobs:
                 continue
