@@ -101,7 +101,7 @@ def test_a_source_that_cannot_serve_is_refused_by_its_cause(server, release, tmp
         server.url.replace(NAME, "other.tar.gz"): "does not match its checksum",
         server.url.replace(NAME, "missing.tar.gz"): "404",
         str(next(release.rglob("other.tar.gz"))): "not a whole tarball",
-        str(release): "no condor_startd there",
+        str(release): "no compiled condor_startd there",
         "/no/such/prefix": "does not exist",
     }.items():
         with pytest.raises(GlidepoolError, match=cause):
