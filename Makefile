@@ -47,16 +47,16 @@ lint: install $(VENV)/dev
 
 # As root, on Debian, for the part that needs Slurm. TRACES is a folder; see docs/performance.md.
 bench: install $(VENV)/bench
+ifdef TRACES
+	$(BIN)/python benchmarks/bad_nodes.py $(TRACES)/LPC-EGEE-2004-1.2-cln.swf.gz
+	$(BIN)/python benchmarks/policies.py $(TRACES) $(VECTORS)
+endif
 	$(BIN)/python benchmarks/spine.py
 	$(BIN)/python benchmarks/fair_share.py
 	$(BIN)/python benchmarks/planning.py
 	$(BIN)/python benchmarks/large_queue.py
 	$(BIN)/python benchmarks/datasets.py
 	$(BIN)/python benchmarks/dashboard.py
-ifdef TRACES
-	$(BIN)/python benchmarks/bad_nodes.py $(TRACES)/LPC-EGEE-2004-1.2-cln.swf.gz
-	$(BIN)/python benchmarks/policies.py $(TRACES) $(VECTORS)
-endif
 	tests/sites/install
 	$(BIN)/python benchmarks/slurm_peers.py
 
