@@ -60,7 +60,7 @@ def dask(drained: Callable[[], None]) -> float | None:
     from distributed import Client, wait
 
     options = {"interface": "lo", "dashboard_address": "127.0.0.1:0"}
-    # One worker to an allocation: with several, scaling one down cancels the others' tasks.
+    # One worker to an allocation: with several, it repeats tasks.
     cluster = SLURMCluster(
         cores=8, processes=1, memory="8GB", worker_extra_args=["--interface", "lo"], scheduler_options=options
     )
