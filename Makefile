@@ -13,7 +13,7 @@ demo: install
 	$(BIN)/glidepool demo
 
 test: install $(VENV)/dev
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
 
 # As root, on Debian. Each of the workers has a network and services of its own.
 test-sites: services
