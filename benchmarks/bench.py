@@ -18,13 +18,14 @@ GLIDEPOOL = str(Path(sys.executable).with_name("glidepool"))
 
 
 @contextmanager
-def pool(settings: str) -> Iterator[Pool]:
+def pool(settings: str | None) -> Iterator[Pool]:
     """A running pool. The current folder is an empty one of its own."""
     root = Path(tempfile.mkdtemp(prefix="gpb"))
     root.chmod(0o755)
     ours = Pool(root / "pool")
     ours.home.path.mkdir(mode=0o700)
-    ours.home.settings.write_text(settings)
+    if settings is not None:
+        ours.home.settings.write_text(settings)
     os.environ["GLIDEPOOL_HOME"] = str(ours.home.path)
     try:
         with chdir(root):

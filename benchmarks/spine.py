@@ -4,6 +4,7 @@ The bare pool is the same runtime with HTCondor's own personal-pool settings: a 
 no CCB and no factory. Its jobs transfer files, as ours do.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -21,8 +22,9 @@ from glidepool.pool.home import Home
 from glidepool.pool.settings import PoolSettings
 from glidepool.pool.tools import Tools
 
-RUNS, SLOTS, SHORT_JOBS = 5, 16, 400
-SITE = f'[sites.here]\nkind = "local"\ncores = {SLOTS}\nmax_cores = {SLOTS}\nmemory_per_core = "256 MB"\n'
+RUNS, WARM_RUNS = 5, 21
+SHORT_JOBS, SHORT_JOBS_OF_PEER = 600, 100  # so that each takes about half a minute
+DEFAULTS = None  # no settings file: one site, with this machine's cores
 BARE = """
 use ROLE : Personal
 use SECURITY : recommended
@@ -43,7 +45,6 @@ BIND_ALL_INTERFACES = false
 ENABLE_IPV6 = false
 COLLECTOR_HOST = 127.0.0.1:{port}
 SHARED_PORT_PORT = {port}
-NUM_CPUS = {slots}
 FILETRANSFER_PLUGINS = $(BIN)/curl_plugin, $(BIN)/data_plugin
 RUNBENCHMARKS = false
 DOCKER =
@@ -59,7 +60,7 @@ def bare_pool() -> Iterator[Tools]:
             (home.condor / name).mkdir(parents=True)
         home.runtime.symlink_to(runtime.find(None, lambda *_: None))
         port = identity.choose(home, PoolSettings()).port
-        text = BARE.format(home=home, runtime=home.runtime, port=port, slots=SLOTS, account=owner.account())
+        text = BARE.format(home=home, runtime=home.runtime, port=port, account=owner.account())
         home.condor_config.write_text(text)
         try:
             owner.hand_over(home.condor, shared=False, choose=True)
@@ -82,56 +83,69 @@ def first_job(submit: list[str], env: dict[str, str] | None = None) -> float:
     return float(Path("now").read_text()) - began
 
 
-def rate(tools: Tools) -> float:
-    """Jobs a second, from the first job's start to the last one's."""
+def rate(submit: list[str], tools: Tools, jobs: int) -> float:
+    """Jobs a second, from the first start to the last. Each makes a file that the submit file does not name."""
+    Path("short.sh").write_text("#!/bin/sh\ndate +%s.%N > made.$1\n")
+    Path("short.sh").chmod(0o755)
     Path("short.sub").write_text(
-        "executable = /bin/date\narguments = +%s.%N\noutput = t.$(Process)\nshould_transfer_files = YES\n"
-        f"request_disk = 10 MB\nlog = short.log\nqueue {SHORT_JOBS}\n"
+        "executable = short.sh\narguments = $(Process)\noutput = out.$(Process)\nshould_transfer_files = YES\n"
+        f"request_disk = 10 MB\nlog = short.log\nqueue {jobs}\n"
     )
-    tools.run("condor_submit", "short.sub")
+    subprocess.run([*submit, "short.sub"], check=True, capture_output=True, env=tools.environment())
     tools.run("condor_wait", "short.log", timeout=900)
-    starts = [float(Path(f"t.{number}").read_text()) for number in range(SHORT_JOBS)]
-    return (SHORT_JOBS - 1) / (max(starts) - min(starts))
+    starts = [float(Path(f"made.{number}").read_text()) for number in range(jobs)]
+    return (jobs - 1) / (max(starts) - min(starts))
+
+
+def stock_submit(tools: Tools) -> list[str]:
+    return tools.command([tools.home.runtime / "bin/condor_submit"])
+
+
+def timed(*command: str) -> float:
+    began = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - began
 
 
 def start_up() -> None:
     ours = []
     for _ in range(RUNS):
-        with pool(SITE):
+        with pool(DEFAULTS):
             time.sleep(3)
             ours.append(first_job([GLIDEPOOL, "submit"]))
     report("submit to first job running, empty pool (s)", spread(ours, 1))
     stock = []
     for _ in range(3):
         with bare_pool() as tools:
-            stock.append(first_job(tools.command([tools.home.runtime / "bin/condor_submit"]), tools.environment()))
+            stock.append(first_job(stock_submit(tools), tools.environment()))
     report("  bare HTCondor, slot already idle (s)", spread(stock, 1))
 
 
 def short_jobs() -> None:
     ours, bare = [], []
     for _ in range(3):
-        with pool(SITE) as running:
-            ours.append(rate(Tools(running.home)))
+        with pool(DEFAULTS) as running:
+            ours.append(rate([GLIDEPOOL, "submit"], Tools(running.home), SHORT_JOBS))
         with bare_pool() as tools:
-            bare.append(rate(tools))
-    report(f"{SHORT_JOBS} short jobs on {SLOTS} slots (jobs/s)", spread(ours, 1))
+            bare.append(rate(stock_submit(tools), tools, SHORT_JOBS_OF_PEER))
+    report(f"short jobs on {os.cpu_count()} cores (jobs/s)", spread(ours, 1))
     report("  bare HTCondor (jobs/s)", spread(bare, 1))
     report("  ratio of the medians", f"{statistics.median(ours) / statistics.median(bare):.2f}")
 
 
-def command_line() -> None:
-    def timed(*command: str) -> float:
-        began = time.perf_counter()
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - began
+def warm_run() -> None:
+    with pool(DEFAULTS):
+        times = [timed(GLIDEPOOL, "run", "--wait", "--", "true") for _ in range(1 + WARM_RUNS)]
+    report("run --wait -- true, on a warm pilot (s)", spread(times[1:]))
 
+
+def command_line() -> None:
     report("glidepool --help (s)", spread([timed(GLIDEPOOL, "--help") for _ in range(20)], 3))
     report("  python -c pass (s)", spread([timed(sys.executable, "-c", "pass") for _ in range(20)], 3))
 
 
 def idle_factory() -> None:
-    with pool(SITE) as running:
+    with pool(DEFAULTS) as running:
         factory = psutil.Process(running.status()["pid"])
         before = sum(factory.cpu_times()[:4])
         time.sleep(60)
@@ -142,6 +156,6 @@ def idle_factory() -> None:
 
 
 if __name__ == "__main__":
-    for benchmark in (start_up, short_jobs, command_line, idle_factory):
+    for benchmark in (start_up, short_jobs, warm_run, command_line, idle_factory):
         if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
             benchmark()

@@ -6,15 +6,16 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Engine, func, select
+from sqlalchemy import Engine, Select, Text, cast, func, select
 
-from glidepool.data.files import File, Replica
+from glidepool.data.changes import Change
+from glidepool.data.files import ANYWHERE, File, Replica
 from glidepool.data.splitting import Entry
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import schema
 from glidepool.pool.settings import nearest
 
-_SETS, _FILES, _SPLITS, _PARTS = schema.datasets.c, schema.files.c, schema.splits.c, schema.parts.c
+_SETS, _FILES, _SPLITS = schema.datasets.c, schema.files.c, schema.splits.c
 SOURCES = ("local", "cached", "fetched")
 
 
@@ -102,12 +103,21 @@ class Catalogue:
             return list(map(Entry._make, connection.execute(query).cursor.fetchall()))
 
     def files(self, dataset: str, numbers: Sequence[int] | None = None) -> dict[int, File]:
-        query = select(schema.files).filter_by(dataset=dataset).order_by(_FILES.number)
+        query = select(schema.files).filter_by(dataset=dataset)
+        return self._files(query if numbers is None else query.where(_FILES.number.in_(numbers)))
+
+    def _files(self, query: Select[Any]) -> dict[int, File]:
         with self._engine.connect() as connection:
-            rows = connection.execute(query if numbers is None else query.where(_FILES.number.in_(numbers)))
+            rows = connection.execute(query.order_by(_FILES.number))
             return {
                 r.number: File(r.name, r.size, r.sha256, r.events, tuple(Replica(*x) for x in r.replicas)) for r in rows
             }
+
+    def with_sources(self, dataset: str) -> dict[int, File]:
+        """Those that have a URL, or a path on the pool's machine."""
+        return self._files(
+            select(schema.files).filter_by(dataset=dataset).where(cast(_FILES.replicas, Text).like('%["", "%'))
+        )
 
     def note(self, dataset: str, replicas: Iterable[tuple[int, Replica]]) -> None:
         """Replicas that are new, or have been found good or bad."""
@@ -115,13 +125,32 @@ class Catalogue:
             replicas = list(replicas)
             files = self.files(dataset, [number for number, _ in replicas])
             for number, replica in replicas:
-                kept = {other[:2]: other for other in files[number].replicas} | {replica[:2]: replica}
+                kept = {str(other): other for other in files[number].replicas}
+                kept[str(replica)] = replica._replace(stamp=kept.get(str(replica), replica).stamp)
                 files[number] = files[number]._replace(replicas=tuple(kept.values()))
-            with self._engine.begin() as connection:
-                for number, file in files.items():
-                    connection.execute(
-                        schema.files.update().filter_by(dataset=dataset, number=number), _row(dataset, number, file)
-                    )
+            self._save(dataset, files)
+
+    def update(self, dataset: str, changes: Sequence[Change]) -> None:
+        """Each file becomes what that replica now holds. If that is something new, its other replicas are outdated."""
+        with self._lock:
+            files = self.files(dataset, [change.number for change in changes])
+            for change in changes:
+                file = files[change.number]
+                is_new = (change.size, change.sha256) != (file.size, file.sha256)
+                others = [replica for replica in file.replicas if str(replica) != change.replica]
+                if is_new:
+                    others = [replica._replace(problem="it is outdated") for replica in others]
+                replicas = (Replica(ANYWHERE, change.replica, stamp=change.stamp), *others)
+                files[change.number] = file._replace(size=change.size, sha256=change.sha256, replicas=replicas)
+                files[change.number].check()
+            self._save(dataset, files)
+
+    def _save(self, dataset: str, files: Mapping[int, File]) -> None:
+        with self._engine.begin() as connection:
+            for number, file in files.items():
+                connection.execute(
+                    schema.files.update().filter_by(dataset=dataset, number=number), _row(dataset, number, file)
+                )
 
     def add_split(self, dataset: str, purpose: str, parts: Sequence[Sequence[int]]) -> str:
         split = Split(secrets.token_hex(12), dataset, purpose, len(parts), None, 0, 0, 0)

@@ -20,6 +20,8 @@ class Replica(NamedTuple):
     """A path or a URL."""
     problem: str = ""
     """Why it is taken to be bad. It is then tried last."""
+    stamp: str = ""
+    """What its file system or server said of it when it was measured. That changes when it does."""
 
     def __str__(self) -> str:
         return f"{self.place}:{self.location}" if self.place else self.location

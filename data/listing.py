@@ -2,33 +2,40 @@
 
 import csv
 import difflib
+import http.client
 import os
+import re
+import urllib.error
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-import requests
-
 from glidepool.data.files import ANYWHERE, File, Replica, measure
+from glidepool.pilot.sources import open_url
+from glidepool.pool import walking
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.task_files.store import stamp
 
 MOST_FILES = 5_000_000
 COLUMNS = ("replica", "name", "size", "sha256", "events")
+ABOVE_HEADING = 20  # lines, such as a title
 Progress = Callable[[str, int, int], None]
 
 
 def from_folder(folder: Path, progress: Progress) -> list[File]:
-    """All below it, but for hidden files."""
+    """All below it, through links too, but for hidden files."""
     paths = []
-    for parent, folders, names in os.walk(folder.resolve(), onerror=_fail):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        paths += [Path(parent, name) for name in names if not name.startswith(".") and Path(parent, name).is_file()]
-        _limit(len(paths), folder)
+    for found in walking.walk(folder.resolve(), skip=lambda name: name.startswith(".")):
+        if not found.is_folder:
+            paths.append(found.path)
+            _limit(len(paths), folder)
     files = []
     for done, path in enumerate(sorted(paths)):
         progress("Reading the files", done, len(paths))
-        replica = Replica(ANYWHERE, str(path))
-        files.append(File(str(path.relative_to(folder.resolve())), *examine(replica), None, (replica,)))
+        size, digest, stamped = examine(Replica(ANYWHERE, str(path)))
+        replica = Replica(ANYWHERE, str(path), stamp=stamped)
+        files.append(File(str(path.relative_to(folder.resolve())), size, digest, None, (replica,)))
     return files
 
 
@@ -54,55 +61,97 @@ def from_list(path: Path, progress: Progress) -> list[File]:
     return sorted(found.values())
 
 
-def examine(replica: Replica) -> tuple[int, str]:
-    """The size and checksum of one that this machine can read."""
+def examine(replica: Replica) -> tuple[int, str, str]:
+    """The size, checksum and stamp of one that this machine can read. A URL is read just as a pilot would."""
     try:
         if not replica.is_url:
+            if not Path(replica.location).is_file() and Path(replica.location).exists():
+                raise GlidepoolError(f"cannot read {replica}: it is not a file")
+            stamped = stamp(replica.location)
             with Path(replica.location).open("rb") as file:
-                return measure(file)
-        with requests.get(
-            replica.location, stream=True, timeout=60, headers={"Accept-Encoding": "identity"}
-        ) as response:
-            response.raise_for_status()
-            return measure(response.raw)  # type: ignore[arg-type]
-    except OSError as error:
-        raise GlidepoolError(f"cannot read {replica}: {error.strerror or error}") from error
+                return *measure(file), stamped
+        with open_url(replica.location) as response:
+            size, digest = measure(response)
+            if response.length:
+                raise GlidepoolError(
+                    f"cannot read {replica}: it was cut off after {size} of {size + response.length} bytes"
+                )
+            return size, digest, _stamp_of(response)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        words = error if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
+        raise GlidepoolError(f"cannot read {replica}: {getattr(words, 'strerror', None) or words}") from error
+
+
+def stamp_of_url(url: str) -> str:
+    """Nothing if its server does not say."""
+    try:
+        with open_url(url, "HEAD", timeout=10) as response:
+            return _stamp_of(response)
+    except urllib.error.HTTPError as refusal:
+        refusal.close()
+    except http.client.HTTPException as error:
+        raise ConnectionError(str(error)) from error
+    return ""
+
+
+def _stamp_of(response: http.client.HTTPResponse) -> str:
+    return " ".join(response.headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Length")).strip()
+
+
+def _find_heading(lines: list[str]) -> tuple[int, str, list[str]] | None:
+    """Its line's index, its delimiter and its words. What stands above it is a title or a remark."""
+    for index, line in enumerate(lines):
+        delimiter = max(",;\t|", key=line.count)
+        words = [word.strip().strip('"').lower() for word in line.lstrip("# ").split(delimiter)]
+        is_first = not any(map(_is_entry, lines[:index]))
+        if "replica" in words or (set(words) & set(COLUMNS) and is_first and _is_entry(line)):
+            return index, delimiter, words
+    return None
+
+
+def _is_entry(line: str) -> bool:
+    return bool(line.strip()) and not re.match(r"""\s*"?(#|sep=.\s*"?\s*$)""", line, re.IGNORECASE)
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """With no heading, each line is one replica."""
     with path.open(encoding="utf-8-sig", newline="") as file:
-        first = next((line for line in file if line.strip()), "")
+        top = list(islice(file, ABOVE_HEADING))
         file.seek(0)
-        delimiter = max(",;\t", key=first.count)
-        heading = [word.strip().strip('"').lower() for word in first.split(delimiter)]
-        if not set(heading) & set(COLUMNS):
-            yield from ((number, {"replica": line.strip()}) for number, line in enumerate(file, 1) if line.strip())
+        if not (found := _find_heading(top)):
+            yield from ((number, {"replica": line.strip()}) for number, line in enumerate(file, 1) if _is_entry(line))
             return
+        index, delimiter, heading = found
+        for number, line in enumerate(top[:index], 1):
+            if _is_entry(line) and (":/" in line or line.startswith("/")) and " " not in line.strip():
+                raise GlidepoolError(f"{path}, line {number}: a replica stands above the heading")
         if "replica" not in heading:
             raise GlidepoolError(f"{path}: its heading has no column replica; the others are {', '.join(COLUMNS[1:])}")
         for word in set(heading) - set(COLUMNS):
             if meant := difflib.get_close_matches(word, set(COLUMNS) - set(heading), n=1):
                 raise GlidepoolError(f"{path}: its heading has a column {word!r}; did you mean {meant[0]!r}?")
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-        rows = (row for row in reader if any(cell.strip() for cell in row))
-        next(rows)
+        reader = csv.reader(islice(file, index + 1, None), delimiter=delimiter, skipinitialspace=True)
+        rows = (row for row in reader if any(cell.strip() for cell in row) and not row[0].startswith("#"))
         for row in rows:
             if any(row[len(heading) :]):
-                raise GlidepoolError(f"{path}, line {reader.line_num}: more cells than the heading has")
-            yield reader.line_num, {name: cell.strip() for name, cell in zip(heading, row, strict=False)}
+                raise GlidepoolError(f"{path}, line {reader.line_num + index + 1}: more cells than the heading has")
+            yield reader.line_num + index + 1, {name: cell.strip() for name, cell in zip(heading, row, strict=False)}
 
 
 def _file(row: dict[str, str], path: Path, found: dict[str, File]) -> File:
     text = row.get("replica", "")
-    replica = Replica.parse(text if ":/" in text or not text else str((path.parent / text).resolve()))
+    replica = Replica.parse(text if ":/" in text or not text else os.path.normpath(path.parent.resolve() / text))
     name = row.get("name") or PurePosixPath(unquote(urlsplit(text).path) if replica.is_url else replica.location).name
     known, events = found.get(name), _whole(row, "events")
     size, digest = _whole(row, "size"), row.get("sha256", "").lower()
     if size is None or not digest:
         if replica.place and not known:
             raise GlidepoolError(f"{replica} cannot be read from here, so the list must give its size and sha256")
-        measured = known[1:3] if known and replica.place else examine(replica)
+        if known and replica.place:
+            measured = known.size, known.sha256
+        else:
+            real_size, real_digest, stamped = examine(replica)
+            measured, replica = (real_size, real_digest), replica._replace(stamp=stamped)
         if (size if size is not None else measured[0], digest or measured[1]) != measured:
             raise GlidepoolError(f"{replica} has another size or checksum than the list says")
         size, digest = measured
@@ -110,7 +159,8 @@ def _file(row: dict[str, str], path: Path, found: dict[str, File]) -> File:
         raise GlidepoolError(f"two different files are named {name}. Tell them apart in a column name")
     if known:
         return known._replace(
-            replicas=tuple({*known.replicas, replica}), events=known.events if events is None else events
+            replicas=tuple({str(other): other for other in (*known.replicas, replica)}.values()),
+            events=known.events if events is None else events,
         )
     return File(name, size, digest, events, (replica,))
 
@@ -124,7 +174,3 @@ def _whole(row: dict[str, str], column: str) -> int | None:
 def _limit(count: int, where: Path) -> None:
     if count > MOST_FILES:
         raise GlidepoolError(f"{where} has more than {MOST_FILES:,} files; make several datasets of it")
-
-
-def _fail(error: OSError) -> None:
-    raise GlidepoolError(f"cannot read {error.filename}: {error.strerror}")

@@ -35,7 +35,7 @@ class Answers:
         rows = {row.task: asdict(row) for row in factory.ledger.jobs.tasks(numbers or list(queued)[-20_000:])}
         for task, row in queued.items():
             counts = {"waiting": row.waiting.total() + row.unmade, "running": row.running, "held": row.held}
-            rows[task] = rows.get(task, {}) | {"task": task, "vo": row.vo, "user": row.user, **counts}
+            rows[task] = rows.get(task, {}) | {"task": task, "vo": row.vo, "user": row.user, "dag": row.dag, **counts}
             rows[task].setdefault("command", commands.get(task, ""))
         age = time.time() - factory.last[0] if factory.last else 0
         return {"age": age, "tasks": [rows[task] for task in sorted(rows)]}

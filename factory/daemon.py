@@ -19,6 +19,7 @@ from glidepool.factory.experience import Experience
 from glidepool.factory.fairness import Fairness
 from glidepool.factory.gateway import Gateway
 from glidepool.factory.health import Health
+from glidepool.factory.mounts import Mounts
 from glidepool.factory.nudges import Nudges
 from glidepool.factory.probes import Probes
 from glidepool.factory.reception import Reception
@@ -61,7 +62,7 @@ class Factory:
         self.reception = Reception(setup, settings, self.ledger, self.crew, self.health, self.experience)
         self.wake = threading.Event()
         self.catalogue = Catalogue(self.ledger.engine)
-        self.depot = Depot(self.catalogue, self.reception, self.wake.set)
+        self.depot = Depot(self.catalogue, self.reception, Mounts(self.health, self.crew, self.ledger), self.wake.set)
         self.shepherd = Shepherd(self.tools, self.catalogue, self.books)
         self.gateway = Gateway(self.reception, self.depot, connected, self._hung_up)
         self.roll_call = RollCall(setup, self.ledger, self.gateway.heard)
@@ -96,6 +97,7 @@ class Factory:
         self.crew.configure(settings)
         self.settings = self.reception.settings = settings
         self.health.configure(settings)
+        self.gateway.wake()  # there may be more to hide from jobs
 
     def cycle(self) -> None:
         queue = self._observe_htcondor()

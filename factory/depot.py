@@ -1,5 +1,6 @@
 """What the factory answers a pilot that brings a job its data: which files, from where, and when."""
 
+import hashlib
 import os
 import pwd
 import stat
@@ -15,6 +16,7 @@ from glidepool.data.catalogue import Catalogue, Split
 from glidepool.data.files import ANYWHERE, File, Replica
 from glidepool.factory import tuning
 from glidepool.factory.messages import Lease, Origin, Stage, Staged
+from glidepool.factory.mounts import Mounts
 from glidepool.factory.reception import Reception, Refused, Reply
 from glidepool.pool import owner
 from glidepool.pool.demand import Account
@@ -30,7 +32,8 @@ class _Reading:
 
 
 class Depot:
-    def __init__(self, catalogue: Catalogue, reception: Reception, changed: Callable[[], None]) -> None:
+    def __init__(self, catalogue: Catalogue, reception: Reception, mounts: Mounts, changed: Callable[[], None]) -> None:
+        self._mounts = mounts
         self._catalogue, self._reception, self._changed = catalogue, reception, changed
         self._lock = threading.Lock()
         self._leases: dict[str, dict[str, float]] = defaultdict(dict)
@@ -69,13 +72,17 @@ class Depot:
         files, site = self._files(split, message.part), self._reception.settings.sites.get(pilot.site)
         reachable = {ANYWHERE, pilot.site, f"{pilot.site}/{pilot.node}"}
         notes = []
+        # One node's word on a site's replica is taken only if that node can see the folder.
+        is_doubted = any(found.no_folder and found.place == pilot.site for found in message.found)
+        is_confirmed = self._mounts.confirms(pilot, message, is_doubted)
         for found in message.found:
             replica = Replica(found.place, found.location, found.problem)
             known = found.number in files and replica[:2] in (other[:2] for other in files[found.number].replicas)
             is_copy = (
                 split.purpose == "keep" and found.number in files and found.place and found.location.startswith("/")
             )
-            if site and found.place in reachable and (known or is_copy):
+            is_believed = is_confirmed or not (found.no_folder and found.place == pilot.site)
+            if site and found.place in reachable and (known or is_copy) and is_believed:
                 notes.append((found.number, replica))
         if notes:
             self._catalogue.note(split.dataset, notes)
@@ -124,14 +131,16 @@ class Depot:
         def rank(replica: Replica) -> tuple[bool, int, bool]:
             return bool(replica.problem), order.index(replica.place), not replica.is_url
 
-        return [
-            {
-                "number": number,
-                **file._asdict(),
-                "replicas": sorted((r for r in file.replicas if r.place in order), key=rank),
-            }
-            for number, file in self._files(split, part).items()
-        ]
+        # In a shared pool each user has their own entries in a cache, or knowing a checksum would open another's.
+        is_shared = self._reception.setup.identity.shared
+        user = self._catalogue.get(split.dataset).owner if is_shared else None
+        listed = []
+        for number, file in self._files(split, part).items():
+            replicas = sorted((replica for replica in file.replicas if replica.place in order), key=rank)
+            key = hashlib.sha256(f"{user} {file.sha256}".encode()).hexdigest() if is_shared else file.sha256
+            reachable = [(replica.place, replica.location, replica.problem) for replica in replicas]
+            listed.append({"number": number, **file._asdict(), "replicas": reachable, "key": key})
+        return listed
 
     def _next_part(self, split: Split, message: Stage) -> int | None:
         """Jobs start in order, but anywhere. So fetching ahead pays only while all of a task's pilots share a cache."""

@@ -70,6 +70,7 @@ class Gateway:
             ("idle", messages.Idle, _in_thread(reception.idle)),
             ("goodbye", messages.Goodbye, _in_thread(reception.goodbye)),
             ("unwell", messages.Unwell, _in_thread(reception.unwell)),
+            ("printed", messages.Printed, _in_thread(reception.printed)),
             ("answer", messages.Answer, _in_thread(reception.peeks.answer)),
             ("stage", messages.Stage, _in_thread(self._depot.stage)),
             ("lease", messages.Lease, _in_thread(self._depot.lease)),
@@ -165,7 +166,7 @@ class Gateway:
         return web.Response(body=piece, headers={"Cache-Control": "public, max-age=31536000, immutable"})
 
     async def _orders(self, message: messages.Orders) -> Reply:
-        known = {"order": message.order, "config": message.config}
+        known = {"order": message.order, "config": message.config, "hidden": message.hidden}
         if self.reception.orders(message) == known:
             self.heard[message.tag] = time.time()
             changed = self.connected[message.tag] = asyncio.Event()

@@ -4,15 +4,20 @@ import os
 import pwd
 import re
 from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from glidepool.data import splitting
 from glidepool.data.catalogue import Dataset
+from glidepool.data.changes import Change
 from glidepool.data.files import ANYWHERE, File, Replica
 from glidepool.data.splitting import Part
 from glidepool.factory.daemon import Factory
+from glidepool.pool import owner
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.settings import nearest
+from glidepool.pool.task_files.store import stamp
 
 MOST_IN_A_PART = 2000  # files; their names are a job's arguments
 COPIED_BY_A_JOB = 500  # files
@@ -68,6 +73,25 @@ class Library:
         dataset = self._find(name, caller)
         self._require_owner(dataset, caller)
         self._catalogue.note(dataset.id, ((n, Replica.parse(text)._replace(problem=why)) for n, text, why in found))
+
+    def data_sources(self, name: str, caller: int, bad_too: bool = False) -> list[dict[str, Any]]:
+        """The replicas that may have changed since they were measured: paths that have, and URLs."""
+        dataset, sources = self._find(name, caller), []
+        files = self._catalogue.with_sources(dataset.id)
+        with owner.reading_as(pwd.getpwuid(dataset.owner)) if dataset.owner != os.getuid() else nullcontext():
+            for number, file in files.items():
+                for replica in (replica for replica in file.replicas if replica.place == ANYWHERE):
+                    is_in_use = bad_too or not replica.problem or not file.good_places()
+                    if is_in_use and (bool(replica.stamp) if replica.is_url else _has_changed(replica, file, dataset)):
+                        about = {"location": replica.location, "stamp": replica.stamp}
+                        sources.append({"number": number, "size": file.size, "sha256": file.sha256, **about})
+        return sources
+
+    def data_update(self, name: str, changes: list[list[Any]], caller: int) -> None:
+        dataset = self._find(name, caller)
+        self._require_owner(dataset, caller)
+        self._catalogue.update(dataset.id, [Change(*change) for change in changes])
+        self._factory.wake.set()
 
     def data_split(self, name: str, by: str, most: int, dry_run: bool, caller: int) -> dict[str, Any]:
         dataset = self._find(name, caller)
@@ -164,6 +188,17 @@ class Library:
     def _require_owner(self, dataset: Dataset, caller: int) -> None:
         if caller not in (0, os.getuid(), dataset.owner):
             raise GlidepoolError(f"only {pwd.getpwuid(dataset.owner).pw_name}, who added it, may change that dataset")
+
+
+def _has_changed(replica: Replica, file: File, dataset: Dataset) -> bool:
+    """One that is gone has not: its copies are still the file. One that was never measured here has no stamp."""
+    try:
+        about = Path(replica.location).stat()
+    except OSError:
+        return False
+    if replica.stamp:
+        return stamp(replica.location) != replica.stamp
+    return about.st_size != file.size or about.st_ctime > dataset.created
 
 
 def _by_place(wanted: dict[str, list[splitting.Entry]]) -> list[Part]:

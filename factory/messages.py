@@ -46,6 +46,16 @@ class Enrol(Caller):
 class Orders(Caller):
     order: Literal["stay", "retire"]
     config: Annotated[str, Field(max_length=30_000)]
+    hidden: dict[str, list[str]] = {}
+
+
+Base64 = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")]
+
+
+class Printed(Caller):
+    bell: Annotated[str, Field(pattern=r"^\w[\w.]{0,200}$")]
+    output: Base64 = ""
+    error: Base64 = ""
 
 
 class Idle(Caller):
@@ -80,7 +90,7 @@ class Answer(Caller):
     problem: Text = ""
     elsewhere: bool = False
     """The job writes that stream to no file on the node."""
-    data: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")] = ""
+    data: Base64 = ""
     offset: Annotated[int, Field(ge=0)] = 0
     processes: list[Process] = []
     files: list[File] = []
@@ -109,6 +119,8 @@ class Found(BaseModel):
     place: Text
     location: Annotated[str, Field(max_length=4000)]
     problem: Text
+    no_folder: bool = False
+    """The node sees nothing of the folder around it either, so it may only lack the site's mount."""
 
 
 Bytes = Annotated[int, Field(ge=0, lt=1 << 50)]
@@ -121,3 +133,5 @@ class Staged(Stage):
     cached: Bytes
     fetched: Bytes
     found: list[Found]
+    unstaged: bool = False
+    """The part lacks a file, and so does not run there."""

@@ -15,7 +15,7 @@ from glidepool.factory import launcher, observer, tuning
 from glidepool.factory.crew import Crew
 from glidepool.factory.experience import Experience
 from glidepool.factory.health import Health
-from glidepool.factory.messages import Caller, Enrol, Goodbye, Hello, Idle, Unwell
+from glidepool.factory.messages import Caller, Enrol, Goodbye, Hello, Idle, Printed, Unwell
 from glidepool.factory.peeks import Peeks
 from glidepool.pilot import processes
 from glidepool.pilot.endings import Ending
@@ -27,6 +27,7 @@ from glidepool.pool.resources import ANY_WIDTH, Resources
 from glidepool.pool.settings import Settings, Site
 from glidepool.pool.setup import Setup
 from glidepool.pool.slots import Slot
+from glidepool.pool.task_files import store
 from glidepool.pool.tools import Tools
 
 Reply = dict[str, Any]
@@ -59,6 +60,7 @@ class Reception:
         with self.payload.open("rb") as file:
             self.payload_digest = hashlib.file_digest(file, "sha256").hexdigest()
         self._claiming = threading.Lock()
+        self._hidden_by: tuple[Settings | None, dict[str, list[str]]] = None, {}
 
     def hello(self, message: Hello) -> Reply:
         with self._claiming:
@@ -73,7 +75,7 @@ class Reception:
         identity, ban = self.setup.identity, self._health.barriers.for_everybody(pilot.site, message.node)
         return {
             "banned": ban and ban.reason,
-            "sandbox": site.sandbox and self._sandbox(site),
+            "sandbox": self._sandbox(site),
             **pilot.asked._asdict(),
             "time": time.time(),
             "program": launcher.program(),
@@ -147,7 +149,7 @@ class Reception:
         subject, lifetime = f"{slot.subject()}@pilot.{identity.name}", deadline - now + tuning.TOKEN_SLACK
         return {
             "token": self.setup.keys.token(subject, ["ADVERTISE_STARTD"], lifetime),
-            "config": config.startd(slot, identity, environment, int(margin / 4), sandboxed=not message.no_sandbox),
+            "config": config.startd(slot, identity, environment, int(margin / 4)),
             "orders": self.orders(message),
             "collector": identity.collector_address.partition(":")[0],
             "deadline": slot.deadline,
@@ -165,7 +167,14 @@ class Reception:
         barred = self._health.barriers.users(pilot.site, pilot.node or "")
         terms = config.orders(barred, self._experience.reserved.get(pilot.tag, ANY_WIDTH), pilot.vo in self.unbalanced)
         questions = {"questions": asked} if (asked := self.peeks.questions(pilot.tag)) else {}
-        return {"order": "retire" if pilot.state is State.RETIRING else "stay", "config": terms, **questions}
+        order = "retire" if pilot.state is State.RETIRING else "stay"
+        return {"order": order, "config": terms, "hidden": self._hidden(), **questions}
+
+    def printed(self, message: Printed) -> Reply:
+        """The end of what a job printed before it was stopped. It goes the way of a job's results."""
+        if self.identify(message):
+            store.ring(self.setup.home.tasks, message.bell, message.model_dump(include={"output", "error"}))
+        return {}
 
     def unwell(self, message: Unwell) -> Reply:
         """A check has failed while the pilot runs. Its jobs may finish."""
@@ -214,17 +223,26 @@ class Reception:
         unwarned = (p for p in self.ledger.live(pilot.site) if p.state in IN_QUEUE and p.created <= ban.since)
         return not self._crew.of(pilot).adapter.excludes_nodes or any(unwarned)
 
-    def _sandbox(self, site: Site) -> Reply:
-        shared = self.setup.identity.shared
-        return {
-            "secret": [
+    def _hidden(self) -> dict[str, list[str]]:
+        """What no job may see, should its node share this machine's files or another site's."""
+        if self._hidden_by[0] is not self.settings:
+            sites = self.settings.sites.values()
+            secret = [
                 str(self.setup.home.path),
                 *(f"{self.setup.ledger}{end}" for end in ("", "-wal") if self.setup.ledger.startswith("/")),
                 os.environ.get("PGPASSFILE") or str(Path("~/.pgpass").expanduser()),
                 *self._crew.secrets(),
-            ],
-            "scratches": [other.scratch for other in self.settings.sites.values() if other.scratch],
-            "caches": [other.cache for other in self.settings.sites.values() if other.cache],
+            ]
+            data = {path for site in sites for path in (site.cache, site.storage, site.node_disk) if path}
+            scratches = {site.scratch for site in sites if site.scratch}
+            self._hidden_by = self.settings, {"secret": secret, "data": sorted(data), "scratches": sorted(scratches)}
+        return self._hidden_by[1]
+
+    def _sandbox(self, site: Site) -> Reply:
+        shared = self.setup.identity.shared
+        return {
+            "wanted": site.sandbox,
+            "hidden": self._hidden(),
             "visible": site.visible,
             "strangers": shared or bool(self.setup.identity.collector),
             # Behind a CE the account is the site's, and its home is nobody's own.

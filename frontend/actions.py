@@ -1,17 +1,31 @@
 """Changing jobs that are in the queue: hold, release, remove, and retry."""
 
+import os
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from glidepool.pool import control, jobs, owner
+from glidepool.frontend.submission import paths
+from glidepool.frontend.submission.dry_run import DryRun
+from glidepool.pool import control, habits, jobs, owner
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Target
+from glidepool.pool.task_files import inputs
+from glidepool.pool.task_files.store import Store
 from glidepool.pool.tools import Tools
 
 _FAILED = "JobStatus == 4 && GlidepoolFailed =?= true"
 # Not by a person, and not for spooling.
 _HELD_BY_FAULT = 'JobStatus == 5 && (!member(HoldReasonCode, {1, 15, 16}) || regexp("^for want of data", HoldReason))'
+# What a job reads: by the names that the queue has it under, and those that the job was submitted with.
+_READ = {
+    "GlidepoolInputList": "TransferInput",
+    "GlidepoolIn": "In",
+    "GlidepoolSendsProgram": "TransferExecutable",
+    "Cmd": "Cmd",
+    "Iwd": "Iwd",
+}
 # What HTCondor remembers of the last try, and would act on.
 _AFRESH = {
     "GlidepoolRetried": "true",
@@ -46,15 +60,28 @@ def remove(tools: Tools, targets: Sequence[Target]) -> list[str]:
     return _act(tools, targets, "JobStatus != 3", "in the queue", "condor_rm", "-reason", "by glidepool rm")
 
 
-def retry(tools: Tools, targets: Sequence[Target], memory: int | None, seconds: float | None) -> list[str]:
+def retry(
+    tools: Tools, targets: Sequence[Target], memory: int | None, seconds: float | None, disk: int | None
+) -> list[str]:
     """Jobs that failed, and those that a fault has held, run again under their own ids."""
     named = _named(targets)
     which = f"{named} && (({_FAILED}) || ({_HELD_BY_FAULT}))"
     ids = _ids(tools, which)
     if not ids:
         return []
-    more = {"RequestMemory": memory, "GlidepoolAskedMemory": bool(memory), "MaxRuntime": seconds and int(seconds)}
+    # A merge that gave up for want of these parts must wait for them again.
+    clusters = ", ".join({job.partition(".")[0] for job in ids})
+    merges = f'member(ClusterId, {{{clusters}}}) && GlidepoolNear =?= "{habits.AFTER_PARTS}" && {_HELD_BY_FAULT}'
+    which = f"(({which}) || ({merges}))"
+    ids = _ids(tools, which)
+    more = {
+        "RequestDisk": disk and disk * 1024,
+        "RequestMemory": memory,
+        "GlidepoolAskedMemory": bool(memory),
+        "MaxRuntime": seconds and int(seconds),
+    }
     _refuse_the_impossible(tools, which, more)
+    more["GlidepoolInputs"] = _read_inputs_afresh(tools, which)
     more["EnteredCurrentStatus"] = int(time.time())  # by which the books notice
     edits = [f"{name}={value}" for name, value in (_AFRESH | {k: str(v) for k, v in more.items() if v}).items()]
     tools.run("condor_qedit", "-constraint", which, *edits, check=False)
@@ -63,6 +90,30 @@ def retry(tools: Tools, targets: Sequence[Target], memory: int | None, seconds: 
     tools.run("condor_qedit", "-constraint", f"{ready} && JobStatus == 4", "JobStatus=1", check=False)
     tools.run("condor_release", "-constraint", ready, check=False)
     return _confirmed(tools, ids, f"{which} && TerminationPending =!= false && GlidepoolRetried =!= true")
+
+
+def _read_inputs_afresh(tools: Tools, which: str) -> int:
+    """Returns the new edition's number. Jobs whose stores have none by that number read their files as they start."""
+    edition, by_store = time.time_ns() // 1000, defaultdict(list)
+    for ad in tools.ads(
+        "condor_q",
+        "-allusers",
+        "-constraint",
+        f"{which} && isString(GlidepoolInputList)",
+        attributes=["Owner", "GlidepoolFiles", *_READ],
+    ):
+        if ad["Owner"] == owner.account():
+            by_store[ad["GlidepoolFiles"]].append(
+                {"TransferExecutable": False} | {_READ[k]: ad[k] for k in _READ if k in ad}
+            )
+    for store, ads in by_store.items():
+        readings = paths.readings(DryRun.of_queued(ads))
+        read = {path for reading in readings for path in reading.paths()}
+        if missing := sorted(path for path in read if not os.access(path, os.F_OK)):
+            raise GlidepoolError(f"cannot find {missing[0]}. Nothing is retried.")
+        if os.access(store, os.W_OK):
+            inputs.keep(Store(store), edition, {reading.start for reading in readings}, read)
+    return edition
 
 
 def _refuse_the_impossible(tools: Tools, which: str, more: Mapping[str, float | None]) -> None:

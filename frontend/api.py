@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from glidepool.frontend import operation, reports, site_test, submission
+from glidepool.frontend import operation, reports, site_test
 from glidepool.frontend.desk import Desk
 from glidepool.frontend.peeking import Output
 from glidepool.frontend.records import Overview, Past
 from glidepool.frontend.reports import Report
 from glidepool.frontend.site_test import SiteTest
-from glidepool.frontend.submission import Task, command, source
+from glidepool.frontend.submission import Task, command, dag, source
 from glidepool.frontend.submission.command import Needs, Over
 from glidepool.frontend.submission.source import Source
 from glidepool.frontend.waiting import Outcome, Tally
@@ -33,6 +33,13 @@ __all__ = ["Attempt", "Finding", "GlidepoolError", "Job", "JobState", "Needs", "
 __all__ += ["Over", "Past", "Pool", "Report", "SiteTest", "Summary", "Tally", "Task", "Why"]
 
 NOTE_EVERY = 2  # seconds
+
+
+def _pause(waited: float, asking: float) -> float:
+    """Seconds until `wait` asks again: few at first, and then never so few that asking burdens the schedd."""
+    if waited < 2:
+        return max(0.02, waited / 10)
+    return min(max(0.25, waited / 60, asking * 10), 5)
 
 
 class Pool:
@@ -69,7 +76,7 @@ class Pool:
         if assignments or queue:
             raise GlidepoolError("a DAG takes no name=value or --queue")
         daemons.require_running(self.home)
-        return submission.submit_dag(Tools(self.home), Path(file), dry_run)
+        return dag.submit(Tools(self.home), Path(file), force, dry_run)
 
     def run(
         self,
@@ -80,16 +87,18 @@ class Pool:
         over: Over | None = None,
         force: bool = False,
         dry_run: bool = False,
+        into: str | os.PathLike[str] | None = None,
     ) -> Task:
         """Run a command once, `over` a dataset, or for `each` item, which takes the place of {} or comes last.
 
-        Files that the words name travel with it, as do `inputs`. Its output arrives in task-N/.
+        Files that the words name travel with it, as do `inputs`. Its output arrives in task-N/, and each job's
+        files in task-N/J/, or `into` one folder.
         """
         if over and each is not None:
             raise GlidepoolError("a task is over a dataset or over items, not both")
-        needs = needs or Needs()
-        text = command.over(words, over, inputs, needs) if over else command.describe(words, each, inputs, needs)
-        return self._desk.submit(Source("run", text, force=force, dry_run=dry_run))
+        lines = (needs or Needs()).lines() + command.gathering(into)
+        text = command.over(words, over, inputs, lines) if over else command.describe(words, each, inputs, lines)
+        return self._desk.submit(Source("run", text, force=force, dry_run=dry_run, is_run=True))
 
     def tasks(self, *numbers: int) -> Overview:
         """How many jobs of these tasks are in each state; with none, of the tasks in the queue. Quick at any size."""
@@ -128,7 +137,7 @@ class Pool:
         self, *targets: Target, timeout: float | None = None, progress: Callable[[Tally], None] = lambda _: None
     ) -> Outcome:
         """Wait until each job has ended or is held. With no target, wait for the tasks now in the queue."""
-        targets = targets or tuple(sorted({job.task for job in self.queue()}))
+        targets = targets or tuple(row.task for row in self.tasks().tasks)
         began, noted = time.monotonic(), 0.0
         while targets:
             asked = time.monotonic()
@@ -140,7 +149,7 @@ class Pool:
             now = time.monotonic()
             if timeout is not None and now - began > timeout:
                 raise GlidepoolError(f"still not done after {timeout:g} s; the jobs stay in the queue")
-            time.sleep(min(max(0.25, (now - began) / 60, (now - asked) * 10), 5))
+            time.sleep(_pause(now - began, now - asked))
         return Outcome([])
 
     def logs(self, job: str, error: bool = False, follow: bool = False) -> Iterator[Output]:
@@ -173,14 +182,16 @@ class Pool:
     def remove(self, *targets: Target) -> list[str]:
         return self._desk.remove(targets)
 
-    def retry(self, *targets: Target, memory: int | None = None, seconds: float | None = None) -> list[str]:
+    def retry(
+        self, *targets: Target, memory: int | None = None, seconds: float | None = None, disk: int | None = None
+    ) -> list[str]:
         """Run again the jobs that failed or that a fault has held, if wanted with more megabytes or time."""
-        if retried := self._desk.retry(targets, memory, seconds):
+        if retried := self._desk.retry(targets, memory, seconds, disk):
             return retried
         if not (failed := self.history(*targets, state=JobState.FAILED, most=1)):
             self.why(targets[0])  # is there such a task?
             return []
-        how = "submit the DAG again" if failed[0].dag_node or failed[0].command.endswith(".dag") else "submit it again"
+        how = "submit the DAG again" if failed[0].dag_node or failed[0].is_dagman else "submit it again"
         raise GlidepoolError(f"{failed[0].id} has left HTCondor's queue, and so cannot be retried: {how}")
 
     @property
@@ -202,7 +213,7 @@ class Pool:
         """Copy here the outputs that a task has so far, and return their names. `remove` then frees their space."""
         if not self.is_remote:
             raise GlidepoolError("this pool is on this machine, so outputs arrive where the task was submitted")
-        return list(cast(Any, self._desk).fetch(jobs.parse(task)[0], Path(to), remove))
+        return list(cast(Any, self._desk).fetch(jobs.parse(task)[0], Path(to), remove, self.home))
 
     def issue_token(self, user: str | None, seconds: float) -> str:
         return str(self._ask("issue_token", user=user, seconds=seconds))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from glidepool.data import listing
+from glidepool.data import changes, listing
 from glidepool.data.files import Replica
 from glidepool.data.listing import Progress
 from glidepool.frontend.submission import Task, datasets
@@ -36,6 +36,19 @@ class Datasets:
         finally:
             self._ask("data_finish", dataset=dataset, name=named)
         return len(files)
+
+    def update(self, name: str) -> list[str]:
+        """Take in the files that have changed at their path or URL, and return those. Other copies become outdated."""
+        found = changes.find(self._ask("data_sources", name=name, bad_too=True))
+        contents: dict[int, changes.Change] = {}
+        for change in (change for change in found if change.is_real):
+            if (other := contents.setdefault(change.number, change)).sha256 != change.sha256:
+                raise GlidepoolError(f"{other.replica} and {change.replica} have both changed, and now differ")
+        # What was only touched comes first, since it is outdated by a real change of its file.
+        found.sort(key=lambda change: change.is_real)
+        for first in range(0, len(found), changes.NOTED_AT_ONCE):
+            self._ask("data_update", name=name, changes=found[first : first + changes.NOTED_AT_ONCE])
+        return [change.replica for change in found if change.is_real]
 
     def all(self) -> list[dict[str, Any]]:
         return list(self._ask("data_list"))
@@ -77,6 +90,6 @@ class Datasets:
 
 def _problem(replica: Replica, file: dict[str, Any]) -> str:
     try:
-        return "its checksum is wrong" * (listing.examine(replica) != (file["size"], file["sha256"]))
+        return "its checksum is wrong" * (listing.examine(replica)[:2] != (file["size"], file["sha256"]))
     except GlidepoolError as error:
         return str(error).removeprefix(f"cannot read {replica}: ")[:200]

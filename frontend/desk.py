@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from glidepool.frontend import actions, peeking, records, submission, waiting, why
+from glidepool.frontend import actions, peeking, records, streams, submission, waiting, why
 from glidepool.frontend.submission.source import Source
 from glidepool.pool import control, daemons, jobs
 from glidepool.pool.home import Home
@@ -19,16 +19,19 @@ class Desk:
         return submission.submit(self._running(), given)
 
     def queue(self, targets: Sequence[Target], state: JobState | None, most: int | None) -> list[Job]:
-        return jobs.queued(self._running(), f"{jobs.constraint(targets)} && {jobs.in_state(state)}", most)
+        return jobs.queued(
+            self._running(), f"{jobs.constraint(targets)} && {jobs.in_state(state)} && !({jobs.IS_DAGMAN})", most
+        )
 
     def job(self, name: str) -> Job:
-        return records.with_attempts(self._tools, records.find(self._running(), name))
+        (job,) = streams.located(self._home, [records.find(self._running(), name)])
+        return records.with_attempts(self._tools, job)
 
     def overview(self, numbers: Sequence[int]) -> records.Overview:
         return records.overview(self._running(), numbers)
 
     def history(self, targets: Sequence[Target], state: JobState | None, most: int | None, skip: int) -> list[Job]:
-        return records.history(self._tools, targets, True, state, most, skip)
+        return streams.located(self._home, records.history(self._tools, targets, True, state, most, skip))
 
     def past(self, targets: Sequence[Target], most: int | None, causes: bool) -> records.Past:
         return records.past(self._tools, targets, most, causes)
@@ -51,8 +54,10 @@ class Desk:
     def remove(self, targets: Sequence[Target]) -> list[str]:
         return actions.remove(self._running(), targets)
 
-    def retry(self, targets: Sequence[Target], memory: int | None, seconds: float | None) -> list[str]:
-        return actions.retry(self._running(), targets, memory, seconds)
+    def retry(
+        self, targets: Sequence[Target], memory: int | None, seconds: float | None, disk: int | None
+    ) -> list[str]:
+        return actions.retry(self._running(), targets, memory, seconds, disk)
 
     def output(self, job: str, error: bool, offset: int | None) -> peeking.Output:
         return peeking.output(self._running(), job, error, offset)

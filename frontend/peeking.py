@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from glidepool.frontend import records
+from glidepool.frontend import records, streams
 from glidepool.pilot.jobs import PIECE
 from glidepool.pool import control
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.jobs import ENDED, JobState
+from glidepool.pool.jobs import JobState
 from glidepool.pool.tools import Tools
 
 _LOCAL_PIECE = 4 << 20  # bytes
@@ -37,8 +37,12 @@ def output(tools: Tools, name: str, error: bool, offset: int | None) -> Output:
         if not answer.get("elsewhere"):
             data = base64.b64decode(answer.get("data", ""))
             return Output(data, answer["offset"] if data else offset or 0, job.state, len(data) == PIECE)
-    if job.state is JobState.WAITING or (job.state not in ENDED and not Path(path).exists()):
+    if job.state is JobState.WAITING:
         return Output(b"", offset or 0, job.state, False)
+    path, kept = streams.find(tools.home, job, stream)
+    if not path:
+        start = max(0, offset or 0)
+        return Output(b"" if job.state is JobState.RUNNING else kept[start:], start, job.state, False)
     try:
         with Path(path).open("rb") as file:
             offset = file.seek(max(0, file.seek(0, os.SEEK_END) - PIECE) if offset == -1 else offset or 0)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from glidepool.frontend import causes as by_last_words
 from glidepool.pool import control, daemons, jobs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Attempt, Job, JobState, Summary, Target
@@ -24,7 +25,7 @@ class Overview:
 class Past:
     tasks: list[Summary]
     causes: list[dict[str, Any]]
-    """Why jobs failed, the commonest first: `reason`, `jobs`, and the `first` of them."""
+    """Why jobs failed, the commonest first: `reason`, `jobs`, the `first` of them, and what that `said` last."""
 
 
 def overview(tools: Tools, numbers: Sequence[int]) -> Overview:
@@ -32,11 +33,13 @@ def overview(tools: Tools, numbers: Sequence[int]) -> Overview:
     with suppress(control.FactoryDown, control.LedgerDown):
         seen = control.ask(tools.home, "tasks", numbers=numbers)
         return Overview([Summary(**row) for row in seen["tasks"]], seen["age"])
-    rows = {row.task: row for row in past(tools, numbers, None).tasks} if numbers else {}
+    rows = {row.task: row for row in past(tools, numbers, None, causes=False).tasks} if numbers else {}
     queued = jobs.queued(tools, jobs.constraint(numbers))
-    counts = Counter((job.task, job.state.value) for job in queued)
+    counts = Counter((job.task, job.state.value) for job in queued if not job.is_dagman)
     for job in queued:
         rows.setdefault(job.task, Summary(job.task, job.vo, job.user, job.command))
+        if job.is_dagman and not job.dag_node:
+            rows[job.task] = replace(rows[job.task], dag=job.state.value)
     for (task, state), count in counts.items():
         rows[task] = replace(rows[task], **{state: count})  # type: ignore[arg-type]
     return Overview([rows[task] for task in sorted(rows)])
@@ -79,6 +82,15 @@ def with_attempts(tools: Tools, job: Job) -> Job:
 
 
 def past(tools: Tools, targets: Sequence[Target], most: int | None, causes: bool = True) -> Past:
+    seen = _past(tools, targets, most, causes)
+    if not seen.causes:
+        return seen
+    failing = targets or [row.task for row in seen.tasks if row.failed][-500:]
+    failed = history(tools, failing, attempts=False, state=JobState.FAILED, most=by_last_words.SAMPLED)
+    return replace(seen, causes=by_last_words.refine(tools.home, seen.causes, failed))
+
+
+def _past(tools: Tools, targets: Sequence[Target], most: int | None, causes: bool) -> Past:
     with suppress(control.FactoryDown):
         seen = control.ask(tools.home, "past", targets=targets, most=most, causes=causes)
         return Past([Summary(**row) for row in seen["tasks"]], seen["causes"])

@@ -1,11 +1,13 @@
 """Whether jobs have ended, and what holds them up meanwhile."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
 
-from glidepool.frontend import records
-from glidepool.pool import control, daemons, habits, jobs
+from glidepool.frontend import causes, records, results, streams
+from glidepool.pool import control, daemons, habits, jobs, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Job, JobState, Target
 from glidepool.pool.programs import ProgramError
@@ -19,6 +21,8 @@ _HELD_FOR_NOW = (
     f" || ({habits.HELD_FOR_DATA})"
     ' || !member(unparse(PeriodicRelease), {"", "false"}))'
 )
+_ALIVE = f"member(JobStatus, {{1, 2, 6, 7}}) || ({_HELD_FOR_NOW})"
+_AT_WORK = ("DAG_NodesReady", "DAG_NodesPrerun", "DAG_NodesPostrun")
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,19 @@ class Tally:
 @dataclass(frozen=True)
 class Outcome:
     jobs: list[Job]
+    dags: list[Job] = field(default_factory=list)
+    """For each task that is a DAG, its DAGMan."""
+    causes: list[dict[str, Any]] = field(default_factory=list)
+    """Why jobs failed, as in `Past`."""
+    notes: tuple[str, ...] = ()
+    """What became of files that are not where they were bound, and which jobs ran more than once."""
 
     @property
     def ok(self) -> bool:
-        """Whether every job succeeded."""
-        return all(job.state is JobState.SUCCEEDED for job in self.jobs)
+        """Whether every job succeeded. Of a DAG, DAGMan's verdict counts."""
+        in_dags = {dag.task for dag in self.dags}
+        judged = [*self.dags, *(job for job in self.jobs if job.task not in in_dags)]
+        return all(job.state is JobState.SUCCEEDED for job in judged)
 
     @property
     def counts(self) -> Counter[JobState]:
@@ -50,9 +62,12 @@ def tally(tools: Tools, targets: Sequence[Target], notes: bool) -> Tally | None:
     """None while the schedd restarts."""
     which = jobs.constraint(targets)
     try:
-        counts = jobs.tally(tools, which)
+        alive = _first_alive(tools, which)
+        if not alive and not _has_unmade(tools, which):
+            return Tally(0, 0, 0, (), done=True)
+        counts = jobs.tally(tools, f"({which}) && !({jobs.IS_DAGMAN})")
         waiting, running, held = (counts[state] for state in (JobState.WAITING, JobState.RUNNING, JobState.HELD))
-        done = not (waiting or running or _more_to_come(tools, which))
+        done = bool(alive and alive["JobUniverse"] == 7 and not running and _are_stuck_dags(tools, targets, waiting))
         return Tally(waiting, running, held, _notes(tools, targets) if notes and (waiting or held) else (), done)
     except ProgramError:
         daemons.require_running(tools.home)
@@ -60,20 +75,66 @@ def tally(tools: Tools, targets: Sequence[Target], notes: bool) -> Tally | None:
 
 
 def outcome(tools: Tools, targets: Sequence[Target]) -> Outcome:
-    found = records.history(tools, targets, attempts=False) + jobs.queued(tools, jobs.constraint(targets))
+    # The queue first: a job that leaves it meanwhile is then in the books. Job 0 of a task may be its DAGMan.
+    found = jobs.queued(tools, jobs.constraint(targets))
+    firsts = [f"{task}.0" for task, number in map(jobs.parse, targets) if number is None]
+    found += records.history(tools, [*targets, *firsts], attempts=False)
     known = {name for job in found for name in (job.id, str(job.task), job.id.partition(".")[0])}
     if unknown := [target for target in targets if str(target) not in known]:
         raise jobs.unknown(unknown[0])
-    return Outcome(sorted({job.id: job for job in found}.values(), key=jobs.order))
+    found = streams.located(tools.home, sorted({job.id: job for job in found}.values(), key=jobs.order))
+    counted = [job for job in found if not job.is_dagman]
+    failed = [job for job in counted if job.state is JobState.FAILED]
+    firsts_by_reason = {job.reason: job.id for job in reversed(failed)}
+    by_reason = [
+        {"reason": reason, "jobs": count, "first": firsts_by_reason[reason]}
+        for reason, count in Counter(job.reason for job in failed).most_common()
+    ]
+    return Outcome(
+        counted,
+        [job for job in found if job.is_dagman and not job.dag_node],
+        causes.refine(tools.home, by_reason, failed[: causes.SAMPLED]),
+        tuple(_outcome_notes(tools, counted)),
+    )
 
 
-def _more_to_come(tools: Tools, which: str) -> bool:
-    """Jobs that will be released, that a task with `max_idle` has yet to make, or that totals omit, as DAGMan."""
-    alive = f"({which}) && (member(JobStatus, {{1, 2, 6, 7}}) || ({_HELD_FOR_NOW}))"
-    if tools.ads("condor_q", "-allusers", "-limit", "1", "-constraint", alive, attributes=["ClusterId"]):
-        return True
+def _outcome_notes(tools: Tools, ended: list[Job]) -> Iterator[str]:
+    for task, user in dict.fromkeys((job.task, job.user) for job in ended):
+        yield from (f"Task {task}: {notice.text}." for notice in results.notices(tools.home, task, user))
+    if again := [job for job in ended if job.starts > 1]:
+        others = f", and {units.count(len(again) - 1, 'other')} more than once" if again[1:] else ""
+        yield f"{again[0].id} ran {again[0].starts} times{others}. See: glidepool history {again[0].task}"
+
+
+def _first_alive(tools: Tools, which: str) -> dict[str, Any] | None:
+    """A job that runs or is yet to, if there is one."""
+    alive = f"({which}) && ({_ALIVE})"
+    found = tools.ads("condor_q", "-allusers", "-limit", "1", "-constraint", alive, attributes=["JobUniverse"])
+    return found[0] if found else None
+
+
+def _has_unmade(tools: Tools, which: str) -> bool:
+    """Jobs that a task with `max_idle` has yet to make."""
     unmade = f"({which}) && (JobMaterializePaused ?: 0) == 0 && (JobMaterializeNextProcId ?: 0) < TotalSubmitProcs"
     return bool(tools.ads("condor_q", "-allusers", "-factory", "-constraint", unmade, attributes=["ClusterId"]))
+
+
+def _are_stuck_dags(tools: Tools, targets: Sequence[Target], waiting: int) -> bool:
+    """Whether each DAGMan only waits for nodes that are held for good, or that no site could run."""
+    with suppress(control.FactoryDown):
+        if waiting:
+            waiting -= sum(r["jobs"] for r in control.ask(tools.home, "reasons", targets=targets) if r["hopeless"])
+    which = jobs.constraint(targets)
+    if waiting > 0 or _first_alive(tools, f"{which} && JobStatus != 1 && !({jobs.IS_DAGMAN})"):
+        return False
+    wanted = ("ClusterId", "DAGManJobId", "JobUniverse", "QDate", "DAG_AdUpdateTime", "DAG_NodesQueued", *_AT_WORK)
+    ads = tools.ads("condor_q", "-allusers", "-constraint", f"{which} && {jobs.IN_QUEUE}", attributes=wanted)
+    for dagman in (ad for ad in ads if ad["JobUniverse"] == 7):
+        nodes = {ad["ClusterId"]: ad["QDate"] for ad in ads if ad.get("DAGManJobId") == dagman["ClusterId"]}
+        is_up_to_date = nodes and dagman.get("DAG_AdUpdateTime", 0) > max(nodes.values())
+        if not is_up_to_date or dagman.get("DAG_NodesQueued") != len(nodes) or any(map(dagman.get, _AT_WORK)):
+            return False
+    return True
 
 
 def _notes(tools: Tools, targets: Sequence[Target]) -> tuple[str, ...]:

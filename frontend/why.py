@@ -5,19 +5,20 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from glidepool.frontend import records
+from glidepool.frontend import records, results, streams
 from glidepool.pool import control, files, jobs, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Job, JobState, Target
 from glidepool.pool.tools import Tools
 
-CAUSES_TOLD = 3  # of one task's failures, and of its holds
+CAUSES_TOLD = 5  # of one task's failures, and of its holds
 HELD_SAMPLED = 1000
 _NOTHING = "Nothing to do."
 _AGAIN = "Remove it with glidepool rm {0}, and submit it again"
+_DAG_AGAIN = "Mend the cause, then submit the DAG again: it runs only what is left."
 _NEXT = {
     "matching": _NOTHING,
     "coming": _NOTHING,
@@ -64,7 +65,8 @@ def explain(tools: Tools, target: Target) -> Why:
         seen = records.overview(tools, [task])
         findings, age = [finding for row in seen.tasks for finding in _of_task(tools, row)], seen.age
     else:
-        findings, age = _of_job(tools, records.find(tools, str(target))), 0
+        job = records.find(tools, str(target))
+        findings, age = _of_job(tools, job) + _of_files(tools, job.task, job.user, job.id), 0
     with suppress(GlidepoolError):
         if not findings and number is None and records.find(tools, f"{task}.0").dag_node:
             return explain(tools, f"{task}.0")
@@ -82,9 +84,9 @@ def _of_job(tools: Tools, job: Job) -> list[Finding]:
         case JobState.WAITING:
             return _waiting(tools, job.id, 1)
         case JobState.HELD:
-            return [_held(job, 1, job.id)]
+            return [_held(tools, job, 1, job.id)]
         case JobState.FAILED:
-            return [_failed(job, 1, job.id)]
+            return [_failed(tools, job, 1, job.id)]
         case JobState.RUNNING:
             return [
                 Finding(
@@ -95,27 +97,55 @@ def _of_job(tools: Tools, job: Job) -> list[Finding]:
                 )
             ]
         case JobState.REMOVED:
-            return [Finding("removed", 1, f"{job.id} was removed: {job.reason}.", "To run it, submit it again.")]
-    return [Finding("succeeded", 1, f"{job.id} succeeded{f' on {where}' * bool(job.site)}, {since} ago.", _NOTHING)]
+            text = f"{job.id} was removed: {job.reason}."
+            return [Finding("removed", 1, text, "To run it, submit it again.", _said(tools, job))]
+    text = f"{job.id} succeeded" + (f" on {where}" if job.site else "") + f", {since} ago{_tries(job)}."
+    earlier = streams.failed_attempts(tools.home, job)[:1]
+    return [
+        Finding("succeeded", 1, text, _NOTHING, "".join(f"(first attempt)\n{_last_lines(said)}" for said in earlier))
+    ]
+
+
+def _of_files(tools: Tools, task: int, user: str, job: str = "") -> list[Finding]:
+    return [Finding(n.cause, n.jobs, f"{n.text}.", n.next) for n in results.notices(tools.home, task, user, job)]
 
 
 def _of_task(tools: Tools, row: jobs.Summary) -> Iterator[Finding]:
     task = str(row.task)
+    if row.dag == JobState.SUCCEEDED:
+        forgiven = f", having forgiven {units.count(row.failed, 'job')} that failed" if row.failed else ""
+        yield Finding("succeeded", row.succeeded, f"The DAG succeeded{forgiven}.", _NOTHING)
+        yield from _of_files(tools, row.task, row.user)
+        return
     if row.held:
         held = jobs.queued(tools, f"{jobs.constraint([task])} && JobStatus == 5", HELD_SAMPLED)
         first = {_gist(job): job for job in reversed(held)}
         for gist, count in Counter(map(_gist, held)).most_common(CAUSES_TOLD):
-            yield _held(first[gist], row.held if len(first) == 1 else count, task)
+            yield _held(tools, first[gist], row.held if len(first) == 1 else count, task)
     if row.failed:
         for cause in records.past(tools, [task], None).causes[:CAUSES_TOLD]:
             for job in records.history(tools, [cause["first"]], attempts=False):
-                yield _failed(job, cause["jobs"], task)
+                yield _failed(tools, job, cause["jobs"], task)
     if row.waiting:
         yield from _waiting(tools, task, row.waiting)
+    if row.dag:
+        yield from _of_dag(tools, row)
+    yield from _of_files(tools, row.task, row.user)
     for state in ("running", "removed", "succeeded"):
         if count := getattr(row, state):
             step = f"To follow them: glidepool watch {task}" if state == "running" else _NOTHING
             yield Finding(state, count, f"{units.count(count, 'job')} {state}.", step)
+
+
+def _of_dag(tools: Tools, row: jobs.Summary) -> Iterator[Finding]:
+    if row.dag == JobState.FAILED:
+        dagman, said = records.find(tools, f"{row.task}.0"), ""
+        with suppress(OSError):
+            log = files.tail(Path(dagman.error.removesuffix("lib.err") + "dagman.out"), 20_000)
+            said = "\n".join(dict.fromkeys(re.findall(r"(?i)\bERROR:? (.*\w.*)", log)))
+        yield Finding("failed", row.failed, "The DAG failed.", _DAG_AGAIN, _last_lines(said))
+    elif not (row.waiting or row.running or row.held):
+        yield Finding(row.dag, 0, f"The DAG is {row.dag}.", _NOTHING)
 
 
 def _waiting(tools: Tools, target: str, count: int) -> list[Finding]:
@@ -134,12 +164,19 @@ def _waiting(tools: Tools, target: str, count: int) -> list[Finding]:
     ] or [unseen]
 
 
-def _held(job: Job, count: int, target: str) -> Finding:
+def _held(tools: Tools, job: Job, count: int, target: str) -> Finding:
     cause, step = "held", f"Mend that, then: glidepool release {target}"
     if used := re.search(r"it used (\d+) MB of memory", job.reason):
         # It was stopped as it grew, so it may need more than that.
         enough = units.size(1 << (int(used[1]) * 2).bit_length()).replace(" ", "")
         cause, step = "memory", f"Run it again with more: glidepool retry {target} --memory {enough}"
+    elif used := re.search(r"it used (\d+) MB of disk", job.reason):
+        enough = units.size(1 << int(used[1]).bit_length()).replace(" ", "")
+        cause, step = "disk", f"If it needs that much, ask for it: glidepool retry {target} --disk {enough}"
+    elif job.reason.endswith("has changed since the task was submitted"):
+        cause, step = "input", f"To run it on the file as it is now: glidepool retry {target}"
+    elif problem := results.undelivered(tools.home, job.task, job.user, job.id):
+        job = replace(job, reason=f"{job.reason}: {problem}")
     elif job.reason.startswith(("no good copy", "nothing is merged", "cannot get", "cannot unpack")):
         cause, step = (
             "data",
@@ -149,24 +186,37 @@ def _held(job: Job, count: int, target: str) -> Finding:
         cause, step = "walltime", f"Say how long it needs, as in: glidepool retry {target} --time 24h"
     elif re.match("by glidepool hold|via condor_hold|submitted on hold", job.reason):
         step = f"To let it run: glidepool release {target}"
-    return Finding(cause, count, f"{_subject(job, count)} held: {job.reason.rstrip('.')}.", step)
+    return Finding(cause, count, f"{_subject(job, count)} held: {job.reason.rstrip('.')}.", step, _said(tools, job))
 
 
-def _failed(job: Job, count: int, target: str) -> Finding:
+def _failed(tools: Tools, job: Job, count: int, target: str) -> Finding:
     command, _, output = job.step.partition("\n")
     where = f"on {job.site}/{job.node}" if job.site else f"as it ran {job.command}"
-    text = f"{_subject(job, count)} failed {where}: {job.reason}" + f", after {command}" * bool(command)
-    with suppress(OSError):
-        if job.error.endswith(".dag.lib.err"):
-            said = files.tail(Path(job.error.removesuffix("lib.err") + "dagman.out"), 20_000)
-            output = "\n".join(dict.fromkeys(re.findall(r"(?i)\bERROR:? (.*\w.*)", said)))
-        output = output or (files.tail(Path(job.error), 1500) if job.error and Path(job.error).is_file() else "")
-    step = f"Mend the cause, then: glidepool retry {target}"
-    if job.dag_node or job.command.endswith(".dag"):
-        step = "Mend the cause, then submit the DAG again: it runs only what is left."
-    step += ". To see what it says next time, add error = FILE to its submit file." * (not job.error and not output)
-    lines = ("".join(c if c.isprintable() else " " for c in line) for line in output.splitlines()[-10:])
-    return Finding("failed", count, f"{text}.", step, "\n".join(lines))
+    text = f"{_subject(job, count)} failed {where}: {job.reason}" + (f", after {command}" if command else "")
+    output = _said(tools, job, output)
+    step = _DAG_AGAIN if job.dag_node or job.is_dagman else f"Mend the cause, then: glidepool retry {target}"
+    if not job.error and not output:
+        step = f"{step.rstrip('.')}. To see what it says next time, add error = FILE to its submit file."
+    return Finding("failed", count, f"{text}{_tries(job)}.", step, output)
+
+
+def _tries(job: Job) -> str:
+    return f", in the last of {job.starts} attempts" if job.starts > 1 else ""
+
+
+def _said(tools: Tools, job: Job, last: str = "") -> str:
+    """The end of what its last attempt printed; and of its first, which often has the real cause."""
+    attempts = streams.failed_attempts(tools.home, job)
+    with suppress(GlidepoolError, OSError):
+        last = last or "".join(attempts[-1:]) or streams.find(tools.home, job, "error").tail(1500)
+    if len(attempts) > 1 and _last_lines(attempts[0]) != _last_lines(attempts[-1]):
+        return f"(first attempt)\n{_last_lines(attempts[0])}\n(last attempt)\n{_last_lines(last)}"
+    return _last_lines(last)
+
+
+def _last_lines(text: str) -> str:
+    lines = text[-1500:].splitlines()[-10:]
+    return "\n".join("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
 
 
 def _subject(job: Job, count: int) -> str:

@@ -15,9 +15,9 @@ BLOCK = 4096  # bytes that the smallest file takes
 MOST_UNPACKED = 100  # times its size
 
 
-def provide(file: dict[str, Any], sources: Sources, cache: Cache, scratch: Path, holder: str) -> None:
+def provide(file: dict[str, Any], sources: Sources, cache: Cache, scratch: Path, holder: str, sandboxed: bool) -> None:
     """The link becomes a read-only mount in the job's sandbox."""
-    key, archive, software = f"{file['sha256']}-tree", scratch.parent / "bundle", scratch / "software"
+    key, archive, software = f"{file['key']}-tree", scratch.parent / "bundle", scratch / "software"
     try:
         with cache.filling(key):
             if tree := cache.use(key, holder):
@@ -25,11 +25,11 @@ def provide(file: dict[str, Any], sources: Sources, cache: Cache, scratch: Path,
             else:
                 sources.get(file, archive, near=False)
                 sources.close()
-                tree = cache.add(key, _size(archive), holder, lambda draft: unpack(archive, draft))
+                tree = cache.add(key, _size(archive), holder, lambda draft: unpack(archive, draft), file["sha256"])
         if tree:
             software.mkdir(exist_ok=True)
             (scratch.parent / "software").symlink_to(tree)
-            if not (scratch.parents[2] / "bin/sandbox").exists():
+            if not sandboxed:
                 shutil.copytree(tree, software, symlinks=True, dirs_exist_ok=True)
         else:
             unpack(archive, software)

@@ -8,13 +8,12 @@ from __future__ import annotations
 import base64
 import os
 import re
-import signal
 import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import step
+from . import fields, outbox, step
 
 PIECE = 40_000  # bytes in one answer
 SMALL = 30  # megabytes; a shell and the sandbox take that much, and it is not worth a closer look
@@ -32,6 +31,9 @@ class Job:
         self.key = f"j{slot[1] if slot else ''}_{self.id.replace('.', '_')}"
         """What the startd's policy knows it by. The slot is the starter's word, so no job can pass for another."""
         self.memory, self.cores = int(self.slot["memory"]), int(self.slot["cpus"])
+        self.disk = int(self.slot["disk"]) * 1024
+        """Bytes."""
+        self.device = folder.stat().st_dev
         self._peak = 0
 
     def weigh(self, pids: list[int], limit: int) -> int:
@@ -56,37 +58,23 @@ class Job:
 
 
 class Jobs:
-    def __init__(self, folder: Path, memory_per_core: int) -> None:
-        self._execute, self._per_core = folder / "x", memory_per_core
+    def __init__(self, folder: Path) -> None:
+        self._execute = folder / "x"
         self._known: dict[str, Job] = {}
-        self._over: dict[str, str] = {}
-
-    def stop_the_greedy(self) -> str:
-        """Freeze each job that is over its memory, and return the configuration with which the startd holds those."""
-        jobs = self._running()
-        self._over = {job.key: self._over[job.key] for job in jobs if job.key in self._over}
-        for job in jobs:
-            asked = job.ad.get("glidepoolaskedmemory") != "false"
-            limit = job.memory if asked else max(job.memory, job.cores * self._per_core)
-            pids = job.processes()
-            if (used := job.weigh(pids, limit)) > limit:
-                for pid in pids:
-                    with suppress(OSError):
-                        os.kill(pid, signal.SIGSTOP)
-                had = f"asked for {limit} MB" if asked else f"had {limit} MB, having asked for none"
-                self._over.setdefault(job.key, f"it used {used} MB of memory, and {had}")
-        entries = "; ".join(f'{key} = "{words}"' for key, words in self._over.items())
-        return f"OVER_MEMORY = [{entries}]\n" * bool(entries)
 
     def answer(self, question: dict[str, Any]) -> dict[str, Any]:
-        job = next((job for job in self._running() if job.id == question["job"]), None)
+        job = next((job for job in self.running() if job.id == question["job"]), None)
         if not job:
             return {"problem": "it is starting or ending on its node; ask again in a moment"}
         if question["what"] == "inside":
             return {"processes": _processes(job), "files": _files(job)}
         name = job.ad.get({"output": "out", "error": "err"}[question["what"]], "").strip('"')
+        path = job.scratch / Path(name).name
         try:
-            with _open(job.scratch / Path(name).name) as file:
+            if (job.scratch.parent / "plan").exists():
+                kept = fields.one(fields.read(job.scratch.parent / "plan"), question["what"])
+                path = job.scratch.parent / outbox.RESULTS / Path(kept).name if kept else path
+            with _open(path) as file:
                 size = os.fstat(file.fileno()).st_size
                 offset = max(0, size - PIECE) if question["offset"] < 0 else question["offset"]
                 file.seek(offset)
@@ -94,7 +82,7 @@ class Jobs:
         except (OSError, ValueError):
             return {"elsewhere": True}
 
-    def _running(self) -> list[Job]:
+    def running(self) -> list[Job]:
         known = {}
         for folder in self._execute.glob("dir_*"):
             with suppress(OSError, KeyError, ValueError):
@@ -139,7 +127,7 @@ def _processes(job: Job) -> list[dict[str, Any]]:
         with suppress(OSError):
             words = Path(f"/proc/{pid}/cmdline").read_bytes().decode(errors="replace").strip("\0").split("\0")
             fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-            if not any(word.endswith("/bin/sandbox") for word in words[:3]):
+            if not any(word.endswith("/bin/job-wrapper") for word in words[:3]):
                 cpu = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
                 command = " ".join(words).replace(f"{job.scratch}/", "")
                 found.append({"cpu_seconds": cpu, "memory": round(_resident(pid)), "command": _short(command)})

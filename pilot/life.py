@@ -8,12 +8,12 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from . import allocation, checks, enclosure, gpus, payload, plugins, processes, software
+from . import allocation, checks, enclosure, gpus, payload, plugins, printed, processes, software
 from .endings import Ended, Ending
 from .jobs import Jobs
+from .limits import Limits
 from .scratch import Scratch, free_megabytes
 from .staging import Stager
 from .startd import Startd
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 LOOK_EVERY = 0.25  # seconds
-WEIGH_EVERY = 1  # seconds between two looks at the jobs' memory
-TEND_EVERY = 10  # and at the cache
+TEND_EVERY = 10  # seconds between two looks at the cache
+FACTORY_PATIENCE = 3600  # seconds for which a stopped job's last output is offered to the factory
 SETTLE = 3  # seconds for a job that is on its way to be turned down, which a startd that has gone cannot do
 STOP_GRACE = 3  # seconds for the startd to hand back its jobs; it may otherwise stay for minutes
 
@@ -88,13 +88,10 @@ class Pilot:
         checks.built_in(folder, granted.memory, brief["clock_offset"], plain)
         self.round = checks.Round(brief["checks"], folder, {**theirs, **ours})
         (folder / "published").write_text(self.round.run(), encoding="utf-8")
-        enclosure.add_tools(folder, brief)
-        self.stager = Stager(self.gateway, folder, brief)
-        enclose, no_sandbox = enclosure.prepare(folder, brief, plain)
-        as_a_job = partial(enclosure.trial, folder, enclose, plain)
-        found, no_containers = software.apptainer(
-            folder, brief["apptainer"], {**theirs, **ours}.get("PATH", ""), as_a_job
-        )
+        self.enclosure = enclosure.Enclosure(folder, brief, plain)
+        self.stager = Stager(self.gateway, folder, brief, self.enclosure)
+        path = {**theirs, **ours}.get("PATH", "")
+        found, no_containers = software.apptainer(folder, brief["apptainer"], path, self.enclosure.trial)
         found += software.cvmfs(brief["cvmfs"], plain)
         gpu_count, inventory = gpus.inventory(
             brief["gpus"], {**theirs, **plain}, [str(folder / "bin/condor_gpu_discovery")]
@@ -109,23 +106,23 @@ class Pilot:
             "now": time.time(),
             "end": granted.end,
             "warning": "; ".join(filter(None, (warning, self.stager.warning, no_containers)))[:2000],
-            "no_sandbox": no_sandbox,
+            "no_sandbox": self.enclosure.no_sandbox,
         }
         self.terms = self.gateway.call("enrol", offer, self.gateway.patience)
         if "leave" in self.terms:
             raise Ended(Ending(self.terms.get("ending", "retired")), self.terms["leave"], self.terms.get("step", ""))
-        self.jobs = Jobs(folder, self.terms["memory_per_core"])
+        self.enclosure.hide(self.terms["orders"]["hidden"])
+        self.jobs = Jobs(folder)
         upload_until = self.terms["deadline"]
         plugins.install(folder, brief["program"]["pilot.plugin"], enclosure.python(), upload_until, plain)
         self.stager.start()
-        self.startd = Startd(folder, self.terms, plain, enclose, found + self.stager.tend())
+        self.startd = Startd(folder, self.terms, plain, self.enclosure.enter, found + self.stager.tend())
 
     def serve(self) -> Ended:
         """Watch the startd until there is a reason to end."""
         assert self.startd
-        threading.Thread(target=self._take_orders, daemon=True).start()
-        threading.Thread(target=self._watch_memory, daemon=True).start()
-        threading.Thread(target=self._tend_cache, daemon=True).start()
+        for duty in (self._take_orders, self._watch_limits, self._send_printed, self._tend_cache):
+            threading.Thread(target=duty, daemon=True).start()
         leaving, checking = None, threading.Thread()
         while self.startd.process.poll() is None:
             time.sleep(LOOK_EVERY)
@@ -153,6 +150,7 @@ class Pilot:
             if self.startd:
                 self.startd.stop(STOP_GRACE)
                 log = self.startd.last_words()
+                printed.send(self.gateway, self.startd.folder, patience=0, running_too=True)
         finally:
             if self.scratch:
                 self.scratch.clear()
@@ -178,15 +176,26 @@ class Pilot:
                     self.gateway.call("answer", {"id": question["id"], **self.jobs.answer(question)}, patience=10)
                 self.order = orders["order"]
                 if self.order == "stay":
+                    self.enclosure.hide(orders["hidden"])
                     self.startd.change("ordered", orders["config"])
             except OSError:
                 time.sleep(30)
 
-    def _watch_memory(self) -> None:
-        while self.startd and self.startd.process.poll() is None:
-            time.sleep(WEIGH_EVERY)
+    def _watch_limits(self) -> None:
+        assert self.startd
+        limits, told = Limits(self.startd.folder, self.jobs, self.terms["memory_per_core"]), ""
+        while self.startd.process.poll() is None:
+            time.sleep(limits.pause())
             with suppress(OSError):
-                self.startd.change("over", self.jobs.stop_the_greedy())
+                if (over := limits.look()) != told:
+                    self.startd.change_in_place("over", over)
+                    told = over
+
+    def _send_printed(self) -> None:
+        while self.startd and self.startd.process.poll() is None:
+            time.sleep(LOOK_EVERY)
+            with suppress(OSError):
+                printed.send(self.gateway, self.startd.folder, FACTORY_PATIENCE)
 
     def _tend_cache(self) -> None:
         while self.startd and self.startd.process.poll() is None:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from .environment import APPTAINER
+
 ON_CVMFS = "/cvmfs/oasis.opensciencegrid.org/mis/apptainer/bin/apptainer"
 _MOUNTED = ("dev", "proc", "sys", "tmp", "etc", "var/tmp")
 _SYSTEM = ("usr", "bin", "lib", "lib64")
@@ -38,7 +40,7 @@ def apptainer(folder: Path, named: str | None, path: str, run: Callable[[Sequenc
     if not os.access("/dev/fuse", os.W_OK):  # then an image cannot be mounted, only unpacked
         helpers += " APPTAINER_UNSQUASH=1 SINGULARITY_UNSQUASH=1"
     # HTCondor would prove it again, with images that are not in the payload, and outside the sandbox.
-    shim, trial = folder / "tools/.apptainer", shlex.quote(f"{folder}/bin/exit_37")
+    shim, trial = folder / APPTAINER, shlex.quote(f"{folder}/bin/exit_37")
     shim.write_text(f'#!/bin/sh\ncase "$*" in *{trial}*) exit 37;; esac\n{helpers} exec {shlex.quote(program)} "$@"\n')
     shim.chmod(0o755)
     return f"PILOT_APPTAINER = {shim}\nSINGULARITY_TEST_SANDBOX = {folder}/bin/exit_37\n", ""

@@ -11,7 +11,7 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,26 @@ if TYPE_CHECKING:
 PATIENCE = 600  # seconds for the factory to come back
 RENEW_EVERY = 20  # seconds; a turn at a source ends by itself after three times that
 TRIES = 4  # of a source that may only be down for a moment
+USER_AGENT = "glidepool"
+
+
+class _Redirects(urllib.request.HTTPRedirectHandler):
+    """Older Pythons know no 308, and turn a HEAD into a GET."""
+
+    def http_error_308(self, request: Any, reply: Any, code: int, words: str, headers: Any) -> Any:
+        return self.http_error_307(request, reply, 307, words, headers)
+
+    def redirect_request(self, request: Any, *more: Any) -> Any:
+        if onward := super().redirect_request(request, *more):
+            onward.method = request.get_method()
+        return onward
+
+
+def open_url(url: str, method: str = "GET", timeout: float = 60) -> http.client.HTTPResponse:
+    """The catalogue reads through this too, so that what it can read, a pilot can."""
+    request = urllib.request.Request(url, headers={"User-Agent": USER_AGENT, "Accept": "*/*"}, method=method)
+    response: http.client.HTTPResponse = urllib.request.build_opener(_Redirects).open(request, timeout=timeout)
+    return response
 
 
 class Unavailable(Exception):
@@ -31,12 +51,15 @@ class Unavailable(Exception):
 class _Bad(Exception):
     """The replica is not there, or is not the file."""
 
+    no_folder = False
+
 
 class Sources:
     """For one part. `found` gathers what is learnt of its replicas, and `moved` the bytes."""
 
-    def __init__(self, gateway: Gateway, part: dict[str, Any]) -> None:
-        self._gateway, self.part = gateway, part
+    def __init__(self, gateway: Gateway, part: dict[str, Any], may_read: Callable[[str], bool]) -> None:
+        """`may_read` says which of the node's files a user may name."""
+        self._gateway, self.part, self._may_read = gateway, part, may_read
         self.found: list[dict[str, Any]] = []
         self.moved = {"local": 0, "cached": 0, "fetched": 0}
         self._holder, self._source, self._renewed = secrets.token_hex(8), "", 0.0
@@ -64,7 +87,7 @@ class Sources:
             except _Bad as problem:
                 if target.is_file():  # a user may have named a file that only the pilot can read
                     target.unlink()
-                self.note(file, place, location, str(problem))
+                self.note(file, place, location, str(problem), problem.no_folder)
                 raise Unavailable(f"{location}: {problem}") from None
             except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as problem:
                 if tries == TRIES:
@@ -97,8 +120,9 @@ class Sources:
             return True
         return False
 
-    def note(self, file: dict[str, Any], place: str, location: str, problem: str) -> None:
-        self.found.append({"number": file["number"], "place": place, "location": location, "problem": problem})
+    def note(self, file: dict[str, Any], place: str, location: str, problem: str, no_folder: bool = False) -> None:
+        replica = {"number": file["number"], "place": place, "location": location}
+        self.found.append({**replica, "problem": problem, "no_folder": no_folder})
 
     def close(self) -> None:
         if self._source:
@@ -112,20 +136,30 @@ class Sources:
             self._take_turn(urllib.parse.urlsplit(location).netloc or "the pool")
         try:
             if place:
-                source: Any = os.fdopen(os.open(location, os.O_RDONLY | os.O_NONBLOCK), "rb")
+                source: Any = self._open_here(location)
             elif location.startswith("/"):
                 source = self._gateway.open("origin", {**self.part, "number": file["number"], "location": location})
                 if source.status != 200:
                     words = source.read(200).decode(errors="replace")
                     raise _Bad(words) if source.status == 404 else ConnectionError(words)
             else:
-                source = urllib.request.urlopen(location, timeout=60)
+                source = open_url(location)
         except urllib.error.HTTPError as error:
             raise _Bad(str(error)) if error.code in (403, 404, 410) else error from None
-        except (FileNotFoundError, PermissionError, NotADirectoryError, IsADirectoryError) as error:
-            raise _Bad(error.strerror) from None
         with closing(source):
             yield source
+
+    def _open_here(self, path: str) -> Any:
+        try:
+            file = os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
+        except OSError as error:
+            bad = _Bad(error.strerror)
+            bad.no_folder = not _holds_anything(Path(path).parent)
+            raise bad from None
+        if not self._may_read(os.path.realpath(f"/proc/self/fd/{file.fileno()}")):
+            file.close()
+            raise _Bad("it is not for this VO's jobs to read")
+        return file
 
     def _take_turn(self, source: str) -> None:
         if source != self._source:
@@ -139,3 +173,9 @@ class Sources:
         self._renewed = time.monotonic()
         asked = {"source": source, "holder": self._holder, "wanted": wanted}
         return bool(self._gateway.call("lease", asked, PATIENCE * wanted)["granted"])
+
+
+def _holds_anything(folder: Path) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return any(entries)
+    return False

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import bundles
 from .cache import Cache
+from .enclosure import Enclosure, expand
 from .jobs import read_ad
 from .sources import PATIENCE, Sources, Unavailable
 
@@ -26,7 +27,8 @@ _NOWHERE = Path(os.devnull)
 
 
 class Stager:
-    def __init__(self, gateway: Gateway, folder: Path, brief: dict[str, Any]) -> None:
+    def __init__(self, gateway: Gateway, folder: Path, brief: dict[str, Any], enclosure: Enclosure) -> None:
+        self._enclosure = enclosure
         self._gateway, self._folder, self._tag, data = gateway, folder, brief["tag"], brief["data"]
         self._stores = {place: expand(path, brief) for place, path in data["stores"].items() if path}
         self._holders: set[str] = set()
@@ -77,7 +79,7 @@ class Stager:
         self._holders.add(holder)
         for file in (*orders["files"], *orders["ahead"]):
             file["dataset"] = orders["dataset"]
-        sources, problems = Sources(self._gateway, part), []
+        sources, problems = Sources(self._gateway, part, self._may_read), []
         try:
             for file in orders["files"]:
                 try:  # each is tried, so that all that are missing are known at once
@@ -85,19 +87,29 @@ class Stager:
                 except Unavailable as problem:
                     problems.append(str(problem))
         finally:
-            self._report(sources, ad)
+            self._report(sources, ad, unstaged=bool(problems))
         if problems:
             raise Unavailable("; ".join(problems[:3]))
         if orders["ahead"]:
-            ahead = Sources(self._gateway, {**part, "part": orders["ahead_part"]})
+            ahead = Sources(self._gateway, {**part, "part": orders["ahead_part"]}, self._may_read)
             threading.Thread(target=self._fetch_ahead, args=(orders["ahead"], ahead, ad), daemon=True).start()
+
+    def _may_read(self, path: str) -> bool:
+        """Not what is hidden from jobs, but for the files in a store that are no other VO's copies."""
+        real = Path(path)
+        for store in (Path(os.path.realpath(store)) for store in self._stores.values()):
+            if real.is_relative_to(store) and not real.is_relative_to(os.path.realpath(self.cache.folder.parent)):
+                is_copy = re.fullmatch(r"[^/]+/[0-9a-f]{2}/[0-9a-f]{64}.*", str(real.relative_to(store)))
+                if not real.is_relative_to(self._folder.parent):
+                    return not is_copy or real.is_relative_to(store / self.cache.folder.name)
+        return not any(real.is_relative_to(os.path.realpath(folder)) for folder in self._enclosure.closed)
 
     def _do(self, purpose: str, file: dict[str, Any], sources: Sources, scratch: Path, holder: str, place: str) -> None:
         if purpose == "read":
             (scratch / "data" / file["name"]).parent.mkdir(parents=True, exist_ok=True)
             self._bring(file, sources, scratch / "data" / file["name"], holder)
         elif purpose == "software":
-            bundles.provide(file, sources, self.cache, scratch, holder)
+            bundles.provide(file, sources, self.cache, scratch, holder, sandboxed=not self._enclosure.no_sandbox)
         elif purpose == "keep":
             self._keep(file, sources, place)
         else:
@@ -108,8 +120,8 @@ class Stager:
     def _bring(self, file: dict[str, Any], sources: Sources, target: Path, holder: str) -> None:
         if sources.get(file, target, near=True):
             return
-        with self.cache.filling(file["sha256"]):
-            if (kept := self.cache.use(file["sha256"], holder)) and sources.is_intact(kept, target, file):
+        with self.cache.filling(file["key"]):
+            if (kept := self.cache.use(file["key"], holder)) and sources.is_intact(kept, target, file):
                 sources.moved["cached"] += file["size"]
                 return
             kept = self._fetch(file, sources, holder)
@@ -121,13 +133,14 @@ class Stager:
         """A turn at a source is given back with the lock: whoever has one may be waiting for the other."""
         with closing(sources):
             write = partial(sources.get, file, near=False)
-            return self.cache.add(file["sha256"], file["size"], holder, write, label=file["dataset"])
+            return self.cache.add(file["key"], file["size"], holder, write, label=file["dataset"])
 
     def _keep(self, file: dict[str, Any], sources: Sources, place: str) -> None:
         if place not in self._stores:
             raise Unavailable(f"this pilot cannot keep files at {place}")
         path = Path(self._stores[place], self.cache.folder.name, file["sha256"][:2], file["sha256"])
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
         if not sources.is_intact(path, _NOWHERE, file):
             draft = path.with_suffix(f".{secrets.token_hex(4)}")
             try:
@@ -142,14 +155,14 @@ class Stager:
         """Nobody renews these pins."""
         with suppress(Unavailable, OSError):
             for file in (file for file in files if not any(place and not bad for place, _, bad in file["replicas"])):
-                with self.cache.filling(file["sha256"]):
-                    if not self.cache.use(file["sha256"], "ahead"):
+                with self.cache.filling(file["key"]):
+                    if not self.cache.use(file["key"], "ahead"):
                         self._fetch(file, sources, "ahead")
             self._report(sources, ad)
 
-    def _report(self, sources: Sources, ad: dict[str, str]) -> None:
+    def _report(self, sources: Sources, ad: dict[str, str], unstaged: bool = False) -> None:
         sources.close()
-        whose = {"group": _text(ad, "group")}
+        whose = {"group": _text(ad, "group"), "unstaged": unstaged}
         moved, step = sources.moved, 40  # so that each stays within the gateway's limit
         for start in range(0, max(1, len(sources.found)), step):
             report = {
@@ -165,8 +178,3 @@ class Stager:
 
 def _text(ad: dict[str, str], name: str) -> str:
     return ad.get(f"glidepool{name}", "").strip('"')
-
-
-def expand(path: str, brief: dict[str, Any]) -> str:
-    known = {**os.environ, **brief["environment"]}
-    return re.sub(r"\$\{?(\w+)\}?", lambda name: str(known.get(name[1], name[0])), path)

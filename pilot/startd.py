@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+RESERVED = 1 << 14  # bytes of a file that must be written even when the disk is full
+
 
 class Startd:
     def __init__(
@@ -27,9 +29,10 @@ class Startd:
         """The pool's `terms` hold its policy, which relies on the facts of this node that are put before it."""
         config, token, pool = terms["config"], terms["token"], terms["collector"]
         (folder / "ordered").write_text(terms["orders"]["config"], encoding="utf-8")
-        for name in ("over", "warm", "closing"):
+        for name in ("warm", "closing"):
             (folder / name).touch()
-        self._folder = folder
+        (folder / "over").write_bytes(b"\n" * RESERVED)
+        self.folder = folder
         for name in ("x", "log", "tokens", "keys"):
             (folder / name).mkdir()
         for name, secret in (("tokens/pilot", token + "\n"), ("keys/POOL", secrets.token_hex(32))):
@@ -58,7 +61,7 @@ class Startd:
 
     def idle_for(self) -> float:
         """Each job has a folder here, so even one that came and went between two looks leaves a trace."""
-        execute = self._folder / "x"
+        execute = self.folder / "x"
         changed = execute.stat().st_mtime_ns
         if changed != self._changed or any(execute.glob("dir_*")):
             self._changed, self._last_busy = changed, time.monotonic()
@@ -67,12 +70,21 @@ class Startd:
 
     def change(self, name: str, config: str) -> None:
         """Replace one of the files in which the startd's configuration may change, and have it read again."""
-        file = self._folder / name
+        file = self.folder / name
         if file.read_text(encoding="utf-8") != config:
             file.with_suffix(".new").write_text(config, encoding="utf-8")
             file.with_suffix(".new").replace(file)
-            time.sleep(max(0, self._listens_from - time.monotonic()))
-            self.process.send_signal(signal.SIGHUP)
+            self._reconfigure()
+
+    def change_in_place(self, name: str, config: str) -> None:
+        """As `change`, in one write that needs no free space."""
+        with (self.folder / name).open("r+b", buffering=0) as file:
+            file.write(config.encode().ljust(os.fstat(file.fileno()).st_size, b"\n"))
+        self._reconfigure()
+
+    def _reconfigure(self) -> None:
+        time.sleep(max(0, self._listens_from - time.monotonic()))
+        self.process.send_signal(signal.SIGHUP)
 
     def retire(self, settle: float) -> None:
         """Take no more jobs, and exit when those that run have ended. One may have been handed to us just now."""
@@ -89,7 +101,7 @@ class Startd:
             self.process.wait(grace)
 
     def last_words(self) -> str:
-        logs = (self._folder / "log" / name for name in ("StartLog", "output"))
+        logs = (self.folder / "log" / name for name in ("StartLog", "output"))
         return "".join(log.read_text(errors="replace")[-1000:] for log in logs if log.exists()).strip()
 
 

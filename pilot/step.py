@@ -60,8 +60,13 @@ def _record(command: str, output: str) -> None:
     """Through the starter, which sends it on with the job's ending."""
     while len((value := _quoted(f"{command}\n{output}")).encode()) > LONGEST:
         command, output = (command, output[20:]) if output else (command[:-20], "")
+    record_own("Step", value)
+
+
+def record_own(name: str, value: str) -> None:
+    """As `record`, for the job in whose environment this runs."""
     run = re.search(r"^NumShadowStarts = (\d+)", Path(os.environ["_CONDOR_JOB_AD"]).read_text("latin-1"), re.MULTILINE)
-    record(Path(os.environ["_CONDOR_CHIRP_CONFIG"]).read_text(), "Step", value, run[1] if run else "0")
+    record(Path(os.environ["_CONDOR_CHIRP_CONFIG"]).read_text(), name, value, run[1] if run else "0")
 
 
 def record(starter: str, name: str, value: str, run: str) -> None:

@@ -12,7 +12,7 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import moving
 
-KEPT = ("glidepool.toml", "last-good-settings", "keys", "sites", "staging")
+KEPT = ("glidepool.toml", "last-good-settings", "keys", "sites", "staging", "tasks")
 KEPT_OF_HTCONDOR = ("condor/config.d", "condor/passwords.d", "condor/spool")
 SKIPPED = 1000  # task numbers after a restore, and one more for each second of the backup's age
 _LEFT_OUT = ("--exclude=sites/*/log", "--exclude=sites/*/lock", "--exclude=condor/spool/.schedd_address")
@@ -51,6 +51,15 @@ def restore(home: Home, file: Path) -> None:
     programs.run(["tar", "--force-local", "-xpzf", file, "-C", home.path], timeout=None)
     if home.queue_log.exists():
         _skip_numbers(home.queue_log, SKIPPED + max(0, int(time.time() - home.identity.stat().st_mtime)))
+        _move_stores(home)
+
+
+def _move_stores(home: Home) -> None:
+    """Queued jobs name their tasks' stores by paths in the pool's folder, which may now be another."""
+    attributes = rb"(?:GlidepoolFiles|OutputDirectory|TransferInput)"
+    store = re.compile(rb'^(103 \S+ %b ")[^,\n]*/tasks(/\w+/[0-9a-f]{24}["/])' % attributes, re.MULTILINE)
+    tasks = os.fsencode(home.tasks).replace(b'"', b'\\"')
+    home.queue_log.write_bytes(store.sub(lambda line: line[1] + tasks + line[2], home.queue_log.read_bytes()))
 
 
 def _skip_numbers(queue_log: Path, count: int) -> None:

@@ -1,14 +1,18 @@
 """Writing the configuration of HTCondor's daemons: the pool's own, and each pilot's startd."""
 
 import socket
+import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import classad2
 import jinja2
 
-from glidepool.pilot import sandbox
+import glidepool
+from glidepool.pilot import enclosure
+from glidepool.pilot import environment as job_environment
 from glidepool.pool import daemons, files, habits, owner, priorities
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -17,6 +21,7 @@ from glidepool.pool.keys import Keys
 from glidepool.pool.resources import Width
 from glidepool.pool.settings import Settings
 from glidepool.pool.slots import START, Slot
+from glidepool.pool.task_files import store
 
 WALLTIME_CUTS = 3  # how often a job may outlive its pilot before it is held
 # Seconds for which a user keeps a core, from job to job, before it is offered to all. Each offer idles it for a moment.
@@ -43,6 +48,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters["macro"] = lambda text: str(text).replace("$", "$(DOLLAR)")
 _templates.filters["quote"] = _quote
+_templates.filters["argument"] = lambda text: "'" + str(text).replace("'", "''").replace("$", "$(DOLLAR)") + "'"
 
 
 def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> bool:
@@ -65,8 +71,31 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
             outdated.unlink()
     if identity.shared or identity.collector:
         files.write(home.condor / owner.AS_CALLER, "")
+    if not identity.collector:
+        _write_file_programs(home, identity.shared)
     template = "client.j2" if identity.collector else "condor_config.j2"
     return files.write(home.condor_config, _render(template, home, settings, identity, key=keys.signing_key))
+
+
+def _write_file_programs(home: Home, shared: bool) -> None:
+    """What HTCondor runs for tasks' files, and the folders that those use. In a shared pool any user adds to them."""
+    if "," in str(home.path):
+        raise GlidepoolError(f"HTCondor cannot send files from {home.path}: choose a $GLIDEPOOL_HOME with no comma")
+    for folder in (home.tasks, home.tasks / store.BELLS):
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o1733 if shared else 0o700)
+    calls = {
+        "hook": [home.tasks],
+        "receiver": [home.tasks, home.runtime / "bin/condor_q", home.condor / "log/ReceiverLog"],
+    }
+    for name, arguments in calls.items():
+        lines = [
+            "import sys",
+            f"sys.path.append({str(Path(glidepool.__file__).parents[1])!r})",
+            f"from glidepool.pool.task_files.{name} import main",
+            f"main(*{list(map(str, arguments))!r})",
+        ]
+        files.write(home.condor / f"{name}.py", "\n".join(lines) + "\n")
 
 
 def for_existing_pool(home: Home, settings: Settings, identity: Identity, keys: Keys) -> str:
@@ -104,13 +133,14 @@ def _render(template: str, home: Home, settings: Settings, identity: Identity, *
         quick=QUICK_FAILURE,
         holds=str(set(HOLDS_AT_NODE)),
         guarded=GUARDED,
-        deferred=sandbox.DEFERRED,
-        loader_variables=sandbox.LOADER_VARIABLES,
+        deferred=job_environment.DEFERRED,
+        deferred_variables=job_environment.DEFERRED_VARIABLES,
+        python=Path(sys.executable).resolve(),
         **more,
     )
 
 
-def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacate_time: int, sandboxed: bool) -> str:
+def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacate_time: int) -> str:
     """The configuration of one pilot's startd."""
     quoted = (value.replace("'", "''").replace('"', '""') for value in environment.values())
     return _templates.get_template("startd.j2").render(
@@ -120,7 +150,8 @@ def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacat
         start=START,
         environment=dict(zip(environment, quoted, strict=True)),
         vacate_time=vacate_time,
-        sandboxed=sandboxed,
+        wrapper=enclosure.WRAPPER,
+        cores_variable=job_environment.CORES,
     )
 
 

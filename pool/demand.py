@@ -34,6 +34,7 @@ _BOOKKEEPING = re.compile(
     "|Glidepool(Requirements|Elsewhere|Avoid|Failed|Held.*|MayReturn.*|Runtime|Estimate|Longest|Guess|Cut)"
 )
 _WAITING, _HELD = 1, 5
+_OF_DAGMAN = "OtherJobRemoveRequirements"  # an attribute by which its nodes go with it
 # The bindings lack split, stringListMember and HTCondor's other functions until they have read an ad in the old syntax.
 list(classad2.parseAds("Read = true", classad2.Parser.Old))
 # A request may be an expression over the slot. It is read against a modest one.
@@ -90,6 +91,8 @@ class Queued:
     """Jobs that the schedd has yet to make, beyond those that are counted as waiting."""
     ticket: str = ""
     """Its parts in the catalogue, if it is over a dataset."""
+    dag: str = ""
+    """The state of its DAGMan, if it has one."""
     first_waiting: int = 1 << 40
     clusters: set[int] = field(default_factory=set)
 
@@ -147,7 +150,7 @@ def read(tools: Tools, which: str = "", schedd: str = "") -> Demand:
     # The schedd holds a constraint against the groups too, which lack the attributes that it may name.
     chosen = f" && (JobCount =!= undefined || ({which}))" if which else ""
     chosen += ' && GlidepoolProbe is undefined && ((GlidepoolVO ?: "") != "" || JobUniverse == 7)'
-    grouping = ["-group-by", "-long", "-attributes", ",".join((*_GROUP_BY, "JobUniverse"))]
+    grouping = ["-group-by", "-long", "-attributes", ",".join((*_GROUP_BY, "JobUniverse", _OF_DAGMAN))]
     wanted = f"member(JobStatus, {{1, 2, 5, 6, 7}}){chosen}"
     listed = tools.run(
         "condor_q", *["-name", schedd] * bool(schedd), "-allusers", *grouping, "-constraint", wanted, timeout=PATIENCE
@@ -169,9 +172,11 @@ def read(tools: Tools, which: str = "", schedd: str = "") -> Demand:
                 int((_number(ad, "TotalSubmitProcs") or 0) - made),
                 int(_number(ad, "JobMaterializeLimit") or 1e9),
             )
-        if status == _HELD:
+        if ad["JobUniverse"] == 7 and _OF_DAGMAN in ad:
+            task.dag = "held" if status == _HELD else "running"
+        elif status == _HELD:
             task.held += count
-        elif ad["JobUniverse"] != 5:  # it runs here, as DAGMan does
+        elif ad["JobUniverse"] != 5:  # it runs here
             task.running += count
         elif status == _WAITING:
             task.waiting[shape(ad)] += count

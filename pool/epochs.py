@@ -53,10 +53,12 @@ _LINES = tail.lines_of(
     *("ClusterId", "ProcId", "NumShadowStarts", "EpochAdType", "ShadowBday", "EpochWriteDate", "Glidepool(?:VO|User)"),
     *("MachineAttrGlidepool(?:Site|Node|Pilot|Hardware)0", "Exit(?:Code|BySignal|Signal)", "JobSuccessExitCode"),
     *("VacateReason(?:Code|SubCode)?", "GlidepoolProbe", "JobCurrentStartExecutingDate", "Remote(?:User|Sys)Cpu"),
-    *("ResidentSetSize(?:_RAW)?", "MachineAttrCpus0", "ChirpGlidepoolPeak(?:Run)?", "JobCurrentStartDate"),
+    *("ResidentSetSize(?:_RAW)?", "MachineAttrCpus0", "ChirpGlidepool(?:Peak|Cpu)(?:Run)?", "JobCurrentStartDate"),
+    "HoldReasonCode",
 )
 # HTCondor's codes for why an attempt was cut short.
 NEVER_BEGAN = frozenset({1003, 1006, *range(1026, 1037)})
+HELD_BY_HOOK = 48
 _OUTPUT, _INPUT, _AT_WALLTIME = 12, 13, 1011
 _BLAMES = {
     **dict.fromkeys((6, 7, 8, _OUTPUT), Blame.APPLICATION),  # it would not start, or did not make its output
@@ -111,21 +113,27 @@ def attempt(record: bytes) -> Attempt | None:
         blame=blame,
         reason=reason,
         executing=executing if ran else None,
-        cpu=_number(ad, "RemoteUserCpu") + _number(ad, "RemoteSysCpu") if ran else None,
+        cpu=max(_number(ad, "RemoteUserCpu") + _number(ad, "RemoteSysCpu"), _from_pilot(ad, "Cpu")) if ran else None,
         memory=_peak_memory(ad) if ran else None,
         cores=int(_number(ad, "MachineAttrCpus0")) or 1,
         hardware=str(ad.get("MachineAttrGlidepoolHardware0", "")),
-        began=ad.get("VacateReasonCode") not in NEVER_BEGAN,
+        began=ad.get("VacateReasonCode") not in NEVER_BEGAN and ad.get("HoldReasonCode") != HELD_BY_HOOK,
         resumed=resumed,
     )
 
 
 def _peak_memory(ad: Any) -> int:
     """HTCondor looks seldom, and the pilot every second."""
-    ours = _number(ad, "ChirpGlidepoolPeak") * (ad.get("ChirpGlidepoolPeakRun") == ad.get("NumShadowStarts"))
+    ours = _from_pilot(ad, "Peak")
     if held := re.search(r"it used (\d{1,9}) MB of memory", str(ad.get("VacateReason"))):
         return int(held[1])  # such a job may be killed before its starter has passed the peak on
     return math.ceil(ours or (_number(ad, "ResidentSetSize_RAW") or _number(ad, "ResidentSetSize")) / 1024)
+
+
+def _from_pilot(ad: Any, name: str) -> float:
+    """Nothing if the figure is an earlier attempt's."""
+    is_current = ad.get(f"ChirpGlidepool{name}Run") == ad.get("NumShadowStarts")
+    return _number(ad, f"ChirpGlidepool{name}") if is_current else 0
 
 
 def _number(ad: Any, name: str) -> float:

@@ -24,6 +24,7 @@ class Home:
         self.good_settings = self.path / "last-good-settings"
         self.sites = self.path / "sites"
         self.staging = self.path / "staging"
+        self.tasks = self.path / "tasks"
         self.login = self.path / "login"
         self.start_lock = self.path / "start.lock"
         self.factory_lock = self.path / "factory.lock"

@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import PurePath
 from typing import Any
 
+from glidepool.pilot import outbox
 from glidepool.pool import epochs
 from glidepool.pool.errors import GlidepoolError, NotFound
 from glidepool.pool.tools import Tools
@@ -70,6 +71,10 @@ class Job:
     dag_node: str = ""
     attempts: tuple[Attempt, ...] | None = None
     """Only `history` looks them up."""
+    starts: int = 0
+    """How often its program has been started."""
+    is_dagman: bool = False
+    """DAGMan runs a DAG and gives its verdict, but is not counted among its jobs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +91,8 @@ class Summary:
     succeeded: int = 0
     failed: int = 0
     removed: int = 0
+    dag: str = ""
+    """The state of its DAG as a whole, if it is one."""
 
 
 _WHERE = ("MachineAttrGlidepoolSite0", "MachineAttrGlidepoolNode0")
@@ -93,12 +100,20 @@ _EXIT = ("ExitCode", "ExitBySignal", "ExitSignal")
 ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "GlidepoolVO", "GlidepoolUser", "Cmd", "Args", "Arguments", "QDate"),
     *("JobSuccessExitCode", "HoldReason", "RemoveReason", "VacateReason", "VacateReasonCode", *_WHERE, *_EXIT),
-    *("EnteredCurrentStatus", "LastJobStatus", "Iwd", "Out", "Err", "DAGManJobId", "DAGNodeName", "JobUniverse"),
+    *("EnteredCurrentStatus", "LastJobStatus", "Iwd", "Out", "Err", "DAGNodeName", "JobUniverse"),
     *("ChirpGlidepoolStep", "ChirpGlidepoolStepRun", "NumShadowStarts", "GlidepoolCommand", "JobBatchName"),
-    "GlidepoolGivenUp",
+    *("GlidepoolGivenUp", "GlidepoolTask", "GlidepoolDag", "NumJobStarts"),
 )
 _STATES = {1: JobState.WAITING, 3: JobState.REMOVED, 5: JobState.HELD}
 IN_QUEUE = "JobStatus != 3 && JobStatus != 4"
+IS_DAGMAN = 'JobUniverse == 7 && regexp("/condor_dagman$", Cmd)'
+# How HTCondor says what our own programs have told it.
+_IN_OUR_WORDS = {
+    r"^Error from slot\S+: | \(by user \S+\)$": "",
+    r"^SHADOW_PREPARE_JOB \S+ failed \(reported status \d+\): ": "",
+    rf"^.*/{outbox.RESULTS}/{outbox.MISSING}/(.*?): \(errno 2\).*$": r"it ended without making its output \1",
+    rf"^.*/{outbox.RECEIPT}\b.*$": "its results could not be put in their places",
+}
 
 
 def parse(target: Target) -> tuple[int, int | None]:
@@ -111,7 +126,7 @@ def parse(target: Target) -> tuple[int, int | None]:
 def constraint(targets: Sequence[Target]) -> str:
     """The jobs of these tasks and these jobs; with no target, every job. Those that DAGMan submits are its task's."""
     terms = [
-        f"ClusterId == {task} {f'|| DAGManJobId =?= {task}' if number is None else f'&& ProcId == {number}'}"
+        f"ClusterId == {task} {f'|| GlidepoolTask =?= {task}' if number is None else f'&& ProcId == {number}'}"
         for task, number in map(parse, targets)
     ]
     return f"GlidepoolProbe is undefined && ({' || '.join(f'({term})' for term in terms) or 'true'})"
@@ -168,22 +183,23 @@ def from_ad(ad: Any) -> Job:
     elif state is JobState.WAITING:
         reason = epochs.outcome(ad)[2] if isinstance(ad.get("VacateReason"), str) else ""
     elif state is not JobState.RUNNING:
-        reason = re.sub(
-            r"^Error from slot\S+: | \(by user \S+\)$",
-            "",
-            _text(ad, "HoldReason" if state is JobState.HELD else "RemoveReason"),
-        )
+        reason = _text(ad, "HoldReason" if state is JobState.HELD else "RemoveReason")
+        for theirs, ours in _IN_OUR_WORDS.items():
+            reason = re.sub(theirs, ours, reason)
         reason = _text(ad, "GlidepoolGivenUp") * (state is JobState.HELD) or reason
     site, node = (None, None) if state is JobState.WAITING else (_text(ad, name) or None for name in _WHERE)
     command = f"{PurePath(_text(ad, 'Cmd')).name} {_text(ad, 'Arguments') or _text(ad, 'Args')}".strip()
-    if command.startswith("condor_dagman "):
+    is_dagman = ad.get("JobUniverse") == 7 and _text(ad, "Cmd").endswith("/condor_dagman")
+    # Within a sub-DAG a node's name follows that DAG's own.
+    node_name = _text(ad, "GlidepoolDag") + ("" if is_dagman else _text(ad, "DAGNodeName"))
+    if is_dagman:
         command = _text(ad, "JobBatchName").partition("+")[0]
-    elif node_name := _text(ad, "DAGNodeName"):
+    elif node_name:
         command = f"{node_name}: {command}"
     output, error = (PurePath(_text(ad, "Iwd"), _text(ad, name) or "/dev/null") for name in ("Out", "Err"))
     return Job(
         id=f"{ad['ClusterId']}.{ad['ProcId']}",
-        task=ad["DAGManJobId"] if type(ad.get("DAGManJobId")) is int else ad["ClusterId"],
+        task=ad["GlidepoolTask"] if type(ad.get("GlidepoolTask")) is int else ad["ClusterId"],
         state=state,
         vo=_text(ad, "GlidepoolVO"),
         user=_text(ad, "GlidepoolUser"),
@@ -198,7 +214,9 @@ def from_ad(ad: Any) -> Job:
         error=str(error).replace("/dev/null", ""),
         step=_text(ad, "ChirpGlidepoolStep").replace("\t", "\n")
         * (ad.get("ChirpGlidepoolStepRun") == ad.get("NumShadowStarts")),
-        dag_node=_text(ad, "DAGNodeName"),
+        dag_node=node_name,
+        starts=ad["NumJobStarts"] if type(ad.get("NumJobStarts")) is int else 0,
+        is_dagman=is_dagman,
     )
 
 

@@ -47,6 +47,8 @@ class Tools:
     ) -> subprocess.CompletedProcess[str]:
         command = self.command([self.home.runtime / "bin" / tool, *arguments])
         env = self.environment()
+        if tool == "condor_submit_dag":  # DAGMan inherits it, and finds HTCondor's tools by it
+            env["PATH"] = f"{self.home.runtime / 'bin'}:{env.get('PATH', os.defpath)}"
         if timeout and timeout > TIMEOUT:
             env["_CONDOR_TOOL_TIMEOUT_MULTIPLIER"] = f"{timeout / OWN_PATIENCE:.0f}"
         return programs.run(command, name=tool, stdin=stdin, env=env, cwd=cwd, timeout=timeout, check=check)

@@ -33,6 +33,16 @@ def add(name: str, source: Path, vo: str | None) -> None:
     click.echo(f"{name}: {units.count(count, 'file')}. Next: glidepool run --dataset {name} -- COMMAND")
 
 
+@data.command()
+@click.argument("name")
+def update(name: str) -> None:
+    """Take in the files that have changed since they were added."""
+    changed = pool().data.update(name)
+    for replica in changed:
+        click.echo(replica)
+    say(f"{name}: {units.count(len(changed), 'file')} taken in." if changed else f"No file of {name} has changed.")
+
+
 @data.command("list")
 @json_option
 def list_(as_json: bool) -> None:

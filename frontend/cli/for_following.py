@@ -140,13 +140,15 @@ def wait_for(
     if fetch:
         pool().fetch(int(targets[0]))
     if show_output:
-        for job in (job for job in outcome.jobs if job.exit_code is not None):
+        for job in (job for job in outcome.jobs if job.site or job.exit_code is not None):
             for error in (False, True):
                 for piece in pool().logs(job.id, error):
                     click.echo(piece.data, nl=False, err=error)
     if as_json:
         counts = {state.value: outcome.counts[state] for state in render.OUTCOMES}
         print_json({"jobs": len(outcome.jobs), **known, **counts})
+        for note in outcome.notes:
+            say(note)
     else:
         render.outcome(outcome, err=show_output)
     sys.exit(0 if outcome.ok else 1)

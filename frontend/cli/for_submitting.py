@@ -1,6 +1,8 @@
 """The commands that make a task."""
 
-from collections.abc import Callable, Sequence
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,8 @@ from glidepool.pool import units
 
 if TYPE_CHECKING:
     from glidepool.frontend.api import Task
+
+INPUTS_SHOWN = 20
 
 
 def _submit_options(command: Callable[..., None]) -> Any:
@@ -37,7 +41,25 @@ def submit(
     file: str, assignments: tuple[str, ...], queue: str | None, wait: bool, dry_run: bool, force: bool, as_json: bool
 ) -> None:
     """Queue the jobs of an HTCondor submit file, or a DAG."""
-    _tell(pool().submit(file, *assignments, queue=queue, force=force, dry_run=dry_run), wait, as_json)
+    with _interruptible():
+        task = pool().submit(file, *assignments, queue=queue, force=force, dry_run=dry_run)
+    _tell(task, wait, as_json)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Any signal that would end the command lets it undo its submission first, and say so."""
+    numbers = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        say(" ".join(["Interrupted.", *getattr(interruption, "__notes__", ["Nothing is queued."])]))
+        raise SystemExit(130) from None
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _numbers(text: str) -> Sequence[object]:
@@ -60,6 +82,7 @@ def _numbers(text: str) -> Sequence[object]:
 @click.option("--software", type=click.Path(), help="A folder or tarball, which jobs find in software/.")
 @click.option("--container", metavar="IMAGE", help="Run in this image, through Apptainer.")
 @click.option("--input", "inputs", type=click.Path(), multiple=True, help="Send this file or folder too.")
+@click.option("--into", type=click.Path(file_okay=False), metavar="FOLDER", help="Gather the jobs' files there.")
 @click.option("--cores", type=click.IntRange(1), metavar="N")
 @click.option("--memory", type=units.megabytes, metavar="SIZE", help="Such as 4GB.")
 @click.option("--disk", type=units.megabytes, metavar="SIZE")
@@ -74,6 +97,7 @@ def run(
     each_line: Path | None,
     numbers: Sequence[object] | None,
     inputs: tuple[str, ...],
+    into: str | None,
     wait: bool,
     dry_run: bool,
     force: bool,
@@ -82,8 +106,8 @@ def run(
 ) -> None:
     """Run a command, once or for many items, with no submit file.
 
-    An item takes the place of {} in the command, or comes last. Files under the current folder that the command
-    names go with it. Each job's output arrives in task-N/, and new files in the current folder.
+    An item takes the place of {} in the command, or comes last. Files and folders under the current one that the
+    command names go with it. Each job's output arrives in task-N/J.out, and the files that it makes in task-N/J/.
 
     \b
         glidepool run --range 1-100 -- ./simulate --seed {}
@@ -101,14 +125,10 @@ def run(
     if any(data.values()) and not data["dataset"]:
         raise click.UsageError("splitting and merging need a --dataset")
     over = Over(**data) if data["dataset"] else None
-    task = pool().run(words, items, inputs, Needs(**needs), over, force, dry_run)
-    _tell(
-        task,
-        wait,
-        as_json,
-        f"Output: {data['merge_output'] or f'task-{task.task}/'}",
-        show_output=items is None and not over,
-    )
+    with _interruptible():
+        task = pool().run(words, items, inputs, Needs(**needs), over, force, dry_run, into)
+    where = data["merge_output"] or f"{task.folder}/" + (f", and files in {into}" if into else "")
+    _tell(task, wait, as_json, f"Output: {where}", show_output=items is None and not over)
 
 
 def _tell(task: "Task", wait: bool, as_json: bool, where: str = "", show_output: bool = False) -> None:
@@ -134,6 +154,9 @@ def _preview(task: "Task") -> None:
         click.echo(f"  {number}: {command}")
     if task.commands and task.jobs > len(task.commands):
         click.echo("  ...")
+    if task.inputs:
+        more = f", and {len(task.inputs) - INPUTS_SHOWN:,} more" if task.inputs[INPUTS_SHOWN:] else ""
+        click.echo(f"Sent with them: {', '.join(task.inputs[:INPUTS_SHOWN])}{more}")
     rows = [
         [
             k["jobs"],

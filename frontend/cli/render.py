@@ -57,11 +57,7 @@ def past(seen: Past, most: int) -> None:
         say("No job has ended yet.")
         return
     _tasks(seen.tasks, ENDED)
-    lines = [
-        c["first"] + f" and {c['jobs'] - 1:,} more" * (c["jobs"] > 1) + f" failed: {c['reason']}" for c in seen.causes
-    ]
-    for line in _few(lines):
-        click.echo(line)
+    _failures(seen.causes)
     if len(seen.tasks) == most:
         say(f"These are the latest {most} tasks; --csv and --json have every job.")
 
@@ -78,11 +74,32 @@ def history(jobs: Sequence[Job]) -> None:
 def outcome(result: Outcome, err: bool = False) -> None:
     parts = [f"{result.counts[state]:,} {state}" for state in OUTCOMES if result.counts[state]]
     click.echo(
-        f"{units.count(len(result.jobs), 'job')}: {', '.join(parts)}." if parts else "The queue is empty.", err=err
+        f"{units.count(len(result.jobs), 'job')}: {', '.join(parts)}."
+        if parts
+        else "No job ran."
+        if result.dags
+        else "The queue is empty.",
+        err=err,
     )
-    _causes(result.jobs, err)
-    if amiss := [job for job in result.jobs if job.state in (JobState.FAILED, JobState.HELD)]:
+    _failures(result.causes, err)
+    _causes((job for job in result.jobs if job.state is not JobState.FAILED), err)
+    for dag in result.dags:
+        verdict = dag.state if dag.state in ENDED else "cannot go on"
+        click.echo(f"The DAG {dag.command} {'was removed' if verdict == JobState.REMOVED else verdict}.", err=err)
+    for note in result.notes:
+        say(note)
+    amiss = [job for job in (*result.jobs, *result.dags) if job.state not in (JobState.SUCCEEDED, JobState.REMOVED)]
+    if amiss and not result.ok:
         say(f"To see more: glidepool why {amiss[0].task}")
+
+
+def _failures(causes: Sequence[dict[str, Any]], err: bool = False) -> None:
+    lines = []
+    for cause in causes:
+        jobs = cause["first"] + (f" and {cause['jobs'] - 1:,} more" if cause["jobs"] > 1 else "")
+        lines.append(": ".join(filter(None, (f"{jobs} failed", cause["reason"], cause["said"]))))
+    for line in _few(lines):
+        _wrapped(line, err)
 
 
 def status(report: dict[str, Any]) -> None:
@@ -143,8 +160,12 @@ def nodes(listed: Sequence[dict[str, Any]]) -> None:
 
 
 def _tasks(tasks: Sequence[Summary], states: Sequence[JobState]) -> None:
-    rows = [(row.task, row.vo, row.user, *(getattr(row, state) for state in states), row.command) for row in tasks]
+    rows = [(row.task, row.vo, row.user, *(getattr(row, state) for state in states), _title(row)) for row in tasks]
     print_table(("task", "vo", "user", *states, "command"), rows)
+
+
+def _title(row: Summary) -> str:
+    return f"{row.command} ({row.dag})" if row.dag else row.command
 
 
 def _waits(reasons: Sequence[dict[str, Any]]) -> None:

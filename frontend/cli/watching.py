@@ -54,8 +54,10 @@ def watch(pool: Pool, numbers: Sequence[int]) -> bool:
                 for row in lines.keys() - said:
                     console.print(f"task {row.task}: {lines[row]}", soft_wrap=True)
                 said = set(lines)
-            if not any(row.waiting or row.running for row in rows):
-                return not any(row.failed or row.held or row.removed for row in rows)
+            if not any(row.waiting or row.running or (row.dag == "running" and not row.held) for row in rows):
+                return all(
+                    row.dag == "succeeded" if row.dag else not (row.failed or row.held or row.removed) for row in rows
+                )
             time.sleep(max(EVERY, 5 * (time.monotonic() - began)))
 
 

@@ -9,18 +9,27 @@ import os
 import pwd
 import re
 import shutil
+import signal
 import sys
 import tarfile
 import time
+from contextlib import nullcontext
 from pathlib import Path, PurePath
 from typing import Any
 
+import glidepool.data.changes  # noqa: F401
 from glidepool.frontend import remote, submission
 from glidepool.frontend.desk import Desk
+from glidepool.frontend.remote import fetching
+from glidepool.frontend.streams import Replaced
+from glidepool.frontend.submission.datasets import BUNDLES, MERGED
 from glidepool.frontend.submission.paths import MissingInputs
 from glidepool.pool import jobs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.task_files import stores
+from glidepool.pool.task_files.record import Kind
+from glidepool.pool.task_files.store import INBOXES
 from glidepool.pool.tools import Tools
 
 KEPT = 30 * 86400  # seconds for which a stage outlives its task's last change
@@ -47,7 +56,7 @@ class Agent:
             case "submit":
                 _say(self._submit(question))
             case "fetch":
-                self._fetch(self._stage_of(question["task"]))
+                self._fetch(self._stage_of(question["task"]), int(question["task"]))
             case "discard":
                 if not self._discard(self._stage_of(question["task"]), question["task"]):
                     raise GlidepoolError("its outputs are fetched, but stay on the pool: it has jobs there still")
@@ -77,14 +86,30 @@ class Agent:
             if not keep:
                 shutil.rmtree(stage)
 
-    def _fetch(self, stage: Path) -> None:
-        sent = json.loads((stage / "sent").read_text())
-        os.chdir(stage / "files")
-        _say({})
+    def _fetch(self, stage: Path, task: int) -> None:
+        sent, top = json.loads((stage / "sent").read_text()), f"{stage}/files/"
+        os.chdir(top)
+        about: dict[str, Any] = {"kind": Kind.SUBMIT, "folder": "", "may_replace": []}
+        makers = {}
+        with stores.record_of(self.home, task) as record:
+            if record:
+                results = {name.path.removeprefix(top): name for name in record.results()}
+                makers = {path: name.job for path, name in results.items()}
+                merged = [path for path, name in results.items() if name.made == f"files/{MERGED}"]
+                about = {
+                    "kind": record.rules().kind,
+                    "folder": record.chosen_folder().removeprefix(top),
+                    "may_replace": merged,
+                }
+        _say(about)
         with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
             for path in sorted(Path().rglob("*")):
-                if path.is_file() and not path.is_symlink() and sent.get(str(path)) != path.stat().st_mtime_ns:
-                    archive.add(path)
+                is_new = str(path) not in sent or (path.is_file() and sent[str(path)] != path.stat().st_mtime_ns)
+                if is_new and not path.is_symlink() and not {INBOXES, BUNDLES.name} & set(path.parts):
+                    member = archive.gettarinfo(path)
+                    member.pax_headers = {fetching.JOB: makers[str(path)]} if str(path) in makers else {}
+                    with path.open("rb") if member.isfile() else nullcontext() as file:
+                        archive.addfile(member, file)
 
     def _discard(self, stage: Path, task: int) -> bool:
         if jobs.in_schedd(Tools(self.home), jobs.constraint([task]), most=1):
@@ -133,9 +158,10 @@ def _say(answer: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # its user has gone, so a submission is undone
     try:
         for name in remote.VERBS:
             remote.codec(name, "return")
         Agent(Home(sys.argv[1]), sys.argv[2]).answer(json.loads(sys.stdin.buffer.readline(LONGEST_CALL)))
     except (GlidepoolError, OSError) as error:
-        _say({"error": str(error)})
+        _say({"error": str(error), "replaced": isinstance(error, Replaced)})

@@ -7,10 +7,10 @@ import inspect
 import json
 import re
 import secrets
-import shutil
 import ssl
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -19,11 +19,15 @@ from typing import Any
 
 from glidepool.frontend import remote
 from glidepool.frontend.desk import Desk
+from glidepool.frontend.remote import fetching
+from glidepool.frontend.streams import Replaced
 from glidepool.frontend.submission import Task
 from glidepool.frontend.submission.source import Source
-from glidepool.pool import files, users
+from glidepool.pool import files, users, walking
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.task_files.record import Kind
+from glidepool.pool.task_files.store import INBOXES
 
 MOST_SENT = 4 << 30  # bytes, as the pool has it
 PATIENCE = 600  # seconds of silence; a large submission is long in being answered
@@ -71,18 +75,14 @@ class Client:
         task: Task = remote.decode("submit", "return", answer["result"])
         return task
 
-    def fetch(self, task: int, to: Path, remove: bool) -> list[str]:
-        names = []
+    def fetch(self, task: int, to: Path, remove: bool, home: Home) -> list[str]:
+        pool = f"{zlib.crc32(self.token['certificate'].encode()):08x}"
         with (
-            self._exchange({"verb": "fetch", "task": task}) as (_, rest),
+            self._exchange({"verb": "fetch", "task": task}) as (about, rest),
             tarfile.open(fileobj=rest, mode="r|") as archive,
+            fetching.open_record(home, pool, task, Kind(about["kind"]), to) as record,
         ):
-            for member in archive:
-                if member.isfile() and _is_below(member.name) and (data := archive.extractfile(member)):
-                    (to / member.name).parent.mkdir(parents=True, exist_ok=True)
-                    with (to / member.name).open("wb") as file:
-                        shutil.copyfileobj(data, file)
-                    names.append(member.name)
+            names = fetching.unpack(archive, record, about)
             rest.read()  # an answer that was cut off is an error here
         if remove:
             with self._exchange({"verb": "discard", "task": task}):
@@ -109,7 +109,7 @@ class Client:
                     )
                 answer = json.loads(response.readline() or '{"error": "the pool failed to answer; tell its operator"}')
                 if "error" in answer:
-                    raise GlidepoolError(answer["error"])
+                    raise (Replaced if answer.get("replaced") else GlidepoolError)(answer["error"])
                 yield answer, response
             except (ConnectionError, TimeoutError, ssl.SSLError, http.client.HTTPException, tarfile.TarError) as error:
                 raise GlidepoolError(
@@ -118,12 +118,12 @@ class Client:
 
 
 def _pack(body: Any, paths: list[str]) -> None:
-    below = (file for path in map(Path, paths) for file in (path, *path.rglob("*")) if file.is_file())
-    if sum(file.stat().st_size for file in below) > MOST_SENT:
+    below = [found for path in paths for found in walking.walk(Path(path), skip=lambda name: name == INBOXES)]
+    if sum(found.size for found in below) > MOST_SENT:
         raise GlidepoolError(f"a task from here sends at most {MOST_SENT >> 30} GB; use URLs")
     with tarfile.open(fileobj=body, mode="w|", dereference=True) as archive:
-        for path in paths:
-            archive.add(path)
+        for found in below:
+            archive.add(found.path, recursive=False)
 
 
 def _named_in(given: Source) -> list[str]:

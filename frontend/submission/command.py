@@ -6,11 +6,12 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
-from glidepool.frontend.submission import source
+from glidepool.frontend.submission import shell, source
+from glidepool.frontend.submission.shell import PLACE
 from glidepool.pool.errors import GlidepoolError
 
-PLACE = "{}"
 FILES = "FILES..."  # as a part's command is shown
 FIELDS = "\x1f"  # between the variables of an item, as HTCondor has it
 _TWO_DOLLARS = "$(DOLLAR)$(DOLLAR)", "$$(DOLLARDOLLAR)"  # which are expanded once more, when the job gets its node
@@ -21,7 +22,10 @@ _HEAD = (
     "MY.Args = undefined",
     "MY.GlidepoolCommand = $(shown)",
     "transfer_input_files = $(inputs)",
+    "should_transfer_files = YES",
     "preserve_relative_paths = true",
+    "MY.GlidepoolFolders = $(folders)",
+    "MY.GlidepoolSubfolders = true",
     "output = task-$(Cluster)/$(Process).out",
     "error = task-$(Cluster)/$(Process).err",
 )
@@ -84,18 +88,19 @@ class Over:
         return keys
 
 
-def over(command: Sequence[str], data: Over, inputs: Sequence[str], needs: Needs) -> str:
+def over(command: Sequence[str], data: Over, inputs: Sequence[str], lines: Sequence[str]) -> str:
     """The submit file. Each job's files take the place of {}, or come last."""
     if any(PLACE in word and word != PLACE for word in command):
         raise GlidepoolError("over a dataset, {} stands for several files, and so must be a word of its own")
     words = list(command) if PLACE in command else [*command, PLACE]
-    arguments, shown, files = row(
-        words, [*inputs, *filter(_is_file_here, words)], shlex.join(words).replace(f"'{PLACE}'", FILES)
-    )
-    own = {"words": arguments.replace(f"'{PLACE}'", "$(files)"), "shown": shown, "inputs": files}
-    return "\n".join(
-        [*(f"{key} = {value}" for key, value in own.items()), *_HEAD, *needs.lines(), *data.lines(), "queue"]
-    )
+    job = row(words, inputs, shlex.join(words).replace(f"'{PLACE}'", FILES))
+    own = job._replace(words=job.words.replace(f"'{PLACE}'", "$(files)"))._asdict()
+    return "\n".join([*(f"{key} = {value}" for key, value in own.items()), *_HEAD, *lines, *data.lines(), "queue"])
+
+
+def gathering(into: str | os.PathLike[str] | None) -> list[str]:
+    """The line by which results are gathered in one folder."""
+    return [] if into is None else [f"MY.OutputDirectory = {quoted(os.fspath(into) or '.')}"]
 
 
 def numbers(text: str) -> Sequence[object]:
@@ -107,14 +112,9 @@ def numbers(text: str) -> Sequence[object]:
     return [f"{number:0{len(found[1])}}" for number in items] if is_padded else items
 
 
-def files_named(command: str) -> list[str]:
-    try:
-        return list(filter(_is_file_here, shlex.split(command)))
-    except ValueError as error:
-        raise GlidepoolError(f"{command!r} is not a shell command: {error}") from error
-
-
-def describe(command: Sequence[str], items: Sequence[object] | None, inputs: Sequence[str], needs: Needs) -> str:
+def describe(
+    command: Sequence[str], items: Sequence[object] | None, inputs: Sequence[str], lines: Sequence[str]
+) -> str:
     """The submit file. An item takes the place of {}, or comes last. Words that name local files send those along."""
     if not command:
         raise GlidepoolError("name the command to run, after --")
@@ -124,13 +124,24 @@ def describe(command: Sequence[str], items: Sequence[object] | None, inputs: Seq
     rows = []
     for item in [PLACE] if items is None else map(str, items):
         own = [word.replace(PLACE, item) for word in words]
-        files = [path.replace(PLACE, item) for path in inputs] + [word for word in own if _is_file_here(word)]
-        rows.append(row(own, files))
-    return template(needs.lines(), rows)
+        rows.append(FIELDS.join(row(own, [path.replace(PLACE, item) for path in inputs])))
+    return "\n".join([*_HEAD, *lines, f"queue {', '.join(Row._fields)} from (", *rows, ")"])
 
 
-def row(words: Sequence[str], files: Sequence[str], shown: str = "") -> list[str]:
-    for path in files:
+class Row(NamedTuple):
+    """One job's values, in the submit language."""
+
+    words: str
+    shown: str
+    folders: str
+    inputs: str
+
+
+def row(words: Sequence[str], inputs: Sequence[str], shown: str = "", find_files: bool = True) -> Row:
+    """Besides `inputs`, the job gets what its words name."""
+    named = shell.named(words if find_files else ())
+    files = [*inputs, *named.inputs]
+    for path in (*files, *named.folders):
         if "," in path or path != path.strip() or _SPECIAL.search(path):
             raise GlidepoolError(f"HTCondor cannot send a file with such a name: {path!r}")
     if "/" not in words[0] and _is_file_here(words[0]):
@@ -145,11 +156,8 @@ def row(words: Sequence[str], files: Sequence[str], shown: str = "") -> list[str
         raise GlidepoolError(f"{words[0]!r} is not a program; to set a variable: env {words[0]} COMMAND")
     arguments = " ".join("'" + word.replace("'", "''") + "'" for word in words)
     listed = ",".join(dict.fromkeys(str(PurePath(path)) + "/" * path.endswith("/") for path in files))
-    return [quoted(arguments), quoted(re.sub(r"\$(?=\$)", "$ ", (shown or shlex.join(words))[:2000])), listed or " "]
-
-
-def template(lines: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join([*_HEAD, *lines, "queue words, shown, inputs from (", *map(FIELDS.join, rows), ")"])
+    shown = re.sub(r"\$(?=\$)", "$ ", (shown or shlex.join(words))[:2000])
+    return Row(quoted(arguments), quoted(shown), quoted(",".join(named.folders)), listed or " ")
 
 
 def _value(text: str) -> str:
@@ -168,8 +176,4 @@ def quoted(text: str) -> str:
 
 
 def _is_file_here(word: str) -> bool:
-    """Paths that start at the root, or above the current folder, are the node's."""
-    try:
-        return not word.startswith("/") and ".." not in PurePath(word).parts and Path(word).is_file()
-    except (OSError, ValueError):
-        return False
+    return shell.is_below(word) and os.path.isfile(word)  # noqa: PTH113 - a word may be too long for a name

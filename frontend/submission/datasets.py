@@ -1,49 +1,56 @@
 """The keys with which a submit file names a dataset or a bundle of software, turned into plain submit language."""
 
+import os
 import re
 import shlex
 import tarfile
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from glidepool.data.files import ANYWHERE, measure
-from glidepool.frontend.submission import command
+from glidepool.frontend.submission import command, shell
 from glidepool.frontend.submission.paths import MissingInputs
 from glidepool.frontend.submission.source import Source
 from glidepool.pool import control, habits, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.task_files.store import INBOXES
 
 BUNDLES = Path(".glidepool-software")
 _KEYS = "dataset|files_per_job|bytes_per_job|events_per_job|merge|merge_output|software"
 _OURS = re.compile(rf"(?im)^[ \t]*({_KEYS})[ \t]*=[ \t]*(.*?)[ \t]*$")
 _QUEUE = re.compile(r"(?im)^[ \t]*queue\b(?![ \t]*=).*$")
-_MERGED = "glidepool-merged"
+MERGED = "glidepool-merged"
+# A program whose reader has had enough, as head may, ends with 141 and has not failed.
+_STOP_AT_FAILURE = 'for s in "${PIPESTATUS[@]}"; do case $s in 0|141) ;; *) exit "$s";; esac; done'
+_END = "s=$?; exit $((s == 141 ? 0 : s))"
 _DISK = 128  # megabytes for a job beyond its data
 
 
-def expand(given: Source, home: Home) -> Source:
-    """Files from elsewhere may use these words as macros of their own, and then they are left alone."""
+def expand(given: Source, home: Home) -> tuple[Source, list[str]]:
+    """With any warnings. Files from elsewhere may use these words as macros of their own, and are then left alone."""
     text = "\n".join((given.text, *given.assignments))
     keys = {key.lower(): value for key, value in _OURS.findall(text) if f"$({key.lower()})" not in text.lower()}
     if not keys.keys() & {"dataset", "software"}:
-        return given
+        return given, []
 
     def blanked(text: str) -> str:
         return _OURS.sub(lambda line: "" if line[1].lower() in keys else line[0], text)
 
     given = replace(given, text=blanked(given.text), assignments=tuple(filter(None, map(blanked, given.assignments))))
-    more = _software(Path(keys["software"]), given, home) if keys.get("software") else []
+    warnings: list[str] = []
+    more = _software(Path(keys["software"]), given, home, warnings) if keys.get("software") else []
     if keys.get("dataset"):
-        return _over_dataset(given, keys, more, home)
+        return _over_dataset(given, keys, more, home), warnings
     # Before the first queue statement, and before each later one for which the file names other inputs.
     parts = re.split(f"(?im)({_QUEUE.pattern.removeprefix('(?im)')})", given.text)
     for index in range(0, max(1, len(parts) - 1), 2):
         if not index or _value(parts[index], "transfer_input_files"):
             parts[index] += "\n".join(["", *more, _inputs(given, "$(glidepool_software)"), ""])
-    return replace(given, text="".join(parts))
+    return replace(given, text="".join(parts)), warnings
 
 
 def for_places(split: dict[str, Any], shown: str) -> str:
@@ -59,6 +66,7 @@ def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Ho
         raise GlidepoolError(f"{given.name}: its dataset says what jobs there are, so its one queue statement is bare")
     if bool(keys.get("merge")) != bool(keys.get("merge_output")):
         raise GlidepoolError(f"{given.name}: --merge and --output, or merge and merge_output, go together")
+    _require_unchanged(given.name, keys["dataset"], home)
     split = control.ask(home, "data_split", name=keys["dataset"], **_rule(given.name, keys), dry_run=given.dry_run)
     text = "\n".join((*given.assignments, _QUEUE.sub("", given.text)))
     lines = [
@@ -80,7 +88,20 @@ def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Ho
     lines += [] if more else [f'MY.GlidepoolWarmKey = "{split["dataset"][:12]}"']
     lines.append('MY.GlidepoolPart = "$(part)"')
     lines += ["queue part, glidepool_near, files from (", *rows, ")"]
-    return replace(given, text="\n".join([text, *lines, *_merge(keys, bool(more), text)]), assignments=())
+    return replace(given, text="\n".join([text, *lines, *_merge(keys, bool(more), text, len(rows))]), assignments=())
+
+
+def _require_unchanged(name: str, dataset: str, home: Home) -> None:
+    """A pilot's cache, or a site's copy, would give a job what the file used to hold."""
+    from glidepool.data import changes  # slow to import
+
+    found = changes.find(control.ask(home, "data_sources", name=dataset), most_changed=1)
+    if changed := [change for change in found if change.is_real]:
+        how = f"To take in what has changed: glidepool data update {dataset}"
+        raise GlidepoolError(f"{name}: {changed[0].replica} has changed since it was added to {dataset}. {how}")
+    if found:
+        with suppress(GlidepoolError):  # only its owner may note that they were merely touched
+            control.ask(home, "data_update", name=dataset, changes=found[: changes.NOTED_AT_ONCE])
 
 
 def _part_lines(split: dict[str, Any], text: str = "") -> list[str]:
@@ -93,7 +114,7 @@ def _part_lines(split: dict[str, Any], text: str = "") -> list[str]:
     ]
 
 
-def _merge(keys: dict[str, str], software: bool, text: str) -> list[str]:
+def _merge(keys: dict[str, str], software: bool, text: str, parts: int) -> list[str]:
     """The task's last job. It gets the parts' outputs, in the order of the parts."""
     if not keys.get("merge"):
         return []
@@ -101,12 +122,16 @@ def _merge(keys: dict[str, str], software: bool, text: str) -> list[str]:
     if re.search(r'[";=\\]', output):
         raise GlidepoolError(f"the merge's output can have no quote, backslash, ; or = in its name: {output}")
     # Its output gets its name only once it is whole, so a failure leaves the user's file as it was.
-    script = f'set -- "$0"/*.out; mkdir .draft && ({_with_outputs(merge)}) > .draft/out && mv .draft/out {_MERGED}'
-    named = command.files_named(merge)
-    if (program := shlex.split(merge)[0]).startswith("./") and program not in named:
+    script = f'set -- "$0"/*.out; {_strict(merge)} > "$TMPDIR/merged" && mv "$TMPDIR/merged" {MERGED}'
+    try:
+        program = shlex.split(merge)[0]
+    except ValueError as error:
+        raise GlidepoolError(f"{merge!r} is not a shell command: {error}") from error
+    named = shell.named(["sh", "-c", merge]).inputs
+    if program.startswith("./") and not Path(program).exists():
         raise MissingInputs("merge", [program])
-    words, shown, files = command.row(["sh", "-c", script], named, merge)
-    sent = ["task-$(Cluster)", *filter(str.strip, [files]), *["$(glidepool_software)"] * software]
+    words, shown, _, files = command.row(["sh", "-c", script], named, merge, find_files=False)
+    sent = [*filter(str.strip, [files]), *["$(glidepool_software)"] * software]
     cleared = ("arguments", "input", "transfer_output_files", "output_destination")
     return [
         *(f"{key} =" for key in cleared if _value(text, key) or key == "arguments"),
@@ -117,7 +142,8 @@ def _merge(keys: dict[str, str], software: bool, text: str) -> list[str]:
         f"MY.GlidepoolCommand = {shown}",
         f"transfer_input_files = {', '.join(sent)}",
         "preserve_relative_paths = true",
-        f'transfer_output_remaps = "{_MERGED} = {output}"',
+        f"MY.GlidepoolParts = {parts}",
+        f'transfer_output_remaps = "{MERGED} = {output}"',
         "output = task-$(Cluster)/merge.log",
         "error = task-$(Cluster)/merge.err",
         f'MY.GlidepoolNear = "{habits.AFTER_PARTS}"',
@@ -126,12 +152,19 @@ def _merge(keys: dict[str, str], software: bool, text: str) -> list[str]:
     ]
 
 
-def _with_outputs(merge: str) -> str:
-    if re.search(r"\$\{?[@*]", merge):
-        return merge
-    if re.search(r"[|;&<>#]", re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", "", merge)):
-        raise GlidepoolError('in a merge of several commands, say where the outputs go, as in: cat "$@" | sort')
-    return f'{merge} "$@"'
+def _strict(merge: str) -> str:
+    """Shell that runs it on the parts' outputs, and fails if any of its commands does."""
+    is_compound = re.search(r"[|;&<>#`]|\$\(", re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", "", merge))
+    if not re.search(r"\$\{?[@*]", merge):
+        if is_compound:
+            raise GlidepoolError('in a merge of several commands, say where the outputs go, as in: cat "$@" | sort')
+        merge += ' "$@"'
+    if not is_compound:
+        return f"({merge})"
+    # In eval, a comment or a last semicolon of the merge's own does no harm.
+    for_bash = shlex.quote(f"trap {shlex.quote(_STOP_AT_FAILURE)} ERR; eval {shlex.quote(merge)}; {_END}")
+    in_bash, in_sh = f"bash -E -o pipefail -c {for_bash}", f"sh -e -o pipefail -c {shlex.quote(merge)}"
+    return f'if command -v bash > /dev/null; then {in_bash} merge "$@"; else {in_sh} merge "$@"; fi'
 
 
 def _rule(name: str, keys: dict[str, str]) -> dict[str, Any]:
@@ -148,14 +181,14 @@ def _rule(name: str, keys: dict[str, str]) -> dict[str, Any]:
     return {"by": by, "most": most}
 
 
-def _software(path: Path, given: Source, home: Home) -> list[str]:
+def _software(path: Path, given: Source, home: Home, warnings: list[str]) -> list[str]:
     if not path.exists():
         raise MissingInputs(given.name, [str(path)])
     if not path.is_dir() and not tarfile.is_tarfile(path):
         raise GlidepoolError(f"{given.name}: the software {path} is neither a folder nor a tar archive")
     if given.dry_run:
         return ["glidepool_software = glidepool://0/0/software"]
-    archive = _pack(path) if path.is_dir() else path
+    archive = _pack(path, warnings) if path.is_dir() else path
     with archive.open("rb") as file:
         size, digest = measure(file)
     dataset = control.ask(home, "data_begin", name=None, vo=None)
@@ -165,20 +198,40 @@ def _software(path: Path, given: Source, home: Home) -> list[str]:
     return [f"glidepool_software = glidepool://{ticket}/0/software", f'MY.GlidepoolWarmKey = "{digest[:12]}"']
 
 
-def _pack(folder: Path) -> Path:
+def _pack(folder: Path, warnings: list[str]) -> Path:
     """As it is now, so that later edits do not change the task. The same content always gives the same archive."""
+    top = folder.resolve()
 
-    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    def add(archive: tarfile.TarFile, path: Path, name: str, within: tuple[Path, ...]) -> None:
+        """A link that stays inside the folder stays a link, and one that leaves it is followed."""
+        real = Path(os.path.realpath(path))
+        member = archive.gettarinfo(real if real.exists() else path, name)
+        if not real.exists():
+            warnings.append(f"{folder / name} is a link to {path.readlink()}, which is not there")
+        elif path.is_symlink() and (real.is_relative_to(top) or real in within):
+            member = archive.gettarinfo(path, name)
+            if real.is_relative_to(top):
+                member.linkname = os.path.relpath(real, (top / name).parent)
+        if member and member.isfile():
+            with real.open("rb") as file:
+                archive.addfile(plain(member), file)
+        elif member:
+            archive.addfile(plain(member))
+            for entry in sorted(real.iterdir()) if member.isdir() else ():
+                if entry.name not in (BUNDLES.name, INBOXES):
+                    add(archive, entry, f"{name}/{entry.name}", (*within, real))
+
+    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid = member.gid = 0
         member.uname = member.gname = ""
         member.mtime = int(member.mtime) * member.isfile()
-        return None if BUNDLES.name in member.name.split("/") else member
+        return member
 
     BUNDLES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=BUNDLES) as scratch:
         draft = Path(scratch, "bundle")
         with tarfile.open(draft, "w") as archive:
-            archive.add(folder.resolve(), ".", filter=plain)
+            add(archive, top, ".", ())
         with draft.open("rb") as file:
             return draft.replace(BUNDLES / f"{measure(file)[1][:16]}.tar")
 

@@ -2,13 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 
 from glidepool.frontend.submission.command import FILES
 from glidepool.pool import habits
 
-STAND_IN_TASK = 987654321  # what $(Cluster) is in a dry run
 _JUDGED = re.compile(
     "Request.*|Require.*|Want.*|Acct.*|AccountingGroup|ProjectName|TransferInputSizeMB|DiskUsage|ImageSize|GPUs.*|"
     + "|".join((*habits.RUNTIME_SECONDS, *habits.RUNTIME_NAMES, *habits.CLAUSES)),
@@ -27,6 +26,25 @@ class DryRun:
                 self._jobs.append(ad := {})
             elif equals:
                 ad[name] = value
+
+    @classmethod
+    def of_queued(cls, ads: Iterable[Mapping[str, object]]) -> "DryRun":
+        """Jobs that are in the queue, to be looked at in the same way."""
+        jobs = cls("")
+        for ad in ads:
+            jobs._jobs.append({name: _literal(value) for name, value in ad.items()})
+        return jobs
+
+    def has(self, name: str) -> bool:
+        return name in self._common or any(name in job for job in self._jobs)
+
+    def are_all_for_pilots(self) -> bool:
+        return all(job.get("JobUniverse", self._common.get("JobUniverse")) == "5" for job in self._jobs)
+
+    def environments(self) -> Iterator[str]:
+        """Each job's, in HTCondor's newer syntax."""
+        for new, old in zip(self.strings("Environment"), self.strings("Env"), strict=True):
+            yield new or " ".join("'" + pair.replace("'", "''") + "'" for pair in old.split(";") if pair)
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -67,6 +85,10 @@ class DryRun:
             )
             for ad, n in ads
         ]
+
+
+def _literal(value: object) -> str:
+    return '"' + value.replace('"', '\\"') + '"' if isinstance(value, str) else str(value).lower()
 
 
 def _string(value: str) -> str:

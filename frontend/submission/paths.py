@@ -2,13 +2,19 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from glidepool.frontend.submission import source
-from glidepool.frontend.submission.dry_run import STAND_IN_TASK, DryRun
+from glidepool.frontend.submission.dry_run import DryRun
+from glidepool.pool import walking
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.task_files import remaps
+from glidepool.pool.task_files.hook import name_on_node
+from glidepool.pool.task_files.store import STAND_IN_TASK
 
 
 class MissingInputs(GlidepoolError):
@@ -46,61 +52,154 @@ class Folders:
         self._made.clear()
 
 
-def check_paths(jobs: DryRun, name: str, confined: bool) -> set[str]:
-    """See that every input is there, and return the folders that outputs need."""
-    starts = list(jobs.strings("Iwd"))
-    programs = {
-        path for path, sent in zip(jobs.strings("Cmd"), jobs.flags("TransferExecutable", True), strict=True) if sent
-    }
-    lists = {*zip(starts, jobs.strings("TransferInput"), strict=True)}
-    read = {(start, item.strip()) for start, items in lists for item in items.split(",")}
-    read |= {
-        (start, path)
-        for start, path, sent in zip(starts, jobs.strings("In"), jobs.flags("TransferIn", True), strict=True)
-        if sent
-    }
+class Reading(NamedTuple):
+    """What one job reads, as it names it."""
+
+    start: str
+    items: tuple[str, ...]
+    program: str
+    keeps_paths: bool
+
+    def paths(self) -> set[str]:
+        """Those of this machine that are there before the task runs."""
+        named = (item for item in (*self.items, self.program) if _is_local(item))
+        paths = (os.path.join(self.start, item).rstrip("/") or "/" for item in named)  # noqa: PTH118
+        return {path for path in paths if str(STAND_IN_TASK) not in path}
+
+
+@dataclass(frozen=True)
+class Files:
+    readings: Counter[Reading]
+    """Each with the number of its jobs."""
+    read: Counter[str]
+    """Files and folders, each with the number of jobs that read it."""
+    folders: set[str]
+    """Those that outputs need."""
+    has_urls: bool
+
+    @property
+    def starts(self) -> set[str]:
+        return {reading.start for reading in self.readings}
+
+    def shown(self) -> list[str]:
+        return sorted({_shown(os.path.normpath(path)) + ("/" if Path(path).is_dir() else "") for path in self.read})
+
+    def protected(self, found: Mapping[str, list[str]]) -> set[str]:
+        """What no result may replace: programs, and files that several jobs read. `found` has each path's files."""
+        readers: Counter[str] = Counter()
+        for path, jobs in self.read.items():
+            readers.update(dict.fromkeys(map(os.path.realpath, found[path]), jobs))
+        programs = {os.path.realpath(reading.program) for reading in self.readings if _is_local(reading.program)}
+        return programs | {path for path, jobs in readers.items() if jobs > 1}
+
+
+def readings(jobs: DryRun) -> Counter[Reading]:
+    def sent(name: str, flag: str) -> Iterator[str]:
+        pairs = zip(jobs.strings(name), jobs.flags(flag, True), strict=True)
+        return (path if is_sent and path != "/dev/null" else "" for path, is_sent in pairs)
+
+    lists = (jobs.strings("TransferInput"), sent("In", "TransferIn"))
+    program, keeps_paths = sent("Cmd", "TransferExecutable"), jobs.flags("PreserveRelativePaths", False)
+    found: Counter[Reading] = Counter()
+    for (start, *named, program_, keeps), count in Counter(
+        zip(jobs.strings("Iwd"), *lists, program, keeps_paths, strict=True)
+    ).items():
+        found[Reading(start, tuple(_items(",".join(named))), program_, keeps)] += count
+    return found
+
+
+def check(jobs: DryRun, name: str, confined: bool) -> Files:
+    """See that every input is there, and that no two files of a job would have one name."""
+    starts, distinct = list(jobs.strings("Iwd")), readings(jobs)
+    read: Counter[str] = Counter()
+    for reading, count in distinct.items():
+        read.update(dict.fromkeys(reading.paths(), count))
     written = {pair for key in ("Out", "Err", "UserLog") for pair in zip(starts, jobs.strings(key), strict=True)}
-    for start, remaps in {*zip(starts, jobs.strings("TransferOutputRemaps"), strict=True)}:
-        written |= {(start, remap.partition("=")[2].strip()) for remap in remaps.split(";")}
-    inputs = _local({pair for pair in read if str(STAND_IN_TASK) not in pair[1]})  # those are the task's own outputs
-    folders = _local({(start, path.rpartition("/")[0] or ".") for start, path in written if _is_local(path)})
+    for start, rules in {*zip(starts, jobs.strings("TransferOutputRemaps"), strict=True)}:
+        written |= {(start, target) for target in remaps.parse(rules).values()}
+    written |= {
+        (start, f"{into}/") for start, into in zip(starts, jobs.strings("OutputDirectory"), strict=True) if into
+    }
+    folders = {os.path.normpath(Path(start, path + "x").parent) for start, path in written if _is_local(path)}
     if confined:
-        here = f"{Path.cwd()}/"
-        if outside := sorted(path for path in inputs | folders if not f"{path}/".startswith(here)):
-            shown = os.path.relpath(outside[0]) if outside[0].startswith(str(Path.cwd().parent)) else outside[0]
-            rule = "from another machine, files are named from the current folder down, with no leading / or .."
-            raise GlidepoolError(f"{name}: {rule}: {shown}")
-    _check_inputs(sorted(inputs | set(filter(_is_local, programs))), name)
-    for program in filter(_is_local, programs):
+        programs = {reading.program for reading in distinct}
+        _confine({os.path.normpath(path) for path in read.keys() - programs} | folders, name)
+    _check_inputs(sorted(read), name)
+    for program in {reading.program for reading in distinct if _is_local(reading.program)}:
         source.check_program(_shown(program), name)
+    for reading in distinct:
+        _check_input_names(reading, name)
+    _check_output_names(jobs, name)
     if shut := [folder for folder in folders if Path(folder).is_dir() and not os.access(folder, os.W_OK)]:
         raise GlidepoolError(f"{name}: you may not write outputs to {shut[0]}")
-    return folders
+    named = [*(path for _, path in written), *(item for reading in distinct for item in reading.items)]
+    return Files(distinct, read, folders, any(map(remaps.is_url, named)) or jobs.has("OutputDestination"))
 
 
 def shared_outputs(jobs: DryRun) -> list[str]:
     outputs = Counter(zip(jobs.strings("Iwd"), jobs.strings("Out"), strict=True))
-    shared = (path for (_, path), count in outputs.most_common(2) if count > 1 and _is_local(path))
+    shared = [path for (_, path), count in outputs.most_common(2) if count > 1 and _is_local(path)]
     return [
-        f"several jobs write their output to {path}, each over the last; put $(Process) in its name" for path in shared
-    ][:1]
+        f"several jobs have {path} as their output, and only one gets that name; put $(Process) in it"
+        for path in shared[:1]
+    ]
+
+
+def _confine(paths: set[str], name: str) -> None:
+    here = f"{Path.cwd()}/"
+    if outside := sorted(path for path in paths if not f"{path}/".startswith(here)):
+        shown = os.path.relpath(outside[0]) if outside[0].startswith(str(Path.cwd().parent)) else outside[0]
+        rule = "from another machine, files are named from the current folder down, with no leading / or .."
+        raise GlidepoolError(f"{name}: {rule}: {shown}")
 
 
 def _check_inputs(paths: list[str], name: str) -> None:
     unreadable = [path for path in paths if not os.access(path, os.R_OK)]
-    if missing := [_shown(path) for path in unreadable if not os.access(path, os.F_OK)]:
+    if missing := [_shown(os.path.normpath(path)) for path in unreadable if not os.access(path, os.F_OK)]:
         raise MissingInputs(name, missing)
     if unreadable:
         raise GlidepoolError(f"{name}: you may not read {unreadable[0]}")
 
 
-def _local(pairs: set[tuple[str, str]]) -> set[str]:
-    return {os.path.normpath(path if path[0] == "/" else f"{start}/{path}") for start, path in pairs if _is_local(path)}
+def _check_input_names(reading: Reading, name: str) -> None:
+    """Folders of one name are joined on the node, so it is their files that must differ."""
+    items = [item for item in (*reading.items, reading.program) if item and not item.startswith("glidepool://")]
+    arrivals = {item: name_on_node(item, reading.keeps_paths and item != reading.program) for item in items}
+    if all(arrivals.values()) and len(set(arrivals.values())) == len(arrivals) and not reading.keeps_paths:
+        return
+    if reading.keeps_paths and all(_is_local(item) and not item.startswith("/") for item in items):
+        return
+    sources: dict[PurePath, str] = {}
+    for item, arrival in arrivals.items():
+        top = Path(reading.start, item)
+        is_folder = _is_local(item) and top.is_dir()
+        files = [found.path for found in walking.walk(top) if not found.is_folder] if is_folder else [top]
+        for file in files:
+            there, origin = PurePath(arrival, file.relative_to(top)), str(file) if _is_local(item) else item
+            if os.path.realpath(sources.setdefault(there, origin)) != os.path.realpath(origin):
+                both = f"{_shown(sources[there])} and {_shown(origin)} would both be {there} in the job's folder"
+                raise GlidepoolError(f"{name}: {both}. Rename one, or set preserve_relative_paths = true")
+
+
+def _check_output_names(jobs: DryRun, name: str) -> None:
+    for text, keeps_paths in {
+        *zip(jobs.strings("TransferOutput"), jobs.flags("PreserveRelativePaths", False), strict=True)
+    }:
+        sources: dict[str, str] = {}
+        for item in _items(text):
+            arrival = name_on_node(item, keeps_paths)
+            if arrival and PurePath(sources.setdefault(arrival, item)) != PurePath(item):
+                both = f"{sources[arrival]} and {item} would both come back as {arrival}"
+                raise GlidepoolError(f"{name}: {both}. Rename one, or set preserve_relative_paths = true")
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def _is_local(path: str) -> bool:
     """Not a URL, nor a name that is known only once the job has a node."""
-    return path not in ("", "/dev/null") and "://" not in path and "$$(" not in path
+    return path not in ("", "/dev/null") and not remaps.is_url(path) and "$$(" not in path
 
 
 def _shown(path: str) -> str:

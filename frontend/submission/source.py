@@ -9,8 +9,7 @@ from glidepool.pool.errors import GlidepoolError
 
 MOST_JOBS = 1_000_000
 LARGEST_FILE = 100 << 20  # bytes
-_QUEUE = re.compile(r"^[ \t]*queue\b(?![ \t]*=)(.*)$", re.IGNORECASE | re.MULTILINE)
-_LIST = re.compile(r"(?i)(.*?\bfrom[ \t]+(?:\[[^]]*\][ \t]*)?)([^(|\s][^|]*?)[ \t]*")
+QUEUE = re.compile(r"^[ \t]*queue\b(?![ \t]*=)(.*)$", re.IGNORECASE | re.MULTILINE)
 _REQUESTS = [f"request_{name}" for name in ("cpus", "memory", "disk", "gpus", "runtime", "walltime")]
 _BUILT_IN = {"cluster", "clusterid", "process", "procid", "node", "step", "row", "item", "itemindex", "dollar"}
 _BUILT_IN |= {"year", "month", "day", "submit_time", "submit_file", "arch", "opsys", "opsysver", "opsysandver"}
@@ -27,14 +26,13 @@ class Source:
     force: bool = False
     """Queue jobs even if no site could run them."""
     dry_run: bool = False
+    is_run: bool = False
+    """Whether its results go where `run` puts them."""
 
     def __post_init__(self) -> None:
         for assignment in self.assignments:
             if not re.match(r"\+?[A-Za-z_][\w.]*\s*=", assignment):
                 raise GlidepoolError(f"{assignment!r} is not name=value; submit takes one file at a time")
-        for rest in (*_QUEUE.findall(self.text), self.queue or ""):
-            if (count := re.match(r"\s*(\d+)\b", rest)) and (len(count[1]) > 9 or int(count[1]) > MOST_JOBS):
-                raise too_many(self.name)
         if found := re.search(
             r"(?im)^[ \t]*(use_oauth_services|use_scitokens|scitokens_file)[ \t]*=[ \t]*(?!false)\S", self.text
         ):
@@ -73,28 +71,11 @@ def too_many(name: object) -> GlidepoolError:
     return GlidepoolError(f"{name}: a task has at most {MOST_JOBS:,} jobs. Split it, or give each job more to do")
 
 
-def with_clean_lists(text: str, scratch: Path) -> str:
-    """HTCondor would take a list's byte-order mark for a part of its first item."""
-
-    def cleaned(statement: re.Match[str]) -> str:
-        listed = _LIST.fullmatch(statement[0])
-        if not listed or not Path(listed[2]).is_file():
-            return statement[0]
-        items = read(Path(listed[2]))
-        if items.count("\n") > MOST_JOBS:
-            raise too_many(listed[2])
-        copy = scratch / f"items-{statement.start()}"
-        copy.write_text(items, encoding="utf-8")
-        return f"{listed[1]}{copy}"
-
-    return _QUEUE.sub(cleaned, text)
-
-
 def undefined_macros(given: Source) -> list[str]:
     """HTCondor replaces them with nothing, and says nothing."""
     lines = "\n".join((re.sub(r"(?m)^[ \t]*#.*", "", given.text), *given.assignments, f"queue {given.queue or ''}"))
     defined = {name.lower() for name in re.findall(r"(?m)^[ \t]*([\w.]+)[ \t]*@?=", lines)} | _BUILT_IN
-    for rest in _QUEUE.findall(lines):
+    for rest in QUEUE.findall(lines):
         defined.update(re.findall(r"[\w.]+", re.split(r"\b(?:from|in|matching)\b", rest.lower())[0]))
     return [
         f"line {_line(lines, use.start())}: nothing defines $({use[1]}), so it is empty"

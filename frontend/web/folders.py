@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 from aiohttp.web import FileField
 
 from glidepool.frontend.api import GlidepoolError, Job, Pool, Task
+from glidepool.frontend.streams import Replaced
 from glidepool.pool import owner
 
 NOTES = ".glidepool.json"
@@ -75,38 +76,34 @@ class Folders:
                 archive.write(path, name.encode(errors="replace").decode())
             for job in [] if self._notes(task) else self._pool.history(task):
                 for error, name in enumerate((f"{job.id}.out", f"{job.id}.err")):
-                    with (
-                        suppress(GlidepoolError),
-                        self.stream(job, bool(error)) as stream,
-                        archive.open(name, "w", force_zip64=True) as member,
-                    ):
-                        shutil.copyfileobj(stream, member)
+                    with suppress(GlidepoolError):
+                        self._add_stream(archive, job, bool(error), name)
             if not archive.namelist():
                 raise GlidepoolError(f"task {task} has no results that you can download")
         file.seek(0)
         return file
 
+    def _add_stream(self, archive: zipfile.ZipFile, job: Job, error: bool, name: str) -> None:
+        try:
+            with self.stream(job, error) as stream, archive.open(name, "w", force_zip64=True) as member:
+                shutil.copyfileobj(stream, member)
+        except Replaced as replaced:
+            archive.writestr(f"{name}.replaced.txt", f"{replaced}\n".encode(errors="replace"))
+
     def stream(self, job: Job, error: bool) -> BinaryIO:
-        path = self.require_own_stream(job, error)
-        if not self._pool.is_remote:
-            return path.open("rb")
-        file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.require_own_stream(job, error)
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - whoever reads it closes it
         file.writelines(piece.data for piece in self._pool.logs(job.id, error))
         file.seek(0)
         return file
 
-    def require_own_stream(self, job: Job, error: bool) -> Path:
-        """A submit file can name any file as its output. Only one that the job has written is the job's."""
-        path = Path(job.error if error else job.output)
+    def require_own_stream(self, job: Job, error: bool) -> None:
+        """A submit file can name any file as its output. Only a job that has run has written one."""
         if not self.is_mine(job.user):
             raise GlidepoolError(f"{job.id} belongs to {job.user}")
-        began = job.attempts[-1].arrived if job.attempts else None
-        is_written = (
-            path.is_file() and not path.is_symlink() and began and path.stat().st_mtime >= began.timestamp() - 60
-        )
-        if not (is_written or self._pool.is_remote):
+        is_link = not self._pool.is_remote and Path(job.error if error else job.output).is_symlink()
+        if is_link or not (job.starts or job.site):
             raise GlidepoolError(f"{job.id} has written no such file")
-        return path
 
     def is_mine(self, user: str) -> bool:
         """In a shared pool root could read any user's, and be led by it to any file."""

@@ -2,18 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from glidepool.frontend.api import GlidepoolError, Needs, Over, Pool, Task
-from glidepool.frontend.submission import command, source
+from glidepool.frontend.submission import command, queue_statements, shell, source
 from glidepool.frontend.web.folders import TYPED
 from glidepool.frontend.web.pages import Given
 from glidepool.pool import units
 
 _QUOTED = r"""'[^']*'|\\.|"(?:[^"\\$`]|\\.)*\""""
-_PLACE = r"""(["']?)\{\}\1"""
 
 
 def submit(pool: Pool, given: Given) -> Task:
@@ -35,7 +34,7 @@ def submit(pool: Pool, given: Given) -> Task:
     if typed and text:
         raise GlidepoolError("give a command or a submit file, not both")
     if typed:
-        return pool.run(_words(typed, bool(items or over)), items, sent, needs, over)
+        return pool.run(_words(typed, items, bool(over)), items, sent, needs, over)
     if items:
         raise GlidepoolError("items go with a command; a submit file has its queue statement")
     if text:
@@ -47,33 +46,29 @@ def submit(pool: Pool, given: Given) -> Task:
         )
     lines = needs.lines() + (over.lines() if over else [])
     if lines and not files[0].endswith(".dag"):  # before each queue statement, so that they override the file's own
-        statement = r"(?im)^(?=[ \t]*queue\b(?![ \t]*=))"
-        path, more = Path(files[0]), "\n".join([*lines, ""])
-        path.write_text(re.sub(statement, lambda _: more, source.read(path)), encoding="utf-8")
+        path = Path(files[0])
+        path.write_text(queue_statements.with_lines_before(source.read(path), lines), encoding="utf-8")
         lines = []
     return pool.submit(files[0], *lines)
 
 
-def _words(typed: str, has_items: bool) -> list[str]:
+def _words(typed: str, items: Sequence[object] | None, has_files: bool) -> list[str]:
     """A plain command needs no shell. To one that does, an item is an argument and never a part of the script."""
     try:
         words = shlex.split(typed)
     except ValueError as error:
         raise GlidepoolError(f"the command is not whole: {str(error).lower()}") from error
-    if command.PLACE in re.sub(_QUOTED, "", typed).split() and not has_items:
+    has_items = bool(items) or has_files
+    if shell.PLACE in re.sub(_QUOTED, "", typed).split() and not has_items:
         raise GlidepoolError("the command has a {}, but there are no items to take its place")
     if not re.search(r"[|&;<>()$`*?~#]|^\w+=", re.sub(_QUOTED, "", typed)):
         return words
     if not has_items:
         return ["sh", "-c", typed]
-    script = re.sub(_PLACE, '"$@"', typed)
-    return [
-        "sh",
-        "-c",
-        script + ' "$@"' * (not re.search(r"\$\{?[1@*]", re.sub(r"'[^']*'", "", script))),
-        "sh",
-        command.PLACE,
-    ]
+    script = shell.with_item(typed, items)
+    if shell.PLACE not in typed and not re.search(r"\$\{?[1@*]", re.sub(r"'[^']*'", "", script)):
+        script += ' "$@"'
+    return ["sh", "-c", script, "sh", shell.PLACE]
 
 
 def _count(text: str) -> int:

@@ -1,11 +1,11 @@
 """The pages about tasks and jobs."""
 
 import io
-from contextlib import suppress
 from pathlib import PurePath
 
 from glidepool.frontend import exports
 from glidepool.frontend.api import GlidepoolError, JobState, Pool
+from glidepool.frontend.streams import Replaced
 from glidepool.frontend.web import form
 from glidepool.frontend.web.folders import Folders
 from glidepool.frontend.web.pages import Download, Given, GoTo, Page, Pages, together
@@ -119,9 +119,11 @@ def _skip(given: Given) -> int:
     return int(text)
 
 
-def _tail(pool: Pool, folders: Folders, job: jobs.Job, error: bool) -> str | None:
-    with suppress(GlidepoolError):
+def _tail(pool: Pool, folders: Folders, job: jobs.Job, error: bool) -> dict[str, str]:
+    """The end of the stream as `text`, or why that is `gone`."""
+    try:
         if job.state is not JobState.RUNNING:
             folders.require_own_stream(job, error)
-        return pool.tail(job.id, error).decode(errors="replace")
-    return None
+        return {"text": pool.tail(job.id, error).decode(errors="replace"), "gone": ""}
+    except GlidepoolError as problem:
+        return {"text": "", "gone": str(problem) if isinstance(problem, Replaced) else ""}

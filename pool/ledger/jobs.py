@@ -93,10 +93,10 @@ class Jobs:
         terms = [
             and_(_JOBS.cluster == task, _JOBS.number == number)
             if number is not None
-            else (_JOBS.task if task in tasks else _JOBS.cluster) == task
+            else and_((_JOBS.task if task in tasks else _JOBS.cluster) == task, ~_JOBS.is_dagman)
             for task, number in wanted
         ]
-        return or_(*terms) if terms else true()
+        return or_(*terms) if terms else ~_JOBS.is_dagman
 
 
 def _counts() -> ColumnElement[bool]:
@@ -113,9 +113,14 @@ def _sum_up(connection: Connection, task: int) -> None:
     connection.execute(schema.tasks.delete().filter_by(task=task))
     first = select(_JOBS.vo, _JOBS.user, _JOBS.command).where(ours).order_by(_JOBS.cluster, _JOBS.number).limit(1)
     if row := connection.execute(first).first():
-        counts = connection.execute(select(_JOBS.state, func.count()).where(ours, _counts()).group_by(_JOBS.state))
+        counts = connection.execute(
+            select(_JOBS.state, func.count()).where(ours, _counts(), ~_JOBS.is_dagman).group_by(_JOBS.state)
+        )
         totals = dict.fromkeys(map(str, ENDED), 0) | {str(state): count for state, count in counts}
-        connection.execute(schema.tasks.insert(), {"task": task, **row._asdict(), **totals})
+        verdict = connection.scalar(
+            select(_JOBS.state).where(_JOBS.cluster == task, _JOBS.number == 0, _JOBS.is_dagman)
+        )
+        connection.execute(schema.tasks.insert(), {"task": task, **row._asdict(), **totals, "dag": str(verdict or "")})
 
 
 def _row(job: Job) -> dict[str, Any]:

@@ -153,6 +153,7 @@ tasks = Table(
     Column("task", BigInteger, primary_key=True),
     *(Column(name, Text, nullable=False) for name in ("vo", "user", "command")),
     *(Column(name, BigInteger, nullable=False) for name in ("succeeded", "failed", "removed")),
+    Column("dag", Text, nullable=False, server_default=""),
 )
 
 # A job's cluster is its task, unless DAGMan submitted it. An attempt's `task` is that cluster.
@@ -167,6 +168,8 @@ jobs = Table(
     *(Column(name, Double) for name in ("submitted", "ended")),
     *(Column(name, Text) for name in ("site", "node")),
     Column("exit_code", BigInteger),
+    Column("starts", BigInteger, nullable=False, server_default="0"),
+    Column("is_dagman", Boolean, nullable=False, server_default=false()),
     Index("jobs_in_order", "task", "cluster", "number"),
     Index("jobs_by_end", "ended", "task"),
     Index("jobs_by_task", "task", "state", "dag_node"),

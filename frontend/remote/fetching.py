@@ -1,0 +1,68 @@
+"""Putting a task's results on the user's own machine, by the same rules as on the pool's."""
+
+import os
+import shutil
+import tarfile
+import tempfile
+import zlib
+from pathlib import Path, PurePath
+from typing import Any
+
+from glidepool.pool.home import Home
+from glidepool.pool.task_files import placing
+from glidepool.pool.task_files.placing import Placer, Result
+from glidepool.pool.task_files.record import Kind, Record
+from glidepool.pool.task_files.store import Store, stamp
+
+JOB = "GLIDEPOOL.job"  # a header of each file in the archive: the job that made it
+
+
+def open_record(home: Home, pool: str, task: int, kind: Kind, to: Path) -> Record:
+    """What has been fetched of this task into that folder so far."""
+    start = os.path.realpath(to)
+    store = Store(str(home.path / "fetched" / f"{pool}-{task}-{zlib.crc32(os.fsencode(start)):08x}"))
+    Path(store.path).mkdir(parents=True, exist_ok=True)
+    is_new = not Path(store.record).exists()
+    record = Record(store)
+    if is_new:
+        record.create(kind, start, owns_folder=kind is Kind.RUN)
+        record.number(task)
+    return record
+
+
+def unpack(archive: tarfile.TarFile, record: Record, about: dict[str, Any]) -> list[str]:
+    """Returns the files' names here. `about` has the task's `folder` on the pool, and the files it `may_replace`."""
+    rules, names = record.rules(), []
+    Path(rules.start).mkdir(parents=True, exist_ok=True)
+    with record.transaction():
+        run = record.last_run() + 1
+    with tempfile.TemporaryDirectory(prefix=".glidepool-", dir=rules.start) as drafts:
+        for member in archive:
+            if member.name.startswith("/") or ".." in PurePath(member.name).parts:
+                continue
+            first, _, rest = member.name.partition("/")
+            is_in_own_folder = first == about["folder"]
+            with record.transaction():
+                wanted = f"{record.folder()}/{rest}" if is_in_own_folder else f"{rules.start}/{member.name}"
+            if member.isdir():
+                if not os.path.lexists(wanted):
+                    Path(wanted).mkdir(parents=True)
+                continue
+            if not (member.isfile() and (data := archive.extractfile(member))):
+                continue
+            draft = Path(drafts, "file")
+            with draft.open("wb") as file:
+                shutil.copyfileobj(data, file)
+            draft.chmod(member.mode & 0o755 | 0o600)
+            may_replace = not is_in_own_folder and (rules.kind is not Kind.RUN or member.name in about["may_replace"])
+            result = Result(member.name, wanted, member.name, may_replace)
+            names.append(_place(record, member.pax_headers.get(JOB, f"{rules.task}.0"), run, result, draft))
+    return [os.path.relpath(name, rules.start) for name in names]
+
+
+def _place(record: Record, job: str, run: int, result: Result, draft: Path) -> str:
+    with record.transaction():
+        name = Placer(record, job, run).name(result)
+    placing.move(str(draft), name.path)
+    record.give(name._replace(stamp=stamp(name.path)))
+    return name.path

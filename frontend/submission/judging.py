@@ -1,0 +1,34 @@
+"""Asking the factory where a submission's jobs could run."""
+
+from contextlib import suppress
+from typing import Any
+
+from glidepool.frontend.submission.dry_run import DryRun
+from glidepool.pool import control, owner, units
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.tools import Tools
+
+KINDS_JUDGED = 200  # of the jobs of one submission; `why` tells of any further ones
+
+
+def judge(tools: Tools, jobs: DryRun) -> list[dict[str, Any]]:
+    """Its jobs by what they need, each kind with the factory's verdict. Nothing while the factory is down."""
+    kinds = jobs.kinds()[:KINDS_JUDGED]
+    with suppress(control.FactoryDown):
+        verdicts = control.ask(tools.home, "preview", ads=[(ad, user or owner.person()) for ad, user, _ in kinds])
+        return [{"jobs": count, **verdict} for (*_, count), verdict in zip(kinds, verdicts, strict=False)]
+    return []
+
+
+def refuse_the_impossible(kinds: list[dict[str, Any]], name: str) -> None:
+    if refusals := [kind for kind in kinds if kind["refusal"]]:
+        count = units.count(sum(kind["jobs"] for kind in refusals), "job")
+        why = f"{count} could never run: {refusals[0]['refusal']}"
+        raise GlidepoolError(f"{name}: {why}.\nNothing is queued. To queue it anyway, add --force")
+
+
+def warnings(kinds: list[dict[str, Any]]) -> list[str]:
+    never = [
+        f"{units.count(kind['jobs'], 'job')} can never run: {kind['refusal']}" for kind in kinds if kind["refusal"]
+    ]
+    return [text for kind in kinds for text in kind["warnings"]] + never

@@ -1,0 +1,61 @@
+"""The step in which jobs enter the queue: it leaves either a whole task, or nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from glidepool.frontend.submission.command import quoted
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.task_files import stores
+from glidepool.pool.task_files.record import Kind
+from glidepool.pool.task_files.store import Store
+from glidepool.pool.tools import Tools
+
+
+@dataclass(frozen=True)
+class Task:
+    task: int
+    """0 after a dry run."""
+    jobs: int
+    warnings: tuple[str, ...] = ()
+    kinds: list[dict[str, Any]] = field(default_factory=list)
+    """Its jobs by what they need, each kind with the sites that fit it. Not known while the factory is down."""
+    commands: list[str] = field(default_factory=list)
+    """Of its first few jobs."""
+    inputs: list[str] = field(default_factory=list)
+    """After a dry run: the files and folders that would travel."""
+    folder: str = ""
+    """Where the results of `run` arrive, from the current folder."""
+
+
+@contextmanager
+def new_store(tools: Tools, kind: Kind, start: str, owns_folder: bool) -> Iterator[Store]:
+    """Jobs are queued inside. If that is interrupted, the schedd may have taken them already, so they are removed."""
+    store = stores.create(tools.home, kind, start, owns_folder)
+    try:
+        yield store
+    except GlidepoolError:
+        _withdraw(tools, store)
+        raise
+    except BaseException as interruption:
+        task = _withdraw(tools, store)
+        interruption.add_note(f"Task {task} had just been queued, and is removed." if task else "Nothing is queued.")
+        raise
+
+
+def naming(store: Store) -> str:
+    """The line of submit language by which jobs know their store."""
+    return f"MY.GlidepoolFiles={quoted(store.path)}"
+
+
+def _withdraw(tools: Tools, store: Store) -> str:
+    """Returns the task, if there was one."""
+    ours = f'regexp("/{Path(store.path).name}$", GlidepoolFiles)'
+    found = tools.run("condor_q", "-allusers", "-limit", "1", "-constraint", ours, "-af", "ClusterId", check=False)
+    if task := found.stdout.strip() if not found.returncode else "":
+        tools.run("condor_rm", "-reason", "its submission was interrupted", task, check=False)
+    elif not found.returncode:
+        stores.discard(store)
+    return task

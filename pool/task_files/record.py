@@ -1,0 +1,185 @@
+"""What the pool knows of one task's results: who has each name, what each attempt printed, and what was left."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from itertools import count
+from typing import NamedTuple, Self
+
+from glidepool.pool.task_files.store import Store
+
+INPUT = ""  # the job that holds the name of an input which no result may replace
+# Paths are bytes, since a file's name need not be text.
+_SCHEMA = """
+CREATE TABLE rules (kind TEXT, start BLOB, owns_folder INTEGER, task INTEGER, folder BLOB);
+CREATE TABLE names (path BLOB PRIMARY KEY, job TEXT, run INTEGER, made BLOB, wanted BLOB, why TEXT, stamp TEXT);
+CREATE INDEX names_by_job ON names (job);
+CREATE INDEX clashes ON names (why) WHERE why IS NOT NULL;
+CREATE TABLE printed (job TEXT, run INTEGER, stream TEXT, ending TEXT, tail BLOB, path BLOB, stamp TEXT,
+    PRIMARY KEY (job, stream, run));
+CREATE TABLE notes (job TEXT, kind TEXT, text BLOB);
+CREATE INDEX notes_by_job ON notes (job);
+PRAGMA user_version = 1;
+"""
+
+
+class Kind(StrEnum):
+    """How a task was made, which decides where its results go."""
+
+    RUN = "run"
+    SUBMIT = "submit"
+    DAG = "dag"
+
+
+class Clash(StrEnum):
+    """Why a result is not where it was bound."""
+
+    OTHER_JOB = "job"
+    INPUT = "input"
+    USERS_FILE = "user"
+
+
+class Rules(NamedTuple):
+    kind: Kind
+    start: str
+    """The folder in which task-N/ lies."""
+    owns_folder: bool
+    """Whether the task's own names begin with task-N/."""
+    task: int
+
+
+class Name(NamedTuple):
+    """A path that a job has been given."""
+
+    path: str
+    job: str
+    run: int
+    made: str
+    """What the file was called in the job's inbox."""
+    wanted: str = ""
+    why: Clash | None = None
+    stamp: str = ""
+
+
+class Printed(NamedTuple):
+    run: int
+    ending: str
+    """How the attempt ended: "succeeded", "failed" or "stopped"."""
+    tail: bytes
+    """Only of an attempt that did not succeed."""
+    path: str = ""
+    stamp: str = ""
+
+
+class Record:
+    def __init__(self, store: Store) -> None:
+        self._database = sqlite3.connect(store.record, timeout=600, isolation_level=None)
+        self._database.execute("PRAGMA synchronous = OFF")  # as for the results themselves
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._database.close()
+
+    def create(self, kind: Kind, start: str, owns_folder: bool) -> None:
+        self._database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+        self._database.execute("INSERT INTO rules VALUES (?, ?, ?, 0, NULL)", (kind, os.fsencode(start), owns_folder))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Others wait for it."""
+        self._database.execute("BEGIN IMMEDIATE")
+        with self._database:
+            yield
+
+    def rules(self) -> Rules:
+        kind, start, owns_folder, task, _ = self._database.execute("SELECT * FROM rules").fetchone()
+        return Rules(Kind(kind), os.fsdecode(start), bool(owns_folder), task)
+
+    def number(self, task: int) -> None:
+        self._database.execute("UPDATE rules SET task = ? WHERE task = 0", (task,))
+
+    def chosen_folder(self) -> str:
+        return os.fsdecode(self._database.execute("SELECT folder FROM rules").fetchone()[0] or b"")
+
+    def folder(self) -> str:
+        """The task's own: task-N, or task-N-2 and so on if that holds anything already. Call it in a transaction."""
+        if chosen := self.chosen_folder():
+            return chosen
+        rules = self.rules()
+        for number in count(1):
+            folder = f"{rules.start}/task-{rules.task}" + (f"-{number}" if number > 1 else "")
+            if not os.path.lexists(folder) or (os.path.isdir(folder) and not os.listdir(folder)):
+                break
+        os.makedirs(folder, exist_ok=True)
+        self._database.execute("UPDATE rules SET folder = ?", (os.fsencode(folder),))
+        return folder
+
+    def protect(self, inputs: Iterable[str]) -> None:
+        rows = ((os.fsencode(path), INPUT) for path in inputs)
+        self._database.executemany("INSERT OR IGNORE INTO names VALUES (?, ?, 0, '', '', NULL, '')", rows)
+
+    def holder(self, path: str) -> Name | None:
+        return next(self._names("path = ?", os.fsencode(path)), None)
+
+    def names_of(self, job: str) -> list[Name]:
+        return list(self._names("job = ?", job))
+
+    def results(self) -> Iterator[Name]:
+        return self._names("job != ?", INPUT)
+
+    def last_run(self) -> int:
+        return int(self._database.execute("SELECT coalesce(max(run), 0) FROM names").fetchone()[0])
+
+    def has_clashes(self) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM names WHERE why IS NOT NULL LIMIT 1").fetchone())
+
+    def clashes(self) -> list[Name]:
+        return list(self._names("why IS NOT NULL ORDER BY rowid"))
+
+    def give(self, name: Name) -> None:
+        path, made, wanted = map(os.fsencode, (name.path, name.made, name.wanted))
+        row = (path, name.job, name.run, made, wanted, name.why, name.stamp)
+        self._database.execute("INSERT OR REPLACE INTO names VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def free(self, path: str) -> None:
+        self._database.execute("DELETE FROM names WHERE path = ?", (os.fsencode(path),))
+
+    def add_printed(self, job: str, stream: str, printed: Printed) -> None:
+        row = (job, printed.run, stream, printed.ending, printed.tail, os.fsencode(printed.path), printed.stamp)
+        self._database.execute("INSERT OR IGNORE INTO printed VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def move_printed(self, job: str, old: str, new: str) -> None:
+        self._database.execute(
+            "UPDATE printed SET path = ? WHERE job = ? AND path = ?", (os.fsencode(new), job, os.fsencode(old))
+        )
+
+    def printed(self, job: str, stream: str) -> list[Printed]:
+        """By each attempt in turn."""
+        query = "SELECT run, ending, tail, path, stamp FROM printed WHERE job = ? AND stream = ? ORDER BY run"
+        rows = self._database.execute(query, (job, stream))
+        return [Printed(run, ending, tail, os.fsdecode(path), stamp) for run, ending, tail, path, stamp in rows]
+
+    def outputs(self) -> dict[str, str]:
+        """By job: the file with the standard output of its last attempt that succeeded."""
+        query = "SELECT job, path FROM printed WHERE stream = 'output' AND ending = 'succeeded' ORDER BY run"
+        return {job: os.fsdecode(path) for job, path in self._database.execute(query)}
+
+    def set_notes(self, job: str, notes: dict[str, list[str]]) -> None:
+        self._database.execute("DELETE FROM notes WHERE job = ?", (job,))
+        rows = [(job, kind, os.fsencode(text)) for kind, texts in notes.items() for text in texts]
+        self._database.executemany("INSERT INTO notes VALUES (?, ?, ?)", rows)
+
+    def notes(self, kind: str) -> list[tuple[str, str]]:
+        """Each with its job."""
+        rows = self._database.execute("SELECT job, text FROM notes WHERE kind = ? ORDER BY rowid", (kind,))
+        return [(job, os.fsdecode(text)) for job, text in rows]
+
+    def _names(self, condition: str, *values: object) -> Iterator[Name]:
+        for path, job, run, made, wanted, why, stamp in self._database.execute(
+            f"SELECT * FROM names WHERE {condition}", values
+        ).fetchall():
+            yield Name(os.fsdecode(path), job, run, os.fsdecode(made), os.fsdecode(wanted), why and Clash(why), stamp)

@@ -1,0 +1,73 @@
+"""Removing what the pool keeps for tasks that no longer need it."""
+
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from glidepool.pilot import fields, outbox
+from glidepool.pool.task_files import store
+from glidepool.pool.task_files.hook import ATTEMPT
+from glidepool.pool.task_files.store import Store
+
+SUBMITTING = 86400  # seconds for which a store that has no task yet is taken to be waiting for one
+SETTLING = 600  # seconds for which an attempt's folder outlasts its last change
+LAST_WORDS = 7200  # seconds for which a pilot may yet send what a stopped job printed
+RECORD_KEPT = 90 * 86400  # seconds
+
+Queued = dict[str, set[str]]
+"""By the name of a task's store: its jobs that are in the queue."""
+
+
+def queued(condor_q: str) -> Queued:
+    """Raises if the schedd does not answer."""
+    found: Queued = {}
+    query = [condor_q, "-allusers", "-constraint", "isString(GlidepoolFiles)", "-af:j", "GlidepoolFiles"]
+    for more in ([], ["-factory"]):
+        said = subprocess.run([*query, *more], capture_output=True, text=True, errors="replace", check=True).stdout
+        for line in said.splitlines():
+            job, _, path = line.partition(" ")
+            found.setdefault(Path(path).name, set()).add(job)
+    return found
+
+
+def sweep(user: Path, in_queue: Queued, now: float) -> None:
+    """One user's stores. Each task that was queued has a link, named by its number."""
+    links = {link.readlink().name: link for link in user.iterdir() if link.is_symlink()}
+    for folder in [path for path in user.iterdir() if not path.is_symlink()]:
+        with suppress(OSError):
+            _sweep_attempts(Store(str(folder)), in_queue.get(folder.name, set()), now)
+            if folder.name not in in_queue:
+                _sweep_ended(folder, links.get(folder.name), now)
+
+
+def _sweep_attempts(task: Store, jobs: set[str], now: float) -> None:
+    for attempt in Path(task.running).glob("*"):
+        if attempt.name not in jobs and now - attempt.stat().st_mtime > SETTLING:
+            is_undelivered = (attempt / outbox.RECEIPT).is_dir()  # its owner has been told where the results are
+            if (attempt / ATTEMPT).exists() and not is_undelivered:
+                store.remove_inbox(fields.one(fields.read(attempt / ATTEMPT), "inbox"))
+            shutil.rmtree(attempt)
+
+
+def _sweep_ended(folder: Path, link: Path | None, now: float) -> None:
+    if not link:
+        if now - folder.stat().st_mtime > SUBMITTING:
+            shutil.rmtree(folder)
+        return
+    task = Store(str(folder))
+    if now - link.lstat().st_mtime > SETTLING:  # or it may have been queued since the queue was read
+        shutil.rmtree(task.inputs, ignore_errors=True)
+        shutil.rmtree(task.environments, ignore_errors=True)
+    if now - Path(task.record).stat().st_mtime > RECORD_KEPT:
+        shutil.rmtree(folder)
+        link.unlink()
+
+
+def sweep_bells(tasks: Path, in_queue: Queued, now: float) -> None:
+    """Those of attempts that ended without a word, as on a pilot that died."""
+    for bell in (tasks / store.BELLS).iterdir():
+        with suppress(OSError, ValueError):
+            task, job, _ = store.read_bell_name(str(tasks), bell.name)
+            if job not in in_queue.get(Path(task.path).name, ()) and now - bell.lstat().st_mtime > LAST_WORDS:
+                bell.unlink()
