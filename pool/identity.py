@@ -4,10 +4,13 @@ import json
 import secrets
 import socket
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from glidepool.pool import files
 from glidepool.pool.home import Home
-from glidepool.pool.settings import PoolSettings
+
+if TYPE_CHECKING:
+    from glidepool.pool.settings import PoolSettings  # slow to import
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ def recall(home: Home) -> Identity | None:
     return Identity(**json.loads(home.identity.read_text())) if home.identity.exists() else None
 
 
-def choose(home: Home, pool: PoolSettings) -> Identity:
+def choose(home: Home, pool: "PoolSettings") -> Identity:
     """What the settings say, else what was chosen before, else something free."""
     port, gateway_port, payload_port = _free_ports(3)
     known = recall(home) or Identity(f"gp{secrets.token_hex(3)}", pool.address, port, gateway_port, payload_port)

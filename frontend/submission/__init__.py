@@ -18,6 +18,9 @@ from glidepool.pool.tools import Tools
 __all__ = ["Task", "submit"]
 
 INPUTS_SHOWN = 1000  # by a dry run
+# One command often follows another within a second, which is before the collector knows that the core is free again.
+# So the core is kept for a moment. The schedd offers a kept core to a job at once only if that job is released.
+_KEEPING_THE_CORE = ("keep_claim_idle=2", "hold=true")
 _NO_ENVIRONMENT = ("getenv = false", "environment =", "env =", 'MY.Environment = ""')
 
 
@@ -46,9 +49,13 @@ def submit(tools: Tools, given: Source, confined: bool = False) -> Task:
             folders.make(path for path in files.folders if str(STAND_IN_TASK) not in path)
             # A job that works in place would not fetch a URL, and cannot see into the pool's folder.
             defaults = ["should_transfer_files=YES"] if confined or files.has_urls else []
+            is_one_command = given.is_run and len(jobs) == 1
+            defaults += _KEEPING_THE_CORE if is_one_command else ()
             number = condor.submit([queueing.naming(store), *defaults], _NO_ENVIRONMENT if hides_environment else ())
             own_folder = stores.adopt(store, number)
             folders.make(path.replace(str(STAND_IN_TASK), str(number)) for path in files.folders)
+            if is_one_command:
+                tools.run("condor_release", str(number))
             folders.keep()
         return Task(number, len(jobs), told, kinds, jobs.commands(5), folder=own_folder and os.path.relpath(own_folder))
 

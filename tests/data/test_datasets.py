@@ -10,6 +10,7 @@ from glidepool.data import listing
 from glidepool.data.files import File, Replica
 from glidepool.data.splitting import Entry, aim, split, spread
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.task_files.store import stamp
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 entries = st.lists(st.tuples(st.integers(0, 50), st.sampled_from(["", "a", "a/1,b"]))).map(
@@ -59,14 +60,19 @@ def test_a_list_as_people_save_it_gives_the_same_files_or_names_the_line(tmp_pat
 
     (tmp_path / "é b").write_text("abc")
     digest = hashlib.sha256(b"abc").hexdigest()
-    clean = [File("é b", 3, digest, 7, (Replica("", str(tmp_path / "é b")),))]
+    clean = [File("é b", 3, digest, 7, (Replica("", str(tmp_path / "é b"), stamp=stamp(tmp_path / "é b")),))]
     for text in (
         "replica,events\né b,7\n",
         '\ufeff\r\n"Events";"Replica"\r\n7;"é b"\r\n;\r\n',
         "events\treplica\n 7\té b",
+        "sep=;\r\nreplica;events\r\né b;7\r\n",
+        "Run 7, as of Monday\n\nreplica,events\né b,7\n",
+        "Files of run 7,\n,\nreplica,events\né b,7\n",
+        "# from https://example.org/run7\nreplica,events\n# the first\né b,7\n",
+        "# replica, events\né b,7\n",
     ):
         assert read(text) == clean
-    assert read("é b\r\n") == [clean[0]._replace(events=None)]
+    assert read("é b\r\n") == read("# run 7\né b\n") == [clean[0]._replace(events=None)]
     for text, words in {
         "replica,events\né b,1.000": "line 2: events '1.000' is not a whole number",
         "replica,size\né b,4": "line 2: .* another size",
