@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from . import fields, sandbox, scratch, wrapper
+from .endings import Ended, Ending
 
 WRAPPER = "bin/job-wrapper"
 _WRAPPERS_MODULES = ("wrapper", "environment", "fields", "outbox", "sandbox", "step")
@@ -35,6 +36,8 @@ class Enclosure:
         if self.no_sandbox:
             self.enter = None
         self.hide(brief["sandbox"]["hidden"])
+        if self.no_sandbox and (problem := self.trial(["/bin/sh", "-c", "exit"])):
+            raise Ended(Ending.CHECK, problem, "wrapper")
 
     def hide(self, hidden: Mapping[str, list[str]]) -> None:
         """From the jobs that start from now on. The pool's settings may have changed."""

@@ -19,7 +19,7 @@ PLAN, RESULTS = "_glidepool_plan", "_glidepool_results"
 BELL, GATE, RECEIPT = "_glidepool_bell", "_glidepool_gate", "_glidepool_receipt"
 SENT = (RESULTS, BELL, GATE, RECEIPT)  # in this order; `pool/task_files/receiver.py` says what the last three do
 STREAMS = {"output": 1, "error": 2}
-MISSING = "not-made"  # a folder of dead links, by which HTCondor holds a job that lacks an output, and names it
+MISSING = "not-made"  # a folder of unreadable files, by which HTCondor holds a job that lacks an output, and names it
 NOTED = 20  # names that were left on the node, of each kind
 _HTCONDORS_OWN = (".job.ad", ".machine.ad", ".update.ad", ".execution_overlay.ad", "_condor_stdout", "_condor_stderr")
 _COARSEST_CLOCK = 2 * 10**9  # nanoseconds between two time stamps of a file system
@@ -162,7 +162,7 @@ class Outbox:
                 lack = f"{self.results}/{MISSING}/{name.replace('..', '_').strip('/')}"
                 if not os.path.lexists(lack):
                     os.makedirs(os.path.dirname(lack), exist_ok=True)
-                    os.symlink("/proc/self/nowhere", lack)
+                    os.close(os.open(lack, os.O_CREAT, 0))
 
     def _add(self, path: str, name: str, within: tuple[str, ...], any_folder: bool = False) -> None:
         """A link gives what it leads to, unless that is a folder of the node's, or one that the link is `within`."""

@@ -111,7 +111,7 @@ IS_DAGMAN = 'JobUniverse == 7 && regexp("/condor_dagman$", Cmd)'
 _IN_OUR_WORDS = {
     r"^Error from slot\S+: | \(by user \S+\)$": "",
     r"^SHADOW_PREPARE_JOB \S+ failed \(reported status \d+\): ": "",
-    rf"^.*/{outbox.RESULTS}/{outbox.MISSING}/(.*?): \(errno 2\).*$": r"it ended without making its output \1",
+    rf"^.*/{outbox.RESULTS}/{outbox.MISSING}/(.*?): \(errno 13\).*$": r"it ended without making its output \1",
     rf"^.*/{outbox.RECEIPT}\b.*$": "its results could not be put in their places",
 }
 

@@ -32,7 +32,7 @@ from glidepool.pool.task_files.record import Kind
 from glidepool.pool.task_files.store import INBOXES
 from glidepool.pool.tools import Tools
 
-KEPT = 30 * 86400  # seconds for which a stage outlives its task's last change
+KEPT = 30 * 86400  # seconds for which a stage is kept once all of it has been fetched
 LONGEST_CALL = 256 << 20  # bytes, without the files
 
 
@@ -87,6 +87,7 @@ class Agent:
                 shutil.rmtree(stage)
 
     def _fetch(self, stage: Path, task: int) -> None:
+        (stage / "fetching").touch()
         sent, top = json.loads((stage / "sent").read_text()), f"{stage}/files/"
         os.chdir(top)
         about: dict[str, Any] = {"kind": Kind.SUBMIT, "folder": "", "may_replace": []}
@@ -110,6 +111,7 @@ class Agent:
                     member.pax_headers = {fetching.JOB: makers[str(path)]} if str(path) in makers else {}
                     with path.open("rb") if member.isfile() else nullcontext() as file:
                         archive.addfile(member, file)
+        (stage / "fetching").replace(stage / "fetched")
 
     def _discard(self, stage: Path, task: int) -> bool:
         if jobs.in_schedd(Tools(self.home), jobs.constraint([task]), most=1):
@@ -124,7 +126,7 @@ class Agent:
             age = time.time() - stage.stat().st_mtime
             if stage not in tasks and age > 86400:
                 shutil.rmtree(stage)
-            elif age > KEPT and all(time.time() - path.lstat().st_mtime > KEPT for path in stage.rglob("*")):
+            elif stage in tasks and _was_fetched_before(stage, time.time() - KEPT):
                 self._discard(stage, tasks[stage])
 
     def _stage_of(self, task: int) -> Path:
@@ -132,6 +134,12 @@ class Agent:
         if not link.exists():
             raise GlidepoolError(f"the pool keeps no files of a task {task} that you sent it")
         return link.resolve()
+
+
+def _was_fetched_before(stage: Path, moment: float) -> bool:
+    """All of it, with nothing changed since."""
+    fetched = (stage / "fetched").stat().st_mtime if (stage / "fetched").exists() else moment
+    return fetched < moment and all(path.lstat().st_mtime <= fetched for path in (stage / "files").rglob("*"))
 
 
 def _unpack() -> None:

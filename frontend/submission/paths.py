@@ -130,6 +130,7 @@ def check(jobs: DryRun, name: str, confined: bool) -> Files:
     for reading in distinct:
         _check_input_names(reading, name)
     _check_output_names(jobs, name)
+    _check_direct_outputs(jobs, name)
     if shut := [folder for folder in folders if Path(folder).is_dir() and not os.access(folder, os.W_OK)]:
         raise GlidepoolError(f"{name}: you may not write outputs to {shut[0]}")
     named = [*(path for _, path in written), *(item for reading in distinct for item in reading.items)]
@@ -191,6 +192,26 @@ def _check_output_names(jobs: DryRun, name: str) -> None:
             if arrival and PurePath(sources.setdefault(arrival, item)) != PurePath(item):
                 both = f"{sources[arrival]} and {item} would both come back as {arrival}"
                 raise GlidepoolError(f"{name}: {both}. Rename one, or set preserve_relative_paths = true")
+
+
+def _check_direct_outputs(jobs: DryRun, name: str) -> None:
+    """What is streamed or sent to a server passes no receiver, so two jobs would write over each other."""
+    places: Counter[str] = Counter()
+    columns = [jobs.strings(key) for key in ("Iwd", "Out", "Err", "TransferOutput", "TransferOutputRemaps")]
+    for start, output, error, named, rules, streams_output, streams_error in zip(
+        *columns, jobs.flags("StreamOut", False), jobs.flags("StreamErr", False), strict=True
+    ):
+        streamed = {path for path, is_streamed in ((output, streams_output), (error, streams_error)) if is_streamed}
+        places.update(f"{start}/{path}" if path[0] != "/" else path for path in filter(_is_local, streamed))
+        if "://" in rules:
+            # Only a file that the job names for certain: a rule alone may be for a name that few jobs make.
+            targets = {remaps.apply(remaps.parse(rules), item) for item in (*_items(named), output)}
+            places.update(url for url in targets if remaps.is_url(url) and "$$(" not in url)
+    for place, count in places.most_common(1):
+        if count > 1:
+            raise GlidepoolError(
+                f"{name}: {count:,} jobs would write {_shown(place)}, each over the last. Put $(Process) in it"
+            )
 
 
 def _items(text: str) -> list[str]:

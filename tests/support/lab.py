@@ -228,3 +228,17 @@ class Lab:
         finally:
             print(files.tail(self.home.factory_log, 8000), files.tail(self.home.factory_output), self.leftovers())
             kill(self.processes())
+
+
+def tree(folder):
+    """The text of each file below a folder, by its name from there."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_text(errors="surrogateescape") for path in files}
+
+
+def write(folder, texts):
+    """Make files. Those that begin with #! are programs."""
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755 if text.startswith("#!") else 0o644)

@@ -52,7 +52,10 @@ def test_the_form_takes_commands_submit_files_and_datasets(lab):
     web.fill("/new", command="cat", dataset="letters", files_per_job="2", merge="cat")
     web.fill("/new", [("job.sub", "executable = /bin/cat\nqueue\n")], dataset="letters", merge="cat", memory="200 MB")
     assert lab.pool.wait(1, 2, 3, 4, 5, timeout=150).ok
-    assert {name: text for name, text in web.results(1).items() if text} == {"made-1": "1\n", "made-2": "2\n"}
+    assert {name: text for name, text in web.results(1).items() if text} == {
+        "task-1/0/made-1": "1\n",
+        "task-1/1/made-2": "2\n",
+    }
     assert [web.get(f"/jobs/2.{number}/output").text for number in (0, 1)] == ["X; ECHO NO\n", "$(ID)\n"]
     assert web.results(3) == {"o": "sent"}
     assert [web.get(f"/tasks/{task}/files/merged.out").text for task in (4, 5)] == ["abc", "abc"]
@@ -72,6 +75,29 @@ def test_the_form_takes_commands_submit_files_and_datasets(lab):
         assert all(typed in page for typed in fields.values())
     assert "Unix line ends" in web.fill("/new", [("a.sh", "#!/bin/sh\r\n")], status=400, command="./a.sh")
     assert (lab.pool.queue(), set((lab.root / "web").glob("*/.folders/*"))) == ([], folders)
+
+
+def test_an_item_from_the_form_is_text_wherever_it_stands(lab):
+    lab.up(site())
+    web = Visitor(lab.web())
+    web.fill("/new", [("t.cfg", "seed SEED")], command="sed 's/SEED/{}/' t.cfg > run_{}.cfg", items="1-3")
+    web.fill("/new", command="echo 5 | awk '{print $1 * {}}'; echo $(( {} * 2 ))", items="3")
+    assert "whole numbers" in web.fill("/new", status=400, command="echo $(( {} * 2 ))", items="$(id)")
+    assert lab.pool.wait(1, 2, timeout=120).ok
+    made = {name: text for name, text in web.results(1).items() if text}
+    assert made == {f"task-1/{number - 1}/run_{number}.cfg": f"seed {number}" for number in (1, 2, 3)}
+    assert web.get("/jobs/2.0/output").text == "15\n6\n"
+
+
+def test_a_jobs_page_and_zip_never_show_a_later_tasks_output_as_its_own(lab):
+    lab.up(site())
+    web = Visitor(lab.web())
+    for word in ("older", "newer"):
+        assert lab.pool.wait(lab.submit(f"echo {word}", more="output = out.$(Process)"), timeout=90).ok
+    page = web.get("/jobs/1.0").text
+    assert ("newer" in page, "out.0 has been replaced since 1.0 wrote it" in page) == (False, True)
+    assert "has been replaced" in web.results(1)["1.0.out.replaced.txt"]
+    assert web.results(2)["2.0.out"] == "newer\n"
 
 
 def test_a_task_is_explained_followed_retried_and_removed(lab):

@@ -7,9 +7,7 @@ import random
 import shutil
 import subprocess
 import sys
-import threading
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -19,18 +17,9 @@ from glidepool.frontend.api import Needs, Over
 
 from support import until
 from support.lab import site
+from support.web import serving
 
 EXAMPLE = Path(__file__).parents[2] / "config/histogram"
-
-
-@contextmanager
-def serving(handler, port=0):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", port), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 def copies(lab, name):

@@ -179,11 +179,11 @@ def test_jobs_that_are_made_late_get_pilots_as_far_as_they_could_run(idle):
 def test_sites_are_honoured_and_only_a_marked_one_shares_files(lab):
     lab.up(site("north", max_cores=2), site("south", max_cores=2, shared_filesystem=True, nodes=["s1"]))
     where = "echo $GLIDEPOOL_SITE"
+    lab.work.chmod(0o777)  # root's pilots run as nobody
     assert lab.run(where, 2, '+DESIRED_Sites = "SOUTH, nowhere"') == ["south"] * 2
     assert lab.run(where, 2, 'requirements = GLIDEIN_Site == "north"') == ["north"] * 2
     assert lab.run(where, 2, 'requirements = Machine != "s1"') == ["north"] * 2
     assert "did you mean 'south'" in refusal(lab, ECHO + '+desired_sites = "suoth"\nqueue')
-    lab.work.chmod(0o777)
     assert lab.run(f"{where} $PWD", more="should_transfer_files = NO") == [f"south {lab.work}"]
 
 
