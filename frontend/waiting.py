@@ -67,7 +67,8 @@ def tally(tools: Tools, targets: Sequence[Target], notes: bool) -> Tally | None:
             return Tally(0, 0, 0, (), done=True)
         counts = jobs.tally(tools, f"({which}) && !({jobs.IS_DAGMAN})")
         waiting, running, held = (counts[state] for state in (JobState.WAITING, JobState.RUNNING, JobState.HELD))
-        done = bool(alive and alive["JobUniverse"] == 7 and not running and _are_stuck_dags(tools, targets, waiting))
+        in_dag = alive is not None and (alive["JobUniverse"] == 7 or "DAGManJobId" in alive)
+        done = in_dag and not running and _are_stuck_dags(tools, targets, waiting)
         return Tally(waiting, running, held, _notes(tools, targets) if notes and (waiting or held) else (), done)
     except ProgramError:
         daemons.require_running(tools.home)
@@ -109,7 +110,8 @@ def _outcome_notes(tools: Tools, ended: list[Job]) -> Iterator[str]:
 def _first_alive(tools: Tools, which: str) -> dict[str, Any] | None:
     """A job that runs or is yet to, if there is one."""
     alive = f"({which}) && ({_ALIVE})"
-    found = tools.ads("condor_q", "-allusers", "-limit", "1", "-constraint", alive, attributes=["JobUniverse"])
+    wanted = ("JobUniverse", "DAGManJobId")
+    found = tools.ads("condor_q", "-allusers", "-limit", "1", "-constraint", alive, attributes=wanted)
     return found[0] if found else None
 
 

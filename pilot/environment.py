@@ -9,6 +9,7 @@ from . import fields
 DEFERRED = "GLIDEPOOL_DEFERRED_"  # before the names of variables that travel past HTCondor and the wrapper
 # Those that would act on the wrapper itself, and those that HTCondor would set over the user's.
 DEFERRED_VARIABLES = "LD_|GCONV_PATH|LOCPATH|GLIBC_TUNABLES|OPENSSL_|TMPDIR=|TMP=|TEMP="
+INHERITED_TEMP = "SUBMITTERS_TEMP_FOLDERS"
 CORES = "GLIDEPOOL_CORES"
 APPTAINER = "tools/.apptainer"
 # HTCondor would set these too, but it leaves out all that follow one which the user has set.
@@ -17,7 +18,7 @@ THREAD_LIMITS = (
     *("OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS", "PYTHON_CPU_COUNT", "ROOT_MAX_THREADS"),
     *("TF_LOOP_PARALLEL_ITERATIONS", "TF_NUM_THREADS"),
 )
-_TEMP = ("TMPDIR", "TMP", "TEMP")
+TEMP = ("TMPDIR", "TMP", "TEMP")
 _FOR_CONTAINER = ("APPTAINERENV_", "SINGULARITYENV_")
 
 
@@ -25,7 +26,7 @@ def prepare(words: list[str], pilot: str, slot: str, plan: fields.Fields) -> tup
     """`slot` is the job's folder on the node, which holds its home and temp folder."""
     with open("/proc/self/environ", "rb") as file:  # as HTCondor gave it, before Python added to it
         given = _variables(os.fsdecode(file.read()).split("\0"))
-    variables = {name: value for name, value in given.items() if name not in _TEMP and DEFERRED not in name}
+    variables = {name: value for name, value in given.items() if name not in TEMP and DEFERRED not in name}
     variables |= {name.replace(DEFERRED, ""): value for name, value in given.items() if DEFERRED in name}
     variables = {name: value.replace(DEFERRED, "") for name, value in variables.items()}
     private = _variables(plan.get("variable", []))
@@ -33,14 +34,14 @@ def prepare(words: list[str], pilot: str, slot: str, plan: fields.Fields) -> tup
         if name == "PATH" or not name.startswith(("_CONDOR_", "GLIDEPOOL_", "CUDA_VISIBLE_DEVICES")):
             variables[name] = value
 
-    # With getenv come the folders of the user's own machine, and the variable by which we know.
-    if variables.pop("CONDOR_CONFIG", None):
-        for name in ("HOME", *_TEMP):
-            if name in variables and not os.access(variables[name], os.W_OK):
-                del variables[name]
+    # With getenv come the folders of the user's own machine, and the two variables by which we know.
+    inherited = variables.pop(INHERITED_TEMP, "").split(":")
+    variables = {name: value for name, value in variables.items() if name not in TEMP or value not in inherited}
+    if variables.pop("CONDOR_CONFIG", None) and not os.access(variables.get("HOME", ""), os.W_OK):
+        variables.pop("HOME", None)
     variables.pop("_CONDOR_WRAPPER_ERROR_FILE", None)
     variables.setdefault("HOME", f"{slot}/home")
-    for name in _TEMP:
+    for name in TEMP:
         variables.setdefault(name, variables.get("TMPDIR", f"{slot}/tmp"))
     for name in THREAD_LIMITS:
         variables[name] = variables.get(name) or variables.get(CORES, "1")
@@ -48,7 +49,7 @@ def prepare(words: list[str], pilot: str, slot: str, plan: fields.Fields) -> tup
     if not variables.get("PATH", "").endswith(tools):  # the job brought its own
         variables["PATH"] = f"{variables.get('PATH', '/usr/bin:/bin')}:{tools}"
     if words[0] == f"{pilot}/{APPTAINER}":
-        return _for_container(words, variables, [*_TEMP, *THREAD_LIMITS, *private], slot)
+        return _for_container(words, variables, [*TEMP, *THREAD_LIMITS, *private], slot)
     return words, variables
 
 

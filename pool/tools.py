@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from glidepool.pilot.environment import INHERITED_TEMP, TEMP
 from glidepool.pool import owner, programs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -28,7 +29,8 @@ class Tools:
     def environment(self) -> dict[str, str]:
         """Ours, less any other pool's configuration."""
         kept = {k: v for k, v in os.environ.items() if not k.upper().startswith(("_CONDOR_", "CONDOR_"))}
-        return kept | {"CONDOR_CONFIG": str(self.home.condor_config)}
+        temp = ":".join(kept[name] for name in TEMP if name in kept)  # so that no job takes them for its own
+        return kept | {"CONDOR_CONFIG": str(self.home.condor_config), INHERITED_TEMP: temp}
 
     def command(self, words: Sequence[str | Path]) -> list[str]:
         if not self.home.condor_config.exists():
@@ -44,10 +46,11 @@ class Tools:
         cwd: Path | None = None,
         timeout: float | None = TIMEOUT,
         check: bool = True,
+        tools_on_path: bool = False,
     ) -> subprocess.CompletedProcess[str]:
         command = self.command([self.home.runtime / "bin" / tool, *arguments])
         env = self.environment()
-        if tool == "condor_submit_dag":  # DAGMan inherits it, and finds HTCondor's tools by it
+        if tools_on_path:
             env["PATH"] = f"{self.home.runtime / 'bin'}:{env.get('PATH', os.defpath)}"
         if timeout and timeout > TIMEOUT:
             env["_CONDOR_TOOL_TIMEOUT_MULTIPLIER"] = f"{timeout / OWN_PATIENCE:.0f}"

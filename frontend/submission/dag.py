@@ -58,9 +58,10 @@ def submit(tools: Tools, file: Path, force: bool, dry_run: bool) -> Task:
     if Path(f"{file}.lock").exists():
         raise GlidepoolError(f"{file} is running already. If it is not, delete {file}.lock")
     again = "-update_submit" if list(file.parent.glob(f"{file.name}.rescue*")) else "-force"
-    tools.run("condor_submit_dag", again, "-no_submit", file)
+    tools.run("condor_submit_dag", again, "-no_submit", file, tools_on_path=True)
     with queueing.new_store(tools, Kind.DAG, str(Path.cwd()), owns_folder=False) as store:
-        told = tools.run("condor_submit", queueing.naming(store), f"{file}.condor.sub").stdout
+        # DAGMan inherits the PATH, and finds condor_submit_dag for a SUBDAG by it.
+        told = tools.run("condor_submit", queueing.naming(store), f"{file}.condor.sub", tools_on_path=True).stdout
         number = int(re.findall(r"to cluster (\d+)", told)[-1])
         stores.adopt(store, number)
     return Task(number, len(nodes), tuple(warnings))

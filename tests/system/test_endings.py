@@ -163,17 +163,18 @@ def test_a_short_jobs_processor_time_is_counted(lab):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_submission_that_is_interrupted_leaves_nothing_in_the_queue(lab, number):
     lab.up(site(kind="gated"))
-    file, size = lab.submit_file(count=1500), lab.home.queue_log.stat().st_size
+    command_line = ["env", "--default-signal", GLIDEPOOL, "submit", lab.submit_file(count=1500)]
 
     def is_submitting(command):
         children = psutil.Process(command.pid).children()
         return any("MY.GlidepoolFiles" in str(child.as_dict(["cmdline"])) for child in children)
 
-    # Once while the jobs are being sent, and once while the schedd stores them.
-    for is_time in (is_submitting, lambda _: lab.home.queue_log.stat().st_size > size + 100_000):
-        with subprocess.Popen(
-            [GLIDEPOOL, "submit", file], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        ) as command:
+    def is_being_stored(_):
+        return lab.home.queue_log.stat().st_size > size + 100_000
+
+    for is_time in (is_submitting, is_being_stored):
+        size = lab.home.queue_log.stat().st_size
+        with subprocess.Popen(command_line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as command:
             while command.poll() is None and not is_time(command):
                 time.sleep(0.005)
             command.send_signal(number)

@@ -77,7 +77,8 @@ def test_one_job_of_a_submit_file_gets_a_name_and_the_others_keep_theirs(lab, mo
 def test_subfolders_come_back_from_run_and_a_submit_files_are_named(lab, pool):
     write(lab.work, {"data/a.txt": "a", "data/b.txt": "b", "old/kept": "kept"})
     (lab.work / "results").mkdir()
-    script = "tr a A < data/a.txt > data/a.txt.up; printf r > $0/r; printf o > old/new; mkdir -p deep/er empty; : > deep/er/x"
+    script = "tr a A < data/a.txt > data/a.txt.up; printf r > $0/r; printf o > old/new; "
+    script += "mkdir -p deep/er empty; : > deep/er/x"
     task = pool.run(["sh", "-ec", script, "results"]).task
     assert pool.wait(task, timeout=90).ok
     assert tree(lab.work / "task-1/0") == {"data/a.txt.up": "A", "results/r": "r", "old/new": "o", "deep/er/x": ""}
@@ -91,12 +92,12 @@ def test_jobs_that_change_a_shared_input_each_read_what_was_sent(lab, pool):
     write(lab.work, {"in.txt": "sent\n", "own.0": "own\n", "own.1": "own\n"})
     assert run(pool, "echo {} >> in.txt", range(3)).ok
     more = "transfer_input_files = in.txt, own.$(Process)"
-    lab.run("echo $1 >> in.txt; echo $1 >> own.$1; echo 'exit 9' >> $0", 2, more)
+    lab.run("echo $1 >> in.txt; echo $1 >> own.$1; echo '# changed' >> $0", 2, more)
     files = made(lab.work)
     assert [files[f"task-1/{n}/in.txt"] for n in range(3)] == [f"sent\n{n}\n" for n in range(3)]
     assert [files[f"task-2/{n}/in.txt"] for n in range(2)] == ["sent\n0\n", "sent\n1\n"]
     assert (files["in.txt"], files["own.0"], files["own.1"]) == ("sent\n", "own\n0\n", "own\n1\n")
-    assert files["job1.sh"].count("exit 9") == 1
+    assert files["job1.sh"].count("# changed") == 1
 
 
 def test_inputs_are_as_they_were_at_submission_until_a_retry(lab):
@@ -172,7 +173,7 @@ def test_two_files_of_one_name_are_refused(lab):
 def test_what_a_command_names_inside_a_word_is_sent_and_a_dry_run_lists_it(lab):
     lab.up(site())
     write(lab.work, {"in.txt": "a\nb\n", "my cfg": "c\n", "x.1.dat": "1\n", "x.2.dat": "2\n", "out.txt": "", "no": ""})
-    words = ("sh", "-c", 'cat in.txt x.*.dat | wc -l > out.txt; cat out.txt "${0#*=}"', "--config=my cfg")
+    words = ("sh", "-c", 'cat in.txt x.*.dat | wc -l; : > out.txt; cat "${0#*=}"', "--config=my cfg")
     assert "Sent with them: in.txt, my cfg, x.1.dat, x.2.dat\n" in lab.cli("run", "--dry-run", "--", *words).stdout
     assert lab.cli("run", "--wait", "--", *words).stdout == "4\nc\n"
 

@@ -94,7 +94,7 @@ AS_STOCK = {
     "contents": "transfer_output_files = dir.$(Process)/",
     "relative paths": "transfer_output_files = dir.$(Process)/sub/deep.$(Process)\npreserve_relative_paths = true",
     "remaps": 'transfer_output_remaps = "top.$(Process) = there/$(Process); link.$(Process)=$ENV(PWD)/abs.$(Process)"',
-    "remapped folder": 'transfer_output_files = dir.$(Process)\ntransfer_output_remaps = "dir.$(Process) = there/d$(Process)"',
+    "remapped folder": 'd = dir.$(Process)\ntransfer_output_files = $(d)\ntransfer_output_remaps = "$(d) = there/$(d)"',
     "discarded": 'transfer_output_remaps = "top.$(Process) = /dev/null"',
     "initialdir": "initialdir = run$(Process)\ntransfer_input_files = ../in.$(Process), ../data/",
     "output_directory": "output_directory = there",
@@ -106,7 +106,8 @@ AS_STOCK = {
 }
 PROGRAM = """#!/bin/sh
 ls -R | grep -v '^_condor'; cat; echo error >&2
-echo top > top.$1; echo changed >> in.$1; ln -s top.$1 link.$1; echo hidden > .dot.$1; printf '#!' > x.$1; chmod 755 x.$1
+echo top > top.$1; echo changed >> in.$1; ln -s top.$1 link.$1; echo hidden > .dot.$1
+printf '#!' > x.$1; chmod 755 x.$1
 mkdir -p dir.$1/sub dir.$1/empty.$1; echo inner > dir.$1/inner.$1; echo deep > dir.$1/sub/deep.$1; mkfifo pipe.$1
 exit ${STATUS:-0}
 """
