@@ -171,6 +171,9 @@ def _daemons(home: Home, status: dict[str, Any] | None) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "daemons", "failed", silence, f"A large submission may hold it up. If not, see {home.condor}/log."
         )
+    elif not status["feeds"] and not daemons.receiver_runs(home):
+        text = "the receiver of results does not run, so no job can end"
+        yield Diagnosis("daemons", "failed", text, f"See MasterLog and ReceiverLog in {home.condor}/log.")
     else:
         yield Diagnosis("daemons", "ok", "the factory and HTCondor answer")
 

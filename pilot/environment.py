@@ -7,8 +7,8 @@ import os
 from . import fields
 
 DEFERRED = "GLIDEPOOL_DEFERRED_"  # before the names of variables that travel past HTCondor and the wrapper
-# Those that would act on the wrapper itself, and those that HTCondor would set over the user's.
-DEFERRED_VARIABLES = "LD_|GCONV_PATH|LOCPATH|GLIBC_TUNABLES|OPENSSL_|TMPDIR=|TMP=|TEMP="
+# Those that would act on the wrapper itself, and those that HTCondor would set over the user's, or drop.
+DEFERRED_VARIABLES = "LD_|GCONV_PATH|LOCPATH|GLIBC_TUNABLES|OPENSSL_|HOME=|TMPDIR=|TMP=|TEMP="
 INHERITED_TEMP = "SUBMITTERS_TEMP_FOLDERS"
 CORES = "GLIDEPOOL_CORES"
 APPTAINER = "tools/.apptainer"

@@ -24,10 +24,19 @@ STOP_TIMEOUT = 120  # and writes it before it stops
 def master(home: Home) -> psutil.Process | None:
     """The pool's condor_master, if it runs. A process that only has its old id is not it."""
     with suppress(FileNotFoundError, ValueError, psutil.Error):
-        process = psutil.Process(int((home.master_pid).read_text()))
+        if not (pid := home.master_pid.read_text()):  # the master writes it anew at each reconfiguration
+            time.sleep(0.2)
+            pid = home.master_pid.read_text()
+        process = psutil.Process(int(pid))
         if str(home.master_pid) in process.cmdline():
             return process
     return None
+
+
+def receiver_runs(home: Home) -> bool:
+    leader, program = master(home), str(home.condor / "receiver.py")
+    children = leader.children() if leader else []
+    return any(program in (child.as_dict(["cmdline"])["cmdline"] or ()) for child in children)
 
 
 def launch(tools: Tools) -> None:

@@ -10,6 +10,7 @@ BASES = 300_000  # in one job's piece of genome
 # No check finds what is wrong with north-3, and every job fails there at once.
 _START = """#!/bin/sh
 if [ "$GLIDEPOOL_NODE" = north-3 ]; then echo "Illegal instruction" >&2; exit 132; fi
+sleep 1  # or all would be over before there is anything to watch
 """
 _PRIMES = """\
 awk -v part="$1" -v span=%d 'BEGIN {

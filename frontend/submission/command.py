@@ -14,6 +14,7 @@ from glidepool.pool.errors import GlidepoolError
 
 FILES = "FILES..."  # as a part's command is shown
 FIELDS = "\x1f"  # between the variables of an item, as HTCondor has it
+NO_INPUT = "/dev/null"  # which the hook passes over; an empty list would mean that of the task's first job
 _TWO_DOLLARS = "$(DOLLAR)$(DOLLAR)", "$$(DOLLARDOLLAR)"  # which are expanded once more, when the job gets its node
 _HEAD = (
     "executable = /usr/bin/env",
@@ -157,7 +158,7 @@ def row(words: Sequence[str], inputs: Sequence[str], shown: str = "", find_files
     arguments = " ".join("'" + word.replace("'", "''") + "'" for word in words)
     listed = ",".join(dict.fromkeys(str(PurePath(path)) + "/" * path.endswith("/") for path in files))
     shown = re.sub(r"\$(?=\$)", "$ ", (shown or shlex.join(words))[:2000])
-    return Row(quoted(arguments), quoted(shown), quoted(",".join(named.folders)), listed or " ")
+    return Row(quoted(arguments), quoted(shown), quoted(",".join(named.folders)), listed or NO_INPUT)
 
 
 def _value(text: str) -> str:

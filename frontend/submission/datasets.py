@@ -131,8 +131,8 @@ def _merge(keys: dict[str, str], software: bool, text: str, parts: int) -> list[
     if program.startswith("./") and not Path(program).exists():
         raise MissingInputs("merge", [program])
     words, shown, _, files = command.row(["sh", "-c", script], named, merge, find_files=False)
-    sent = [*filter(str.strip, [files]), *["$(glidepool_software)"] * software]
-    cleared = ("arguments", "input", "transfer_output_files", "output_destination")
+    sent = [files, *["$(glidepool_software)"] * software]
+    cleared = ("arguments", "transfer_output_files", "output_destination")
     return [
         *(f"{key} =" for key in cleared if _value(text, key) or key == "arguments"),
         "executable = /usr/bin/env",
@@ -141,6 +141,7 @@ def _merge(keys: dict[str, str], software: bool, text: str, parts: int) -> list[
         "MY.Args = undefined",
         f"MY.GlidepoolCommand = {shown}",
         f"transfer_input_files = {', '.join(sent)}",
+        "input = /dev/null",
         "preserve_relative_paths = true",
         f"MY.GlidepoolParts = {parts}",
         f'transfer_output_remaps = "{MERGED} = {output}"',

@@ -164,7 +164,8 @@ def _check_inputs(paths: list[str], name: str) -> None:
 
 def _check_input_names(reading: Reading, name: str) -> None:
     """Folders of one name are joined on the node, so it is their files that must differ."""
-    items = [item for item in (*reading.items, reading.program) if item and not item.startswith("glidepool://")]
+    named = (item for item in (*reading.items, reading.program) if item not in ("", "/dev/null"))
+    items = [item for item in named if not item.startswith("glidepool://")]
     arrivals = {item: name_on_node(item, reading.keeps_paths and item != reading.program) for item in items}
     if all(arrivals.values()) and len(set(arrivals.values())) == len(arrivals) and not reading.keeps_paths:
         return

@@ -53,6 +53,10 @@ def _paths_in(word: str, has_shell: bool) -> Iterator[tuple[str, bool]]:
     yield word, False
     if _PATH.fullmatch(word) or os.path.lexists(word.replace("\0", "")):
         return
+    option, _, value = word.partition("=")
+    if _PATH.fullmatch(option) and os.path.lexists(value.replace("\0", "")):
+        yield value, False
+        return
     lexer = shlex.shlex(word, posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:

@@ -71,7 +71,7 @@ class Attempt:
         outbox.remove(self._folder)
         os.makedirs(self._inputs)
         for item in ad.items("GlidepoolInputList"):
-            if not remaps.is_url(item):
+            if not remaps.is_url(item) and item != "/dev/null":
                 self._add_input(item, name_on_node(item, ad.flag("PreserveRelativePaths")))
         if stdin:
             self._add_input(stdin, os.path.basename(stdin))

@@ -1,7 +1,7 @@
 """The ledger on a real SQLite file, and in `make test-sites` on PostgreSQL."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,18 +28,42 @@ def test_the_migrations_give_the_schema_that_the_code_uses(open_ledger):
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 
-def test_a_ledger_of_the_first_version_opens_whole(ledger_place, open_ledger):
+@contextmanager
+def older(ledger_place, version):
+    """Gives a function that runs SQL on a new ledger of that version."""
     config = Config()
     config.set_main_option("script_location", "glidepool.pool.ledger:migrations")
     url = f"sqlite:///{ledger_place}" if isinstance(ledger_place, Path) else ledger_place.replace(":", "+psycopg:", 1)
     with create_engine(url).begin() as config.attributes["connection"]:
-        command.upgrade(config, "1")
-        write = config.attributes["connection"].exec_driver_sql
+        command.upgrade(config, version)
+        yield config.attributes["connection"].exec_driver_sql
+
+
+def test_a_ledger_of_the_first_version_opens_whole(ledger_place, open_ledger):
+    with older(ledger_place, "1") as write:
         write("insert into pauses values ('site', 'repairs')")
         write("insert into attempts values (7, 0, 1, 'vo', 'alice', 'site', 'n', 'p', 10, 20, 3, 'application', '')")
     ledger = open_ledger()
     (attempt,) = ledger.attempts.latest(9)
     assert (ledger.pauses, attempt.task, attempt.user, attempt.exit_code) == ({"site": "repairs"}, 7, "alice", 3)
+
+
+def test_a_ledger_of_the_fifth_version_opens_whole_and_tells_dagman_from_its_jobs(ledger_place, open_ledger):
+    with older(ledger_place, "5") as write:
+        write("insert into tasks values (1, 'vo', 'alice', 'a.dag', 1, 1, 0), (3, 'vo', 'alice', 'x', 1, 0, 0)")
+        jobs = 'cluster, number, task, state, vo, "user", command, reason, output, error, step, dag_node, site'
+        write(
+            f"""insert into jobs ({jobs}) values
+            (1, 0, 1, 'succeeded', 'vo', 'alice', 'a.dag', '', '/w/a.dag.lib.out', '/w/a.dag.lib.err', '', '', null),
+            (2, 0, 1, 'failed', 'vo', 'alice', 'node', 'exit code 1', '', '', '', 'A', 'site'),
+            (3, 0, 3, 'succeeded', 'vo', 'alice', 'x', '', '', '/w/my.lib.err', '', '', 'site')"""
+        )
+        attempts = 'task, number, run, vo, "user", site, node, pilot, start, reason'
+        for run in (1, 2):
+            write(f"insert into attempts ({attempts}) values (3, 0, {run}, 'vo', 'alice', 'site', 'n', 'p', 1, '')")
+    jobs = open_ledger().jobs
+    assert [(task.succeeded, task.failed, task.dag) for task in jobs.tasks()] == [(0, 1, "succeeded"), (1, 0, "")]
+    assert [(job.id, job.starts) for job in jobs.find([], attempts=False)] == [("2.0", 0), ("3.0", 2)]
 
 
 def test_everything_is_there_after_a_restart(open_ledger):

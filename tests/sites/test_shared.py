@@ -21,7 +21,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 # Our Python may be where only root can read it, so glidepool is loaded first and the account is taken on after.
 AS_USER = """
 import os, pwd, sys
-import glidepool.frontend.exports, glidepool.frontend.datasets
+import glidepool.frontend.exports, glidepool.frontend.datasets, glidepool.data.changes
 import glidepool.frontend.cli.meters, glidepool.frontend.cli.render, glidepool.frontend.starting, encodings.utf_8_sig
 from glidepool.frontend import api, cli
 user = pwd.getpwnam(sys.argv.pop(1))
@@ -35,7 +35,7 @@ def as_user(lab):
     def run(name, *words, status=0):
         command = [sys.executable, "-c", AS_USER, account(name).pw_name, *map(str, words)]
         done = subprocess.run(command, capture_output=True, text=True, cwd=lab.public, timeout=200)
-        assert done.returncode == status, done.stdout + done.stderr
+        assert status in (None, done.returncode), done.stdout + done.stderr
         return done.stdout + done.stderr
 
     return run
@@ -182,9 +182,13 @@ def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_fol
         '+TransferOutput = time() > 0 ? "/etc/passwd" : "x"',
         "transfer_input_files = file:///etc/passwd",
         "input = /etc/passwd\ntransfer_input = false",
-        "+Environment = \"L'D'_PRELOAD=./x.so\"",
     ):
         assert "In a shared pool" in as_user("gp-batch", "submit", shared_job(lab, "", line), status=1)
+    # What comes through glidepool has its environment set inside the sandbox; HTCondor would set it outside.
+    preloading = shared_job(lab, "echo $LD_PRELOAD", "+Environment = \"L'D'_PRELOAD=./x.so\"\nerror = err")
+    assert "In a shared pool" in as_user("gp-batch", "exec", "condor_submit", preloading, status=1)
+    task = json.loads(as_user("gp-batch", "submit", preloading, "--wait", "--json"))["task"]
+    assert ((lab.public / f"out.{task}").read_text(), (lab.public / "err").read_text().count("x.so")) == ("./x.so\n", 1)
     task = json.loads(as_user("gp-batch", "submit", shared_job(lab, "", "hold = true"), "--json"))["task"]
     for attribute in (
         "TransferOutput",
@@ -249,6 +253,45 @@ def test_a_shared_pool_reads_a_users_data_with_their_rights_and_keeps_their_soft
     as_user("gp-batch", "run", "--software", "tools", "--wait", "--", "ls", "software")
     stolen = f"transfer_input_files = glidepool://{lab.rows('splits', purpose='software')[0]['ticket']}/0/software"
     assert "another user's" in as_user("gp-ssh", "submit", shared_job(lab, "", stolen), "--wait", status=1)
+
+
+def test_a_shared_pool_keeps_a_jobs_environment_inputs_and_output_from_other_users(lab, as_user):
+    lab.cli("init", "--shared")
+    lab.up("[pool]\nshared = true\n", site(visible=lab.public))
+    (lab.public / "in").write_text("SECRET-input")
+    script = f"ln -s ../../../tokens/pilot link; echo $KEY; cat in >&2; {lab.gated_script()}; exit 1"
+    as_user("gp-batch", "submit", shared_job(lab, script, "environment = KEY=SECRET-key\ninput = in\nerror = err"))
+    lab.started()
+    assert "SECRET" not in as_user("gp-ssh", "exec", "condor_q", "-allusers", "-long")
+    assert as_user("gp-batch", "logs", "1.0") == "SECRET-key\n"
+    tailed = as_user("gp-batch", "exec", "condor_tail", "1.0", "link", status=1)
+    assert "eyJ" not in tailed  # with which every token begins
+    lab.release()
+    assert "SECRET-input" in as_user("gp-batch", "wait", 1, status=1)
+    assert ((lab.public / "out.1").read_text(), (lab.public / "out.1").owner()) == ("SECRET-key\n", "gp-batch")
+    for name in ("in", "out.1", "err"):
+        (lab.public / name).unlink()
+    assert "SECRET-input" in as_user("gp-batch", "why", 1)
+    for words in (["why", 1], ["history", 1, "--json"], ["exec", "condor_history", "-epochs", "-long"]):
+        assert "SECRET" not in as_user("gp-ssh", *words, status=None)
+    search = [*owner.become(account("gp-ssh")), "grep", "-rlsI", "SECRET-", lab.home.path]
+    assert subprocess.run(search, capture_output=True, text=True).stdout == ""
+
+
+def test_a_checksum_does_not_open_another_users_file_in_the_cache(lab, as_user):
+    lab.cli("init", "--shared")
+    lab.up("[pool]\nshared = true\n", site(max_cores=2, cache=f"{lab.public}/cache"))
+    secret, digest = lab.public / "secret", hashlib.sha256(b"private").hexdigest()
+    secret.write_text("private")
+    secret.chmod(0o600)
+    shutil.chown(secret, "gp-batch")
+    for user, replica in (("gp-batch", secret), ("gp-ssh", "http://127.0.0.1:1/guess")):
+        (lab.public / "list").write_text(f"replica,size,sha256\n{replica},7,{digest}\n")
+        as_user(user, "data", "add", user, "list")
+    as_user("gp-batch", "run", "--dataset", "gp-batch", "--wait", "--", "cat")
+    assert (lab.public / "task-1/0.out").read_text() == "private"
+    as_user("gp-ssh", "run", "--dataset", "gp-ssh", "--wait", "--", "cat", status=1)
+    assert not (lab.public / "task-2/0.out").exists()
 
 
 def test_with_no_sandbox_a_shared_pool_refuses_and_once_told_gives_each_pilot_one_user(lab, as_user):

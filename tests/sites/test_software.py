@@ -9,8 +9,10 @@ import threading
 import time
 from pathlib import Path
 
+import pytest
+
 from support import until
-from support.lab import site
+from support.lab import site, tree, write
 
 APPTAINER = Path("/var/tmp/glidepool-apptainer/bin/apptainer")
 
@@ -18,7 +20,11 @@ APPTAINER = Path("/var/tmp/glidepool-apptainer/bin/apptainer")
 def build_image(folder):
     """A shell, its libraries, and a file that the node does not have."""
     root = folder / "root"
-    for path in ("/bin/sh", *re.findall(r"/\S+", subprocess.check_output(["ldd", "/bin/sh"], text=True))):
+    for path in (
+        "/bin/sh",
+        "/usr/bin/env",
+        *re.findall(r"/\S+", subprocess.check_output(["ldd", "/bin/sh"], text=True)),
+    ):
         (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, root / path[1:])
     for name in ("dev", "proc", "sys", "tmp", "etc", "var/tmp"):
@@ -39,6 +45,30 @@ def test_a_job_runs_in_its_image_where_apptainer_works_and_nowhere_else(lab):
     assert "/bin/false does not work for jobs" in until(lambda: lab.site_status("broken")["warnings"])[0]
     task = lab.submit(script, more='container_image = tiny.sif\n+DESIRED_Sites = "broken"')
     until(lambda: "no pilot has found Apptainer working" in lab.pool.why(task).reason)
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_a_job_in_a_container_has_the_same_files_and_surroundings(lab, sandbox):
+    build_image(lab.public)
+    lab.up(site(apptainer=APPTAINER, sandbox=sandbox))
+    write(lab.work, {"result": "mine", "data/in": "sent\n"})
+    script = (
+        "read words < /proof; read sent < data/in; echo $words $sent $0 > result; echo more >> data/in; "
+        "echo $0 > data/made; for f in $HOME/junk $TMPDIR/junk /tmp/litter; do [ ! -e $f ] && echo x > $f || exit; done"
+    )
+    lab.cli("run", "--container", lab.public / "tiny.sif", "--range", 2, "--wait", "--", "/bin/sh", "-c", script)
+    assert {name: text for name, text in tree(lab.work).items() if not name.endswith((".out", ".err"))} == {
+        "result": "mine",
+        "data/in": "sent\n",
+        **{f"task-1/{job}/result": f"inside the image sent {job}\n" for job in (0, 1)},
+        **{f"task-1/{job}/data/made": f"{job}\n" for job in (0, 1)},
+        **{f"task-1/{job}/data/in": "sent\nmore\n" for job in (0, 1)},
+    }
+    more = f"container_image = {lab.public}/tiny.sif\nrequest_cpus = 2\n"
+    more += 'environment = "OMP_NUM_THREADS=1 HOME=/my/home TMPDIR=/my/tmp"'
+    script = "echo $OMP_NUM_THREADS $OPENBLAS_NUM_THREADS $HOME $TMPDIR; echo $1 > same"
+    assert lab.run(script, 2, more) == ["1 2 /my/home /my/tmp"] * 2
+    assert sorted(path.read_text() for path in lab.work.rglob("same")) == ["0\n", "1\n"]
 
 
 def test_a_task_outlasts_a_minute_without_its_output_server_and_reruns_nothing(lab):

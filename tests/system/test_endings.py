@@ -156,7 +156,7 @@ def test_failures_with_one_exit_code_are_told_apart_by_what_they_said(lab):
 
 def test_a_short_jobs_processor_time_is_counted(lab):
     lab.up(site())
-    lab.run("(ulimit -t 3; while :; do :; done) 2> /dev/null; true")
+    lab.run("/usr/bin/python3 -c 'import time\nwhile time.process_time() < 3: pass'")
     assert 2.8 < lab.pool.job("1.0").attempts[0].cpu_seconds < 3.5
 
 

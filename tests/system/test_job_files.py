@@ -3,11 +3,13 @@
 import os
 import signal
 import subprocess
+import sys
+import time
 
 import pytest
 
 from glidepool.frontend.api import GlidepoolError, Over, Pool
-from glidepool.pool.task_files import inputs
+from glidepool.pool.task_files import inputs, sweeping
 
 from support import until
 from support.lab import GLIDEPOOL, site, tree, write
@@ -333,3 +335,52 @@ def test_the_same_rules_hold_on_a_remote_users_machine(lab):
     assert tree(lab.work) == expected
     laptop.fetch(1)
     assert (tree(lab.work), os.access(lab.work / "own.0", os.X_OK)) == (expected, True)
+
+
+def test_a_job_inherits_no_input_from_the_first_of_its_task(lab):
+    lab.up(site())
+    write(lab.work, {"first.sh": "#!/bin/sh\ncat\n", "in": "for the first"})
+    first = "executable = first.sh\ninput = in\noutput = out.$(Process)\nqueue\n"
+    second = "executable = /bin/sh\ntransfer_executable = false\narguments = \"-c 'cat; ls | grep -v condor; true'\"\n"
+    write(lab.work, {"job.sub": f"{first}{second}input = /dev/null\nqueue\n"})
+    lab.cli("submit", "job.sub", "--wait")
+    assert [(lab.work / f"out.{job}").read_text() for job in (0, 1)] == ["for the first", ""]
+    lab.cli("run", "--each", "in,absent", "--wait", "--", "sh", "-c", "ls | grep -v condor; true")
+    assert tree(lab.work / "task-2") == {"0.out": "in\n", "0.err": "", "1.out": "", "1.err": ""}
+
+
+def test_the_pool_keeps_a_tasks_inputs_while_it_is_queued_and_its_record_for_longer(lab):
+    lab.up(site())
+    write(lab.work, {"in": "sent"})
+    held = lab.submit("cat in", more="transfer_input_files = in\nhold = true")
+    lab.run("cat in", more="transfer_input_files = in")
+    until(lambda: len(lab.tools.ads("condor_q", attributes=["ClusterId"])) == 1)
+    own = lab.home.tasks / "own"
+
+    def left_after(days):
+        queued = sweeping.queued(str(lab.root / "bin/condor_q"))
+        sweeping.sweep(own, queued, time.time() + days * 86400)
+        return [[name for name in ("inputs", "record.db") if (own / task / name).exists()] for task in "12"]
+
+    lab.stand_in("condor_q", f'exec {GLIDEPOOL} exec -- condor_q "$@"')
+    whole = ["inputs", "record.db"]
+    assert [left_after(days) for days in (0, 1, 100)] == [[whole, whole], [whole, ["record.db"]], [whole, []]]
+    write(lab.work, {"in": "edited"})
+    lab.pool.release(held)
+    assert lab.outputs(held) == ["sent"]
+
+
+def test_the_receiver_needs_no_python_on_the_path_and_a_job_waits_for_it_if_it_dies(lab):
+    lab.stand_in(f"python{sys.version_info[0]}.{sys.version_info[1]}", "exit 1")
+    write(lab.root, {f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/os.py": "raise SystemExit(1)"})
+    lab.up(site())
+    task = lab.submit(f"{lab.gated_script()}; echo made")
+    lab.started()
+    lab.cli("doctor")
+    (receiver,) = [child for child in lab.daemon("master").children() if "receiver.py" in child.cmdline()[-1]]
+    lab.daemon("master").suspend()
+    receiver.kill()
+    lab.release()
+    assert "the receiver of results does not run" in " ".join(lab.cli("doctor", status=1).stdout.split())
+    lab.daemon("master").resume()
+    assert lab.outputs(task) == ["made"]

@@ -5,8 +5,11 @@ import signal
 
 import pytest
 
+from glidepool.frontend.api import Pool
+from glidepool.pool import backup
+
 from support import until
-from support.lab import kill, site
+from support.lab import kill, site, write
 
 
 def attempts(lab, task):
@@ -123,3 +126,20 @@ def test_a_backup_of_a_running_pool_brings_back_its_queue_books_and_keys(lab):
     assert lab.outputs(held) == ["after"]
     assert lab.submit() > forgotten + 900  # so its files are not overwritten
     assert (attempts(lab, 1), list(lab.bans()), (lab.home.keys / "gateway.crt").read_text()) == ([[0]], ["bad"], key)
+
+
+def test_a_backup_brings_a_queued_tasks_inputs_to_a_pool_in_another_folder(lab):
+    lab.up(site())
+    write(lab.work, {"in": "sent"})
+    held = lab.submit("cat in; echo $1 > result", 2, "transfer_input_files = in\nhold = true")
+    lab.cli("backup", "saved.tgz")
+    lab.pool.down()
+    shutil.rmtree(lab.home.path)
+    write(lab.work, {"in": "edited"})
+    lab.pool = Pool(lab.root / "another")
+    lab.home = lab.pool.home
+    backup.restore(lab.home, lab.work / "saved.tgz")
+    lab.up()
+    lab.pool.release(held)
+    assert lab.outputs(held) == ["sent", "sent"]
+    assert sorted(path.read_text() for path in lab.work.rglob("result")) == ["0\n", "1\n"]
