@@ -126,7 +126,7 @@ class Catalogue:
             files = self.files(dataset, [number for number, _ in replicas])
             for number, replica in replicas:
                 kept = {str(other): other for other in files[number].replicas}
-                kept[str(replica)] = replica._replace(stamp=kept.get(str(replica), replica).stamp)
+                kept[str(replica)] = kept.get(str(replica), replica)._replace(problem=replica.problem)
                 files[number] = files[number]._replace(replicas=tuple(kept.values()))
             self._save(dataset, files)
 
@@ -140,7 +140,8 @@ class Catalogue:
                 others = [replica for replica in file.replicas if str(replica) != change.replica]
                 if is_new:
                     others = [replica._replace(problem="it is outdated") for replica in others]
-                replicas = (Replica(ANYWHERE, change.replica, stamp=change.stamp), *others)
+                updated = time.time() if is_new else max(replica.updated for replica in file.replicas)
+                replicas = (Replica(ANYWHERE, change.replica, stamp=change.stamp, updated=updated), *others)
                 files[change.number] = file._replace(size=change.size, sha256=change.sha256, replicas=replicas)
                 files[change.number].check()
             self._save(dataset, files)

@@ -22,6 +22,8 @@ class Replica(NamedTuple):
     """Why it is taken to be bad. It is then tried last."""
     stamp: str = ""
     """What its file system or server said of it when it was measured. That changes when it does."""
+    updated: float = 0
+    """When new content was taken in from it."""
 
     def __str__(self) -> str:
         return f"{self.place}:{self.location}" if self.place else self.location

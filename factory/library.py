@@ -93,8 +93,20 @@ class Library:
         self._catalogue.update(dataset.id, [Change(*change) for change in changes])
         self._factory.wake.set()
 
-    def data_split(self, name: str, by: str, most: int, dry_run: bool, caller: int) -> dict[str, Any]:
+    def data_name(self, ticket: str, caller: int) -> str | None:
+        """Of the dataset that a task reads, unless it is forgotten."""
+        split = self._catalogue.split(ticket=ticket, purpose="read")
+        dataset = split and self._catalogue.get(split.dataset)
+        return dataset.name if dataset and dataset.vo in ("", *self._vos(caller)) else None
+
+    def data_split(
+        self, name: str, by: str, most: int, dry_run: bool, caller: int, replaces: str = ""
+    ) -> dict[str, Any]:
+        """`replaces` is the path of a file that the task's merge would replace."""
         dataset = self._find(name, caller)
+        for file in self._catalogue.with_sources(dataset.id).values() if replaces else ():
+            if replaces in (replica.location for replica in file.replicas):
+                raise GlidepoolError(f"the merge's output would replace {replaces}, which is a file of {name}")
         parts = splitting.split(self._catalogue.entries(dataset.id), by, most)
         if max(len(part.files) for part in parts) > MOST_IN_A_PART:
             raise GlidepoolError(f"a job can have {MOST_IN_A_PART:,} files at most; ask for fewer {by} in each")

@@ -86,13 +86,27 @@ class Shepherd:
         done = sum(row.succeeded for row in self._books.ledger.jobs.tasks([number]))
         # The queue may have changed since it was read: by a retry, or by a part that runs again.
         alive = f"ClusterId == {number} && ProcId < {split.parts} && (member(JobStatus, {{1, 2, 6, 7}}) || {_UNSTAGED})"
-        if done == split.parts:
+        if done == split.parts and (outdated := self._outdated(number, split)):
+            self._give_up(merge, f"nothing is merged: {outdated}; submit the task again")
+        elif done == split.parts:
             self._tools.run("condor_qedit", "-constraint", merge, "GlidepoolNear", '""', check=False)
         elif not self._tools.ads("condor_q", "-allusers", "-limit", "1", "-constraint", alive, attributes=["ProcId"]):
             self._books.catch_up()
             if sum(row.succeeded for row in self._books.ledger.jobs.tasks([number])) == done:
                 lacking = units.count(split.parts - done, "part")
                 self._give_up(merge, f"nothing is merged while {lacking} of {split.parts:,} did not succeed")
+
+    def _outdated(self, task: int, split: Split) -> str:
+        """Tells of a part that read a file before it was updated. A merge would mix old and new."""
+        files = self._catalogue.with_sources(split.dataset)
+        updated = {number: max(replica.updated for replica in file.replicas) for number, file in files.items()}
+        for part, numbers in self._catalogue.parts(split.ticket).items() if any(updated.values()) else ():
+            latest = max(numbers, key=lambda number: updated.get(number, 0))
+            if updated.get(latest):
+                last = self._books.ledger.jobs.attempts(f"{task}.{part}")[-1:]
+                if last and last[0].arrived and last[0].arrived.timestamp() < updated[latest]:
+                    return f"{files[latest].name} was updated after {task}.{part} read it"
+        return ""
 
     def _give_up(self, which: str, why: str) -> None:
         self._tools.run("condor_qedit", "-constraint", which, "GlidepoolGivenUp", classad2.quote(why), check=False)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from glidepool.frontend.submission import paths
+from glidepool.frontend.submission import datasets, paths
 from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.pool import control, habits, jobs, owner
 from glidepool.pool.errors import GlidepoolError
@@ -81,6 +81,7 @@ def retry(
         "MaxRuntime": seconds and int(seconds),
     }
     _refuse_the_impossible(tools, which, more)
+    _require_unchanged_datasets(tools, which)
     more["GlidepoolInputs"] = _read_inputs_afresh(tools, which)
     more["EnteredCurrentStatus"] = int(time.time())  # by which the books notice
     edits = [f"{name}={value}" for name, value in (_AFRESH | {k: str(v) for k, v in more.items() if v}).items()]
@@ -90,6 +91,14 @@ def retry(
     tools.run("condor_qedit", "-constraint", f"{ready} && JobStatus == 4", "JobStatus=1", check=False)
     tools.run("condor_release", "-constraint", ready, check=False)
     return _confirmed(tools, ids, f"{which} && TerminationPending =!= false && GlidepoolRetried =!= true")
+
+
+def _require_unchanged_datasets(tools: Tools, which: str) -> None:
+    parts = f"{which} && isString(GlidepoolData)"
+    ads = tools.ads("condor_q", "-allusers", "-constraint", parts, attributes=["GlidepoolData"])
+    for ticket in {ad["GlidepoolData"] for ad in ads}:
+        if name := control.ask(tools.home, "data_name", ticket=ticket):
+            datasets.require_unchanged("nothing is retried", name, tools.home)
 
 
 def _read_inputs_afresh(tools: Tools, which: str) -> int:

@@ -1,6 +1,7 @@
 """The Python API's datasets: `Pool().data`."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ class Datasets:
         found.sort(key=lambda change: change.is_real)
         for first in range(0, len(found), changes.NOTED_AT_ONCE):
             self._ask("data_update", name=name, changes=found[first : first + changes.NOTED_AT_ONCE])
+        time.sleep(-time.time() % 1)  # attempts are recorded in whole seconds, and the next must count as later
         return [change.replica for change in found if change.is_real]
 
     def all(self) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ NAMED = 3
 _TAKEN = {
     Clash.OTHER_JOB: "another result has that name",
     Clash.INPUT: "that is a program, or an input of several jobs",
+    Clash.FAILED: "the job failed, and a retry must read that input as it was",
     Clash.USERS_FILE: "something of yours is in the way",
 }
 

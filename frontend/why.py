@@ -195,6 +195,9 @@ def _failed(tools: Tools, job: Job, count: int, target: str) -> Finding:
     text = f"{_subject(job, count)} failed {where}: {job.reason}" + (f", after {command}" if command else "")
     output = _said(tools, job, output)
     step = _DAG_AGAIN if job.dag_node or job.is_dagman else f"Mend the cause, then: glidepool retry {target}"
+    with suppress(GlidepoolError):
+        if step != _DAG_AGAIN and not jobs.in_schedd(tools, jobs.constraint([job.id])):
+            step = "It has left the queue. Mend the cause, then submit it again."
     if not job.error and not output:
         step = f"{step.rstrip('.')}. To see what it says next time, add error = FILE to its submit file."
     return Finding("failed", count, f"{text}{_tries(job)}.", step, output)

@@ -93,7 +93,7 @@ def over(command: Sequence[str], data: Over, inputs: Sequence[str], lines: Seque
     """The submit file. Each job's files take the place of {}, or come last."""
     if any(PLACE in word and word != PLACE for word in command):
         raise GlidepoolError("over a dataset, {} stands for several files, and so must be a word of its own")
-    words = list(command) if PLACE in command else [*command, PLACE]
+    words = shell.with_script_name(list(command) if PLACE in command else [*command, PLACE])
     job = row(words, inputs, shlex.join(words).replace(f"'{PLACE}'", FILES))
     own = job._replace(words=job.words.replace(f"'{PLACE}'", "$(files)"))._asdict()
     return "\n".join([*(f"{key} = {value}" for key, value in own.items()), *_HEAD, *lines, *data.lines(), "queue"])
@@ -122,6 +122,7 @@ def describe(
     if items is not None and not 0 < len(items) <= source.MOST_JOBS:
         raise source.too_many("run") if items else GlidepoolError("there is no item to run the command for")
     words = [*command, PLACE] if items is not None and not any(PLACE in word for word in command) else list(command)
+    words = words if items is None else shell.with_script_name(words)
     rows = []
     for item in [PLACE] if items is None else map(str, items):
         own = [word.replace(PLACE, item) for word in words]

@@ -66,8 +66,10 @@ def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Ho
         raise GlidepoolError(f"{given.name}: its dataset says what jobs there are, so its one queue statement is bare")
     if bool(keys.get("merge")) != bool(keys.get("merge_output")):
         raise GlidepoolError(f"{given.name}: --merge and --output, or merge and merge_output, go together")
-    _require_unchanged(given.name, keys["dataset"], home)
-    split = control.ask(home, "data_split", name=keys["dataset"], **_rule(given.name, keys), dry_run=given.dry_run)
+    require_unchanged(given.name, keys["dataset"], home)
+    output = Path(keys.get("merge_output", ""))
+    rule = _rule(given.name, keys) | {"replaces": str(output.resolve()) if output.is_file() else ""}
+    split = control.ask(home, "data_split", name=keys["dataset"], **rule, dry_run=given.dry_run)
     text = "\n".join((*given.assignments, _QUEUE.sub("", given.text)))
     lines = [
         *more,
@@ -91,7 +93,7 @@ def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Ho
     return replace(given, text="\n".join([text, *lines, *_merge(keys, bool(more), text, len(rows))]), assignments=())
 
 
-def _require_unchanged(name: str, dataset: str, home: Home) -> None:
+def require_unchanged(name: str, dataset: str, home: Home) -> None:
     """A pilot's cache, or a site's copy, would give a job what the file used to hold."""
     from glidepool.data import changes  # slow to import
 
@@ -122,7 +124,12 @@ def _merge(keys: dict[str, str], software: bool, text: str, parts: int) -> list[
     if re.search(r'[";=\\]', output):
         raise GlidepoolError(f"the merge's output can have no quote, backslash, ; or = in its name: {output}")
     # Its output gets its name only once it is whole, so a failure leaves the user's file as it was.
-    script = f'set -- "$0"/*.out; {_strict(merge)} > "$TMPDIR/merged" && mv "$TMPDIR/merged" {MERGED}'
+    keep = f'mv "$TMPDIR/merged" {MERGED}'
+    if shell.is_below(output):  # a merge may write that file itself
+        own = shlex.quote(f"./{output}")
+        is_written = f'[ -f {own} ] && ! [ "$TMPDIR/began" -nt {own} ]'
+        keep = f'if {is_written}; then cat "$TMPDIR/merged"; mv {own} {MERGED}; else {keep}; fi'
+    script = f'set -- "$0"/*.out; : > "$TMPDIR/began"; {_strict(merge)} > "$TMPDIR/merged" && {keep}'
     try:
         program = shlex.split(merge)[0]
     except ValueError as error:

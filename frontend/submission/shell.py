@@ -77,6 +77,15 @@ def _paths_in(word: str, has_shell: bool) -> Iterator[tuple[str, bool]]:
                 yield from ((path, False) for path in _PATH.findall(token))
 
 
+def with_script_name(words: list[str]) -> list[str]:
+    """A shell takes the word after its script for $0. One that reads only "$@" or $1 would pass over that item."""
+    if len(words) < 4 or not _SHELLS.fullmatch(PurePath(words[-4]).name) or words[-1] != PLACE:
+        return words
+    expanded = re.sub(r"""\\.|'[^']*'|("(?:\\.|[^"\\])*")""", lambda part: re.sub(r"\\.", "", part[1] or ""), words[-2])
+    is_lost = re.search(r"\$\{?[1@*]", expanded) and not re.search(r"\$\{?0", expanded)
+    return [*words[:-1], "sh", PLACE] if is_lost and re.fullmatch(r"-[a-z]*c", words[-3]) else words
+
+
 def with_item(script: str, items: Sequence[object] | None) -> str:
     """The script with its first argument, as text, wherever {} stands. With no `items`, its arguments are files."""
     text, open_parts = "", [""]

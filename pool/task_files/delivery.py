@@ -27,6 +27,9 @@ class Delivery:
         self._remaps = remaps.parse(fields.one(attempt, "remaps"))
         self._start = fields.one(attempt, "start")
         self._into = fields.one(attempt, "into")
+        self._needed_again = (
+            set() if self._ending == "succeeded" else set(map(os.path.realpath, attempt.get("read", ())))
+        )
 
     def deliver(self) -> None:
         """Names are given out first, so that a delivery which is cut short can be repeated."""
@@ -60,6 +63,8 @@ class Delivery:
                 remapped = remaps.apply(self._remaps, name)
                 if remaps.is_url(remapped) or remapped == os.devnull:
                     continue
+                if remapped.endswith("/"):
+                    remapped += file
                 # Of a job that failed, run gathers nothing: its files would take the names of good ones.
                 is_gathered = not is_run or remapped != name or (self._into and self._ending == "succeeded")
                 base = self._start if is_run and remapped != name else os.path.join(self._start, self._into)
@@ -76,7 +81,8 @@ class Delivery:
         usual = f"{rules.start}/task-{rules.task}/"
         if rules.owns_folder and made in outbox.STREAMS and wanted.startswith(usual):
             return Result(made, f"{self._record.folder()}/{wanted.removeprefix(usual)}", spare, False)
-        return Result(made, wanted, spare, may_replace)
+        spoils_input = bool(self._needed_again) and os.path.realpath(wanted) in self._needed_again
+        return Result(made, wanted, spare, may_replace, spoils_input)
 
     def _tail(self, stream: str) -> bytes:
         path = Path(self._inbox, stream)

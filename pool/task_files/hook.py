@@ -59,6 +59,7 @@ class Attempt:
         self._start = ad.text("Iwd")
         self._edition = ad.number("GlidepoolInputs")
         self._plan: fields.Fields = {"variable": self._store.environment(ad.number("ClusterId"), ad.number("ProcId"))}
+        self._read: list[str] = []
         self.changes: dict[str, str | int] = {}
 
     def prepare(self) -> None:
@@ -115,6 +116,7 @@ class Attempt:
             raise Refusal(NO_FILES, f"cannot find its input {shown}")
         elif not os.path.lexists(link):
             os.symlink(source, link)
+            self._read.append(original)
         elif not os.path.samefile(source, link) and not _are_copies_of_one(source, os.readlink(link), copies):
             raise Refusal(NO_FILES, f"two of its inputs are named {link.removeprefix(self._inputs + '/')}")
 
@@ -137,7 +139,7 @@ class Attempt:
         ad, rules = self._ad, remaps.parse(self._ad.text("TransferOutputRemaps"))
         bell = self._store.new_bell(self._job, ad.number("NumShadowStarts"))
         attempt = {"bell": [bell], "start": [self._start], "into": [ad.text("GlidepoolInto")]}
-        attempt["remaps"] = [ad.text("TransferOutputRemaps")]
+        attempt |= {"remaps": [ad.text("TransferOutputRemaps")], "read": self._read}
         for stream, name in (("output", "Out"), ("error", "Err")):
             path = ad.text(name)
             is_sent = ad.flag(f"Transfer{name}", True) and not ad.flag(f"Stream{name}")

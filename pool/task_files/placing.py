@@ -22,6 +22,8 @@ class Result(NamedTuple):
     """Its name under the job's own folder, should it not get that."""
     may_replace: bool
     """Whether a file of the user's gives way to it."""
+    spoils_input: bool = False
+    """Whether its job has failed, and read the file that it would replace."""
 
 
 class Placer:
@@ -61,6 +63,8 @@ class Placer:
         holder = self._record.holder(path)
         if holder and holder.job == INPUT:
             return Clash.INPUT
+        if result.spoils_input:
+            return Clash.FAILED
         if holder and holder.job != self._job:
             if not self._is_later_node(holder):
                 return Clash.OTHER_JOB

@@ -38,6 +38,7 @@ class Clash(StrEnum):
 
     OTHER_JOB = "job"
     INPUT = "input"
+    FAILED = "failed"
     USERS_FILE = "user"
 
 

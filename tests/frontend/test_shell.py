@@ -33,3 +33,12 @@ def test_an_item_reaches_other_languages_and_arithmetic():
 
 def test_a_datasets_files_are_a_word_each():
     assert printed("printf '[%s]' {} \"{}\" '{}'", "a b", "c", items=False) == "[a b][c]" * 3
+
+
+@pytest.mark.parametrize(
+    "script",
+    ['echo "$@"', "echo $1", "echo $0", """echo | awk '{print $0 item}' item="$*" -""", "echo $0 | awk '{print $1}'"],
+)
+def test_a_script_gets_its_first_item_however_it_reads_it(script):
+    words = shell.with_script_name(["sh", "-c", script, "{}"])
+    assert subprocess.check_output([*words[:-1], "item"], text=True) == "item\n"

@@ -162,3 +162,34 @@ def test_copies_at_a_site_are_closed_to_jobs_and_to_other_vos_lists(lab):
     for vo, state in (("a", "succeeded"), ("b", "held")):
         lab.pool.data.add(vo, "list", vo=vo)
         assert lab.pool.wait(lab.pool.run(["cat"], over=Over(vo)).task, timeout=90).counts == {state: 1}
+
+
+def test_a_retry_reads_no_stale_file_and_a_merge_mixes_no_old_part_with_new(lab):
+    lab.up(site())
+    write(lab.work, {"in/a": "1", "in/b": "bad"})
+    lab.pool.data.add("in", "in")
+    for output in ("first", "second"):
+        task = lab.pool.run(["sh", "-c", 'grep -v bad "$@"'], over=Over("in", merge="cat", merge_output=output)).task
+        assert lab.pool.wait(task, timeout=120).counts == {"succeeded": 1, "failed": 1, "held": 1}
+    write(lab.work, {"in/b": "2"})
+    assert "in/b has changed" in lab.cli("retry", 1, status=1).stderr
+    lab.pool.data.update("in")
+    lab.pool.retry(1)
+    assert (lab.pool.wait(1, timeout=120).ok, (lab.work / "first").read_text()) == (True, "1\n2\n")
+    write(lab.work, {"in/a": "50"})
+    lab.pool.data.update("in")
+    lab.pool.retry(2)
+    assert "a was updated after 2.0 read it" in lab.pool.wait(2, timeout=120).jobs[2].reason
+    assert not (lab.work / "second").exists()
+
+
+def test_a_merge_may_write_its_output_itself_but_never_over_the_dataset(lab):
+    lab.up(site())
+    write(lab.work, {"in/a": "a", "all": "old"})
+    lab.pool.data.add("in", "in")
+    for merge, result in (('cat "$@" > all; echo done', "a"), ('cat all "$@"', "aa")):
+        lab.cli("run", "--dataset", "in", "--merge", merge, "--output", "all", "--wait", "cat")
+        assert (lab.work / "all").read_text() == result
+    assert (lab.work / "task-1/merge.log").read_text() == "done\n"
+    said = lab.cli("run", "--dataset", "in", "--merge", "cat", "--output", "in/a", "cat", status=1).stderr
+    assert "which is a file of in" in said

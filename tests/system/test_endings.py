@@ -9,6 +9,7 @@ import pytest
 
 from glidepool.frontend.api import GlidepoolError
 
+from support import until
 from support.lab import GLIDEPOOL, site, write
 
 
@@ -200,3 +201,9 @@ def test_too_many_jobs_are_refused_before_htcondor_makes_them(lab):
         write(lab.work, {"job.sub": f"executable = /no/such/program\n{statement}\n"})
         with pytest.raises(GlidepoolError, match="at most 1,000,000 jobs"):
             lab.pool.submit("job.sub")
+
+
+def test_why_advises_no_retry_of_a_job_that_has_left_the_queue(lab):
+    lab.up(site())
+    lab.pool.wait(task := lab.submit("exit 1", more="max_idle = 2"), timeout=120)
+    until(lambda: "submit it again" in lab.pool.why(task).next, 20)

@@ -384,3 +384,20 @@ def test_the_receiver_needs_no_python_on_the_path_and_a_job_waits_for_it_if_it_d
     assert "the receiver of results does not run" in " ".join(lab.cli("doctor", status=1).stdout.split())
     lab.daemon("master").resume()
     assert lab.outputs(task) == ["made"]
+
+
+def test_a_job_that_fails_leaves_its_input_as_it_was_for_the_retry(lab):
+    lab.up(site())
+    write(lab.work, {"v": "10\n", "ok": "n"})
+    task = lab.submit("echo $(($(cat v) + 1)) > v; [ $(cat ok) = y ]", more="transfer_input_files = v, ok")
+    assert "v of 1.0 is in task-1/0/v, since the job failed" in lab.cli("wait", task, status=1).stderr
+    write(lab.work, {"ok": "y"})
+    lab.pool.retry(task)
+    lab.outputs(task)
+    assert [path.read_text() for path in lab.work.rglob("v")] == ["11\n"]
+
+
+def test_a_remap_to_a_folder_puts_the_file_in_it(lab):
+    lab.up(site())
+    lab.run("echo made > r", more='transfer_output_remaps = "r = res/"')
+    assert tree(lab.work / "res") == {"r": "made\n"}

@@ -106,7 +106,7 @@ AS_STOCK = {
 }
 PROGRAM = """#!/bin/sh
 ls -R | grep -v '^_condor'; cat; echo error >&2
-echo top > top.$1; echo changed >> in.$1; ln -s top.$1 link.$1; echo hidden > .dot.$1
+echo top > top.$1; [ $STATUS ] || echo changed >> in.$1; ln -s top.$1 link.$1; echo hidden > .dot.$1
 printf '#!' > x.$1; chmod 755 x.$1
 mkdir -p dir.$1/sub dir.$1/empty.$1; echo inner > dir.$1/inner.$1; echo deep > dir.$1/sub/deep.$1; mkfifo pipe.$1
 exit ${STATUS:-0}
