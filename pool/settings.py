@@ -230,7 +230,7 @@ class Site(Section):
     apptainer: Line | None = None
     """The program on its nodes. Unset, it is looked for."""
     shared_filesystem: Flag = False
-    """Whether its nodes see this machine's files. Jobs with `should_transfer_files = NO` run only at such sites."""
+    """Whether its nodes see this machine's files. A submit file's jobs then work in place, unless it says otherwise."""
     sandbox: Flag = True
     """Whether to put jobs in a sandbox where a node allows it."""
     visible: Several[Line] = ()

@@ -67,9 +67,8 @@ def _words(typed: str, items: Sequence[object] | None, has_files: bool) -> list[
         return ["sh", "-c", typed]
     script = shell.with_item(typed, items)
     if shell.PLACE not in typed and not re.search(r"\$\{?[1@*]", re.sub(r"'[^']*'", "", script)):
-        if "|" in re.sub(_QUOTED, "", typed):
-            what = "files go" if has_files else "item goes"
-            raise GlidepoolError(f"in a pipeline, say with {{}} where the {what}, as in: cat {{}} | sort")
+        if has_files and "|" in re.sub(_QUOTED, "", typed):
+            raise GlidepoolError("in a pipeline, say with {} where the files go, as in: cat {} | sort")
         script += ' "$@"'
     return ["sh", "-c", script, "sh", shell.PLACE]
 
