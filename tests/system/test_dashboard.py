@@ -68,7 +68,7 @@ def test_the_form_takes_commands_submit_files_and_datasets(lab):
         "could never run": {"command": "true", "cores": "64"},
         "need a dataset": {"command": "true", "files_per_job": "2"},
         "there are no items": {"command": "echo {}"},
-        "where the files go": {"command": "cat | wc -c", "dataset": "any"},
+        "where the files go": {"command": "cat | wc -c", "dataset": "letters"},
         "no closing quotation": {"command": "echo 'a"},
     }.items():
         page = web.fill("/new", status=400, **fields)
