@@ -47,4 +47,5 @@ def test_a_pool_moves_to_postgresql_outlasts_its_restart_and_is_restored_into_an
     lab.cli("restore", "saved.tgz")
     assert "or a newer ledger" in lab.cli("up", status=1).stderr
     lab.up(f'[pool]\nledger = "{postgresql.database()}"\n', site())
-    assert (lab.pool.data.all(), lab.pool.history()) == (datasets, history)
+    assert lab.pool.data.all() == datasets
+    assert lab.pool.history() == history
