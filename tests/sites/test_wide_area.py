@@ -30,6 +30,7 @@ def test_the_job_of_a_pilot_that_is_cut_off_runs_elsewhere_after_the_stated_time
         pilot = lab.launch(launcher, prefix=node.enter)
         task = lab.submit(f"[ $GLIDEPOOL_SITE = here ] || {{ {lab.gated_script()}; }}; echo $GLIDEPOOL_SITE")
         lab.started()
+        until(lambda: lab.slot()["Cpus"] == 1)  # the collector offers the other core only once it has heard of this
         with cut_off(node):
             late = lab.submit("echo $GLIDEPOOL_SITE")  # matched with the pilot's other core, and never started there
             until(lambda: lab.tools.run("condor_q", str(late), "-af", "FirstJobMatchDate").stdout.strip().isdigit())
