@@ -143,3 +143,11 @@ def test_a_backup_brings_a_queued_tasks_inputs_to_a_pool_in_another_folder(lab):
     lab.pool.release(held)
     assert lab.outputs(held) == ["sent", "sent"]
     assert sorted(path.read_text() for path in lab.work.rglob("result")) == ["0\n", "1\n"]
+
+
+def test_the_broker_soon_has_each_starter_on_disk_so_that_it_can_be_reached_after_a_crash(lab):
+    lab.up(site(cores=1, max_cores=1))
+    lab.submit(lab.gated_script())
+    lab.started()
+    (records,) = lab.home.spool.glob("*.ccb_reconnect")
+    until(lambda: len(records.read_text().splitlines()) == 2, 8)  # the startd's and the starter's
