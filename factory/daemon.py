@@ -51,7 +51,7 @@ class Factory:
         self.ledger = Ledger(setup.ledger)
         connected: dict[str, asyncio.Event] = {}
         self.crew = Crew(setup, Office(self.ledger, self.request, connected))
-        self.books = Books(setup.home, self.ledger)
+        self.books = Books(setup.home, self.ledger, rotates=True)
         self.accounts = Accounts(self.books, lambda: self.settings.pool)
         self.health = Health(setup.home, settings, self.books, self.crew, self._bans_changed)
         self.experience = Experience()

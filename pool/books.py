@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,9 @@ _JOB_LINES = tail.lines_of(*jobs.ATTRIBUTES, "GlidepoolProbe")
 
 
 class Books:
-    def __init__(self, home: Home, ledger: Ledger) -> None:
+    def __init__(self, home: Home, ledger: Ledger, rotates: bool = False) -> None:
         self.ledger, self._home = ledger, home
+        self._rotates = rotates
         self.listeners: list[Callable[[list[epochs.Attempt]], None]] = []
         self.lock = threading.RLock()
         self._looked = 0.0
@@ -34,6 +36,8 @@ class Books:
                 self.ledger.attempts.store(attempts, found[1])
                 for listener in self.listeners:
                     listener(attempts)
+            if self._rotates:
+                self._rotate_attempts()
 
     def catch_up(self, schedd_runs: bool = True) -> None:
         """The queue is looked at first: a job that leaves it meanwhile is then in the history."""
@@ -66,6 +70,19 @@ class Books:
         )
         self.ledger.jobs.store(jobs.in_schedd(Tools(self._home), f"{jobs.constraint([])} && {changed}"))
         self._looked = now - 130  # a change bears the time at which it began, and may be long in being committed
+
+    def _rotate_attempts(self) -> None:
+        """Left to HTCondor, two shadows may rotate the file at once, and the second replaces what the first kept."""
+        path = self._home.spool / "epoch_history"
+        if path.exists() and path.stat().st_size > self._largest_file:
+            tail.rotate(path, kept=self._setting("MAX_EPOCH_HISTORY_ROTATIONS"))
+
+    @cached_property
+    def _largest_file(self) -> int:
+        return self._setting("MAX_HISTORY_LOG")
+
+    def _setting(self, name: str) -> int:
+        return int(Tools(self._home).run("condor_config_val", "-macro", f"$INT({name})").stdout)
 
     def _next(self, name: str) -> tuple[list[bytes], tail.Cursor]:
         return tail.read(self._home.spool / name, self.ledger.cursor(name))

@@ -1,6 +1,7 @@
 """Following one of HTCondor's history files across its rotations, record by record."""
 
 import re
+import time
 import zlib
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -35,6 +36,18 @@ def read(path: Path, cursor: Cursor) -> tuple[list[bytes], Cursor]:
         if records:
             return records, Cursor(mark, offset + len(data) - len(rest))
     return [], cursor
+
+
+def rotate(path: Path, kept: int) -> None:
+    """Begin a new file, and keep so many older ones, named as HTCondor's tools expect.
+
+    This returns once a writer that had already opened the old file has had time to finish. It also takes long enough
+    for the next name to be another.
+    """
+    path.rename(f"{path}.{time.strftime('%Y%m%dT%H%M%S')}")
+    for old in sorted(path.parent.glob(f"{path.name}.*"))[:-kept]:
+        old.unlink()
+    time.sleep(1)
 
 
 def parse(record: bytes, wanted: re.Pattern[bytes]) -> Any:

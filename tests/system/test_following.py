@@ -97,7 +97,7 @@ def test_why_tells_where_a_job_failed_and_what_it_said(lab):
 def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_just_those(lab):
     lab.configure(site(cores=16, max_cores=16, memory_per_core="256 MB"))
     (lab.home.condor / "config.d").mkdir(parents=True)
-    (lab.home.condor / "config.d/small").write_text("MAX_HISTORY_LOG = 1000000\nMAX_EPOCH_HISTORY_LOG = 2000000\n")
+    (lab.home.condor / "config.d/small").write_text("MAX_HISTORY_LOG = 1000000\n")
     lab.up()
     bad = sorted(random.Random(1).sample(range(1000), 50))
     script = f"echo $1 >> {lab.public}/ran; case $1 in {'|'.join(map(str, bad))}) [ -e {lab.public}/mended ];; esac"
