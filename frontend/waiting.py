@@ -68,7 +68,7 @@ def tally(tools: Tools, targets: Sequence[Target], notes: bool) -> Tally | None:
         counts = jobs.tally(tools, f"({which}) && !({jobs.IS_DAGMAN})")
         waiting, running, held = (counts[state] for state in (JobState.WAITING, JobState.RUNNING, JobState.HELD))
         in_dag = alive is not None and (alive["JobUniverse"] == 7 or "DAGManJobId" in alive)
-        done = in_dag and not running and _are_stuck_dags(tools, targets, waiting)
+        done = in_dag and not running and _are_stuck_dags(tools, targets)
         return Tally(waiting, running, held, _notes(tools, targets) if notes and (waiting or held) else (), done)
     except ProgramError:
         daemons.require_running(tools.home)
@@ -121,22 +121,23 @@ def _has_unmade(tools: Tools, which: str) -> bool:
     return bool(tools.ads("condor_q", "-allusers", "-factory", "-constraint", unmade, attributes=["ClusterId"]))
 
 
-def _are_stuck_dags(tools: Tools, targets: Sequence[Target], waiting: int) -> bool:
-    """Whether each DAGMan only waits for nodes that are held for good, or that no site could run."""
-    with suppress(control.FactoryDown):
-        if waiting:
-            waiting -= sum(r["jobs"] for r in control.ask(tools.home, "reasons", targets=targets) if r["hopeless"])
-    which = jobs.constraint(targets)
-    if waiting > 0 or _first_alive(tools, f"{which} && JobStatus != 1 && !({jobs.IS_DAGMAN})"):
-        return False
+def _are_stuck_dags(tools: Tools, targets: Sequence[Target]) -> bool:
+    """Whether each DAGMan only waits for nodes that are held for good, or that no site could run.
+
+    Jobs change state between two queries. So each one must be found stuck: that none is found alive proves nothing.
+    """
+    which = f"{jobs.constraint(targets)} && {jobs.IN_QUEUE}"
     wanted = ("ClusterId", "DAGManJobId", "JobUniverse", "QDate", "DAG_AdUpdateTime", "DAG_NodesQueued", *_AT_WORK)
-    ads = tools.ads("condor_q", "-allusers", "-constraint", f"{which} && {jobs.IN_QUEUE}", attributes=wanted)
+    ads = tools.ads("condor_q", "-allusers", "-constraint", which, attributes=wanted)
     for dagman in (ad for ad in ads if ad["JobUniverse"] == 7):
         nodes = {ad["ClusterId"]: ad["QDate"] for ad in ads if ad.get("DAGManJobId") == dagman["ClusterId"]}
         is_up_to_date = nodes and dagman.get("DAG_AdUpdateTime", 0) > max(nodes.values())
         if not is_up_to_date or dagman.get("DAG_NodesQueued") != len(nodes) or any(map(dagman.get, _AT_WORK)):
             return False
-    return True
+    stuck = jobs.tally(tools, f"{which} && !({jobs.IS_DAGMAN}) && !({_ALIVE})")[JobState.HELD]
+    with suppress(control.FactoryDown):
+        stuck += sum(r["jobs"] for r in control.ask(tools.home, "reasons", targets=targets) if r["hopeless"])
+    return stuck >= sum(ad["JobUniverse"] != 7 for ad in ads)
 
 
 def _notes(tools: Tools, targets: Sequence[Target]) -> tuple[str, ...]:
