@@ -48,7 +48,8 @@ def test_why_shows_the_first_attempts_error_too(lab):
 
 def test_what_a_job_printed_outlasts_its_hold_or_removal(lab):
     lab.up(site(cores=8, max_cores=8))
-    begin = "echo printed; echo warned >&2; "
+    # A shell whose child is killed a moment before itself would go on to print "Killed".
+    begin = "echo printed; echo warned >&2; exec 2> /dev/null; "
     hungry = lab.submit(begin + 'x=$(head -c 200000000 /dev/zero | tr "\\0" x); sleep 99', more="request_memory = 100")
     removed, held = (lab.submit(begin + lab.gated_script()) for _ in range(2))
     deaf = lab.submit(f"trap '' TERM; {begin}{lab.gated_script()}", more="job_max_vacate_time = 1")
@@ -173,11 +174,16 @@ def test_a_submission_that_is_interrupted_leaves_nothing_in_the_queue(lab, numbe
     def is_being_stored(_):
         return lab.home.queue_log.stat().st_size > size + 100_000
 
+    def await_moment(command, is_time):
+        while command.poll() is None and not is_time(command):
+            time.sleep(0.005)
+
     for is_time in (is_submitting, is_being_stored):
+        until(lambda: not lab.tools.run("condor_q", "-af", "ClusterId").stdout)  # removals are written there too
         size = lab.home.queue_log.stat().st_size
         with subprocess.Popen(command_line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as command:
-            while command.poll() is None and not is_time(command):
-                time.sleep(0.005)
+            await_moment(command, is_submitting)
+            await_moment(command, is_time)
             command.send_signal(number)
             said = "".join(command.communicate())
         if "submitted" in said:
