@@ -239,8 +239,9 @@ class Factory:
         )
 
     def _steer_htcondor(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
-        before, self.reception.unbalanced = self.reception.unbalanced, steering.unbalanced(snapshot, plan.due)
-        self.gateway.wake(None if before != self.reception.unbalanced else plan.reserve)
+        before = self.reception.changing_hands
+        self.reception.changing_hands = steering.changing_hands(snapshot, plan.due, self.demand.running)
+        self.gateway.wake({*plan.reserve, *(before ^ self.reception.changing_hands)})
         if not self.setup.identity.collector:  # an existing pool's negotiator and schedds are not ours to order about
             self.steering.steer(snapshot, plan.due, now)
             self.estimates.tend(snapshot, plan, self.settings.pool.default_runtime, now)

@@ -48,8 +48,8 @@ class Reception:
     ) -> None:
         self.setup, self.settings, self.ledger = setup, settings, ledger
         self._crew, self._health, self._experience = crew, health, experience
-        self.unbalanced: Container[str] = set()
-        """The VOs in which cores should change hands."""
+        self.changing_hands: set[str] = set()
+        """Pilots that offer each core again after one job."""
         self.peeks = Peeks(Tools(setup.home))
         self.waiting: Mapping[Shape, int] = {}
         self.wanted: Container[str] = ()
@@ -165,7 +165,8 @@ class Reception:
         if not pilot or pilot.state not in ENROLLED:
             return {"order": "leave", "config": ""}
         barred = self._health.barriers.users(pilot.site, pilot.node or "")
-        terms = config.orders(barred, self._experience.reserved.get(pilot.tag, ANY_WIDTH), pilot.vo in self.unbalanced)
+        reserved = self._experience.reserved.get(pilot.tag, ANY_WIDTH)
+        terms = config.orders(barred, reserved, pilot.tag in self.changing_hands)
         questions = {"questions": asked} if (asked := self.peeks.questions(pilot.tag)) else {}
         order = "retire" if pilot.state is State.RETIRING else "stay"
         return {"order": order, "config": terms, "hidden": self._hidden(), **questions}

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from glidepool.factory import tuning
+from glidepool.factory.planner.line import Load
 from glidepool.factory.snapshot import Snapshot
 from glidepool.pool import priorities
 from glidepool.pool.demand import Account
@@ -60,11 +61,27 @@ class Steering:
                 self._courses[account].told = aims[account]
 
 
-def unbalanced(snapshot: Snapshot, dues: Mapping[Account, float]) -> set[str]:
-    """The VOs in which cores should change hands: one account waits for what another has beyond its due."""
+def changing_hands(snapshot: Snapshot, dues: Mapping[Account, float], jobs_on: Mapping[str, Load]) -> set[str]:
+    """The pilots that should offer each core again after one job, so that accounts below their due can get it.
+
+    Each offer idles a core for a moment, and the negotiator rounds badly when many come free at once. So only as many
+    pilots are chosen as hold the excess. All are while an account has no core, so that it gets the first to come free.
+    """
     running, waiting = snapshot.cores_by_account(), {shape.account for shape in snapshot.waiting or {}}
-    short = {a.vo for a in waiting & dues.keys() if dues[a] - running[a] > min(tuning.WHOLE_PILOT, dues[a] / 2)}
-    return short & {account.vo for account, due in dues.items() if running[account] - due > 1 - tuning.WHOLE_PILOT}
+    short = {a for a in waiting & dues.keys() if dues[a] - running[a] > min(tuning.WHOLE_PILOT, dues[a] / 2)}
+    excess = {a: running[a] - due for a, due in dues.items() if running[a] - due > 1 - tuning.WHOLE_PILOT}
+    chosen: set[str] = set()
+    for vo in {account.vo for account in short} & {account.vo for account in excess}:
+        tags = [pilot.tag for pilot in snapshot.all_pilots() if pilot.vo == vo]
+        if any(account.vo == vo and not running[account] for account in short):
+            chosen.update(tags)
+            continue
+        for tag in tags:
+            for shape, count in jobs_on.get(tag, {}).items():
+                if count and excess.get(shape.account, 0) > 0:
+                    excess[shape.account] -= shape.need.cores * count
+                    chosen.add(tag)
+    return chosen
 
 
 def contended(snapshot: Snapshot) -> set[str]:

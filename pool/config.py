@@ -155,12 +155,12 @@ def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacat
     )
 
 
-def orders(barred: Sequence[str], reserved: Width, unbalanced: bool) -> str:
+def orders(barred: Sequence[str], reserved: Width, changing_hands: bool) -> str:
     """The part of a startd's configuration that says whose jobs it turns down, which, and how soon."""
     return (
         f"GlidepoolBarred = {_quote(','.join(barred))}\n"
         f"GlidepoolReservedCores = {reserved.cores}\nGlidepoolReservedMemory = {reserved.memory}\n"
-        f"CLAIM_WORKLIFE = {SHORT_CLAIM if unbalanced else CLAIM}\n"
+        f"CLAIM_WORKLIFE = {SHORT_CLAIM if changing_hands else CLAIM}\n"
     )
 
 
