@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from glidepool.factory.outlook import Forecaster, Outlook
-from glidepool.factory.snapshot import Plan, Snapshot
+from glidepool.factory.snapshot import PilotView, Plan, Snapshot
+from glidepool.factory.turns import Turns
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Origin, Pilot, State
 from glidepool.pool.resources import Width
 
@@ -13,6 +14,7 @@ class Experience:
     def __init__(self) -> None:
         self.unwanted_since: dict[str, float] = {}
         self.reserved: dict[str, Width] = {}
+        self._turns: dict[str, Turns] = {}
         self._forecasters: dict[tuple[str, str], Forecaster] = {}
         self._unstarted: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._looked: dict[tuple[str, str], float] = {}
@@ -30,7 +32,26 @@ class Experience:
         self._unstarted[lane], self._looked[lane] = {pilot.tag for pilot in queued}, now
         return self._forecasters[lane].observe(now, [pilot.created for pilot in queued], waits, running)
 
+    def turns(self, site: str, now: float) -> Turns:
+        turns = self._turns.setdefault(site, Turns(now))
+        turns.advance(now)
+        return turns
+
+    def remember_turns(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
+        if snapshot.waiting is None:
+            return
+        shared = [site for site in snapshot.sites if site.name in plan.site_dues or self.turns(site.name, now).lags]
+        pilots: dict[str, list[PilotView]] = defaultdict(list)
+        for pilot in snapshot.all_pilots() if shared else ():
+            pilots[pilot.site].append(pilot)
+        for site in snapshot.sites:
+            self.turns(site.name, now).promised = plan.promised.get(site.name, {})
+        for site in shared:
+            retired = sum(pilot.size.cores for pilot in pilots[site.name] if pilot.tag in plan.retire)
+            self.turns(site.name, now).observe(site, pilots[site.name], plan.site_dues.get(site.name, {}), retired)
+
     def remember(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
         unwanted = (pilot.tag for pilot in snapshot.pilots if pilot.tag not in plan.wanted)
         self.unwanted_since = {tag: self.unwanted_since.get(tag, now) for tag in unwanted}
         self.reserved = {p.tag: p.reserved for p in snapshot.all_pilots() if p.reserved.cores} | plan.reserve
+        self.remember_turns(snapshot, plan, now)

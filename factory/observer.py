@@ -14,6 +14,7 @@ from glidepool.factory.experience import Experience
 from glidepool.factory.outlook import Outlook
 from glidepool.factory.quarantine import Barriers
 from glidepool.factory.snapshot import Access, Cause, Offer, PilotView, Reason, SiteView, Snapshot
+from glidepool.factory.turns import Turns
 from glidepool.factory.usage import Usage
 from glidepool.pool import matching
 from glidepool.pool.demand import Demand, Shape
@@ -26,15 +27,18 @@ from glidepool.pool.settings import VO, Settings, Site
 
 def linger(site: Site, delays: Sequence[float]) -> float:
     """An idle pilot stays about as long as the site has lately taken to bring one into the pool."""
-    usual = statistics.median(delays[-tuning.STARTS_RECALLED :] or [0])
-    return site.linger or min(max(usual, tuning.MIN_LINGER), tuning.MAX_LINGER)
+    return site.linger or min(max(usual(delays), tuning.MIN_LINGER), tuning.MAX_LINGER)
+
+
+def usual(delays: Sequence[float]) -> float:
+    return statistics.median(delays[-tuning.STARTS_RECALLED :] or [0])
 
 
 def delays(history: Sequence[Pilot]) -> list[float]:
     return [pilot.joined - pilot.created for pilot in history if pilot.joined and pilot.origin is not Origin.HAND]
 
 
-def access(site: Site, name: str, vo: VO, usage: float, outlook: Outlook) -> Access:
+def access(site: Site, name: str, vo: VO, usage: float, outlook: Outlook, turns: Turns) -> Access:
     return Access(
         share=site.shares.get(name, vo.share),
         floor=site.floors.get(name, 0),
@@ -42,6 +46,8 @@ def access(site: Site, name: str, vo: VO, usage: float, outlook: Outlook) -> Acc
         usage=usage,
         outlook=outlook,
         own_account=name in site.per_vo,
+        lag=turns.lags.get(name),
+        promised=turns.promised.get(name, 0),
     )
 
 
@@ -142,10 +148,15 @@ class Observer:
             under[pilot.vo if pilot.vo in under else ""].append(pilot)
         outlooks = {account: self.experience.outlook(name, account, pilots, now) for account, pilots in under.items()}
 
+        waits = delays(history)
+        turns, granted = self.experience.turns(name, now), _parts_granted(sent)
+
         def way(vo: str) -> Access:
             standing, outlook = self.crew.standing(name, vo), outlooks.get(vo, outlooks[""])
-            return access(site, vo, self.settings.vos[vo], usage.get((name, vo), 0), outlook)._replace(
-                closed=by_operator or standing.closed(now, coming[id(standing)]), on_trial=standing.failures > 0
+            return access(site, vo, self.settings.vos[vo], usage.get((name, vo), 0), outlook, turns)._replace(
+                closed=by_operator or standing.closed(now, coming[id(standing)]),
+                on_trial=standing.failures > 0,
+                granted=granted.get(vo, granted[""]),
             )
 
         return SiteView(
@@ -153,12 +164,14 @@ class Observer:
             offers=tuple(self._offer(name, cores, history, nodes) for cores in sorted(set(site.cores))),
             max_cores=site.max_cores,
             vos={vo: way(vo) for vo in site.vos or self.settings.vos},
-            linger=linger(site, delays(history)),
+            linger=linger(site, waits),
             held=held,
             more_pilots=site.max_pilots - len(sent),
             more_queued=site.max_queued - sum(pilot.state in IN_QUEUE for pilot in sent),
             more_now=site.pilots_per_minute - sum(now - pilot.created < 60 for pilot in history),
             chooses_nodes=self.crew.worker(name).adapter.excludes_nodes,
+            wait=usual(waits),
+            drain=turns.drain,
             unexplored=not nodes or now - nodes[0].seen > tuning.MEMORY,
         )
 
@@ -226,6 +239,17 @@ class Observer:
             only_for=pilot.only_for,
             kept=pilot.origin is not Origin.PLANNER,
         )
+
+
+def _parts_granted(pilots: Sequence[Pilot]) -> dict[str, float]:
+    """By VO, the part of the cores that its pilots asked for which they got; under no name, of all together."""
+    asked: Counter[str] = Counter()
+    granted: Counter[str] = Counter()
+    for pilot in pilots:
+        if pilot.granted:
+            asked[pilot.vo] += pilot.asked.cores
+            granted[pilot.vo] += max(1, pilot.granted.cores)
+    return {vo: granted[vo] / asked[vo] for vo in asked} | {"": granted.total() / asked.total() if asked else 1}
 
 
 def usable(walltime: float) -> float:

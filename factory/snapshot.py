@@ -44,6 +44,12 @@ class Access(NamedTuple):
     outlook: Outlook = Outlook()
     own_account: bool = False
     """The site tells this VO's pilots from the others'."""
+    lag: float | None = None
+    """The seconds of its due that it is owed here. None until it has run beside other VOs."""
+    promised: int = 0
+    """Cores for which other pilots have been dismissed."""
+    granted: float = 1
+    """The part of the cores that its pilots asked for which they got."""
 
 
 class SiteView(NamedTuple):
@@ -64,6 +70,10 @@ class SiteView(NamedTuple):
     """No pilot has lately told us what its nodes are like."""
     chooses_nodes: bool = False
     """It can be asked for a pilot on one node."""
+    wait: float = 0
+    """How long its pilots have usually taken to join the pool."""
+    drain: float = 0
+    """The seconds for which each core of a retired pilot is expected to be idle."""
 
 
 class PilotView(NamedTuple):
@@ -171,5 +181,9 @@ class Plan:
     """For every waiting job. Those of a shape that will start first come first."""
     due: dict[Account, float] = field(default_factory=dict)
     """The cores of its VO's pilots that each account should have now."""
+    site_dues: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By site and VO, the cores that it should have on average. Only where several compete."""
+    promised: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By site and VO, the cores that are being freed for it."""
     shorten: dict[Shape, float] = field(default_factory=dict)
     """Jobs whose estimated run time is more than any pilot has, and the most that they can be given."""

@@ -60,11 +60,10 @@ WAVES = 5  # pilots are large enough for all waiting jobs to start after this ma
 
 # ---- Shares
 MOST_HALVINGS = 2  # past usage lowers a weight to a quarter at most, which is half of what a fair user is left with
-SHARE_NOISE = 0.05  # of a pilot: nothing moves for less
-WHOLE_PILOT = 0.75  # one that is this far from its share gets or gives a pilot at once; nearer, VOs take turns
-LEAD = 1.25  # a turn ends when its VO has used this many times its share of what the other has
-SHORTEST_TURN = 60
-DELAYS_PER_TURN = 10  # so that changing over costs a tenth at most
+WHOLE_PILOT = 0.75  # of a pilot or a core: an account that lacks this much lacks a whole one
+SHORTEST_TURN = 60  # on average; sites dislike churn
+CHANGEOVERS_PER_TURN = 12  # so that changing from one VO's pilot to another's costs a twelfth at most
+DRAIN_RECALLED = 0.8  # how much of what earlier retirements cost still counts at the next
 RECLAIMED_PER_CYCLE = 500  # pilots; further sites wait for the next cycle
 USAGE_SAVED = 30  # how often; a crash loses no more
 DRIFT_TIME = 60  # an account with none of its due gains a doubling of its weight in this long,
@@ -95,6 +94,11 @@ STALL_FACTOR = 3  # plus this many times the usual wait
 SHORTFALLS = 3  # when this many pilots running got less than they asked for, that is what the site gives
 MEMORY = 3600  # and that is believed for this long; after it, one pilot may also look for new kinds of node
 NODES_KNOWN = 100  # the latest nodes of a site stand for all of them
+
+
+def lead(vos: int, changeover: float) -> float:
+    """How many seconds of its due a VO must be behind another to take a pilot from it. It is half a round of turns."""
+    return vos * max(SHORTEST_TURN, CHANGEOVERS_PER_TURN * changeover) / 2
 
 
 def margin(life: float) -> float:

@@ -43,7 +43,7 @@ class Simulation:
         progress("Reading the trace", 0, 0)
         jobs, unknown = trace.read(self.trace)
         jobs, notes = where.fit(grid.widen(jobs, self.wide, 8, self.seed))
-        queues = ", ".join(f"{name} {units.duration(sum(queue))}" for name, queue in where.queues.items())
+        queues = ", ".join(f"{name} {units.duration(queue.least + queue.mean)}" for name, queue in where.queues.items())
         note(f"{units.count(len(jobs), 'job')} on {self.settings or 'the built-in grid'}. Mean queue waits: {queues}.")
         for text in notes + [f"{unknown:,} jobs have no run time and are left out."] * bool(unknown):
             note(text)

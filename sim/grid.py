@@ -1,5 +1,6 @@
 """The sites of a simulation: their settings, which a policy may read, and their queues, which it may not."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,10 @@ class Queue(NamedTuple):
 
     least: float
     mean: float
+    capacity: float = math.inf
+    """The cores that the site really gives, if the settings allow more."""
+    grants: tuple[float, ...] = (1,)
+    """The parts of its cores that a pilot may turn out to get."""
 
     @classmethod
     def averaging(cls, seconds: float) -> "Queue":

@@ -40,10 +40,12 @@ class Pilot:
     site: str
     vo: str
     cores: int
+    """As asked for."""
     free: int
     created: float
     reserved: int = 0
     rank: float = 0
+    granted: int = 0
     started: float | None = None
     deadline: float = 0
     idle_since: float = 0
@@ -107,11 +109,17 @@ class World:
         self._cycled, self._cycle_due = -math.inf, math.inf
 
     def run(self, jobs: Sequence[Job], policy: Policy, progress: Callable[[int], None]) -> None:
-        self._policy, self._progress = policy, progress
+        self.begin(policy, progress)
         for job in jobs:
-            self._advance(job.submit)
-            self._enqueue(Kind(job.vo, job.cores), Waiting(self.now, job))
-        self._advance(math.inf)
+            self.advance(job.submit)
+            self.add(job)
+        self.advance(math.inf)
+
+    def begin(self, policy: Policy, progress: Callable[[int], None] = lambda ended: None) -> None:
+        self._policy, self._progress = policy, progress
+
+    def add(self, job: Job) -> None:
+        self._enqueue(Kind(job.vo, job.cores), Waiting(self.now, job))
 
     def submit(self, site: str, vo: str, cores: int, reserved: int = 0, ideal: bool = False) -> None:
         """An `ideal` pilot has no wait and no walltime."""
@@ -140,7 +148,7 @@ class World:
             self._unlist(pilot)
             self._fill(pilot)
 
-    def _advance(self, until: float) -> None:
+    def advance(self, until: float) -> None:
         events = self._events
         while events and events[0][0] <= until:
             self.now, _, action, arguments = heapq.heappop(events)
@@ -181,11 +189,15 @@ class World:
 
     def _schedule(self, name: str) -> None:
         ready, site, settings = self._ready[name], self.sites[name], self.settings.sites[name]
-        while ready and (ready[0].gone or site.cores.total() + ready[0].cores <= settings.max_cores):
+        queue = self._queues[name]
+        capacity = min(settings.max_cores, queue.capacity)
+        while ready and (ready[0].gone or site.cores.total() + ready[0].cores <= capacity):
             if not (pilot := ready.popleft()).gone:
                 site.running[pilot.number] = site.queued.pop(pilot.number)
                 site.cores[pilot.vo] += pilot.cores
                 site.started.append(pilot)
+                part = self.random.choice(queue.grants) if queue.grants[1:] else queue.grants[0]
+                pilot.granted = pilot.free = math.ceil(pilot.cores * part)
                 pilot.started = pilot.idle_since = self.now
                 pilot.rank = self._policy.rank(pilot)
                 if not pilot.deadline:

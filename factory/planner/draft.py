@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 
+from glidepool.factory.planner.division import Want
 from glidepool.factory.planner.line import Line, Load, Picker
 from glidepool.factory.planner.room import Room
 from glidepool.factory.snapshot import Offer, PilotView, Plan, Reason, Send, SiteView, Snapshot
@@ -32,7 +33,7 @@ class Draft:
                 self.rooms_of[vo].append(room)
                 self.held[vo] += room.held[vo]
                 self._going[vo] += room.going[vo]
-                started[vo] += room.site.held.get(vo, 0) - room.queued_cores[vo]
+                started[vo] += room.started[vo]
         waiting, running = _by_vo(snapshot.waiting), _by_vo(snapshot.running)
         self.lines: dict[str, Line] = {}
         for name in dict.fromkeys([*waiting, *running]):
@@ -40,6 +41,10 @@ class Draft:
                 line = self.lines[name] = Line(snapshot.vos[name], waiting[name], running[name], snapshot)
                 busy = sum(shape.need.cores * count for shape, count in running[name].items())
                 self.plan.due |= line.divide(max(started[name], busy, 1))
+        for room in self.rooms.values():
+            for vo in list(room.promised):
+                if not waiting.get(vo):
+                    del room.promised[vo]
         self.starved: Counter[tuple[str, Width]] = Counter()
         """Cores, by VO, that wide jobs should have and that no pilot is large enough to give them."""
         self._per_core: dict[str, int] = {}
@@ -105,14 +110,17 @@ class Draft:
         site = room.site
         return Picker(self.lines[vo], lambda s: any(self.fits(s, o) for o in site.offers) and not self.shunned(s, site))
 
-    def wanting(self, room: Room) -> dict[str, float]:
-        """By VO, the cores of its jobs without a place, if some of them could run at this site."""
-        lines = ((vo, self.lines.get(vo)) for vo, access in room.site.vos.items() if not access.closed)
-        return {
-            vo: min(line.cores_left, self.allowance(vo))
-            for vo, line in lines
-            if line and line.left and self.picker(vo, room).first()
-        }
+    def wanting(self, room: Room) -> dict[str, Want]:
+        """The VOs with jobs that have no place and could run at this site, and how many more cores they may have."""
+        wants = {}
+        for vo, access in room.site.vos.items():
+            line = self.lines.get(vo)
+            if line and line.left and not access.closed and (shape := self.picker(vo, room).first()):
+                size = next(offer.asked.cores for offer in room.site.offers if self.fits(shape, offer))
+                allowed = min(access.cap - room.held[vo], self.allowance(vo) + room.going[vo], room.site.max_cores)
+                if (pilots := min(math.ceil(line.cores_left / size), int(allowed // size))) > 0:
+                    wants[vo] = Want(pilots * size, size)
+        return wants
 
     def allowance(self, vo: str) -> float:
         most = self.snapshot.vos[vo].max_cores

@@ -95,9 +95,9 @@ def _limit(draft: Draft, vo: str, rooms: list[Room]) -> Reason:
         cap, name = room.site.vos[vo].cap, room.site.name
         if room.held[vo] + room.site.offers[0].asked.cores > cap:
             return Reason(Cause.CAP, f"{vo} has reached its cap of {units.count(int(cap), 'core')} at {name}")
-        if vo in room.due:
+        if vo in room.division.due:
             text = f"other VOs have jobs too, and {vo} has {units.count(room.held[vo], 'core')} at {name}"
-            return Reason(Cause.SHARE, f"{text}, where its share is {round(room.due[vo], 1):g}")
+            return Reason(Cause.SHARE, f"{text}, where its share is {round(room.division.due[vo], 1):g}")
     names = _named([room.site for room in rooms])
     return Reason(Cause.CAP, f"every site that fits has as many pilots as its settings allow: {names}")
 

@@ -1,13 +1,14 @@
 """Taking back what was lent. Pilots are cancelled, or retired so that their jobs finish; no job is ever killed."""
 
-import math
+from collections import Counter
 
 from glidepool.factory import tuning
 from glidepool.factory.planner import supply
+from glidepool.factory.planner.division import Division
 from glidepool.factory.planner.draft import Draft
 from glidepool.factory.planner.line import Picker
 from glidepool.factory.planner.room import Room
-from glidepool.factory.snapshot import Cause, PilotView, Reason
+from glidepool.factory.snapshot import Cause, Offer, PilotView, Reason
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE, State
 
@@ -18,16 +19,31 @@ Victims = dict[str, list[PilotView]]
 def shares(draft: Draft) -> None:
     for room in draft.rooms.values():
         _enforce_caps(draft, room)
-        if len(draft.plan.retire) + len(draft.plan.cancel) >= tuning.RECLAIMED_PER_CYCLE:
-            continue
-        wanting = draft.wanting(room)
-        room.divide(wanting)
-        if room.site.max_cores and (wanting or room.beyond_capacity > room.cores):
-            _Reclaimer(draft, room).run(list(wanting))
+        wants, unused = draft.wanting(room), _unused(draft, room)
+        room.division = Division(room, wants, unused)
+        freeing: Counter[str] = Counter()
+        may_dismiss = len(draft.plan.retire) + len(draft.plan.cancel) < tuning.RECLAIMED_PER_CYCLE
+        if may_dismiss and room.site.max_cores and (wants or room.division.beyond_capacity > room.cores):
+            freeing = _Reclaimer(draft, room, unused).run(list(wants))
+        # An earlier promise holds until the pilot is sent, which the site's limits may put off.
+        if promised := {vo: cores for vo in wants if (cores := freeing[vo] + max(0, room.promised[vo]))}:
+            draft.plan.promised[room.site.name] = promised
+        if room.division.due:
+            draft.plan.site_dues[room.site.name] = room.division.due
+
+
+def _unused(draft: Draft, room: Room) -> list[PilotView]:
+    plan = draft.plan
+    return [
+        pilot
+        for pilot in draft.pilots_at[room.site.name]
+        if pilot.state in IN_QUEUE or (pilot.state is State.RUNNING and not pilot.jobs)
+        if not (pilot.kept or pilot.tag in plan.wanted or pilot.tag in plan.cancel or pilot.tag in plan.retire)
+    ]
 
 
 def _enforce_caps(draft: Draft, room: Room) -> None:
-    """They may have been lowered."""
+    """Dismiss pilots above a cap that the operator has lowered."""
     victims = {vo: _victims(draft, room, vo) for vo in room.site.vos if room.held.total() > room.site.max_cores}
     while room.held.total() > room.site.max_cores and any(victims.values()):
         vo = max((vo for vo in victims if victims[vo]), key=lambda vo: room.held[vo] / room.site.vos[vo].share)
@@ -51,120 +67,124 @@ def _victims(draft: Draft, room: Room, vo: str) -> list[PilotView]:
 
 
 class _Reclaimer:
-    def __init__(self, draft: Draft, room: Room) -> None:
-        self.draft, self.room = draft, room
-        self.victims: Victims = {}
-        self.held_before = room.held
-        self.unused = [
-            pilot
-            for pilot in draft.pilots_at[room.site.name]
-            if pilot.state in IN_QUEUE or (pilot.state is State.RUNNING and not pilot.jobs)
-            if not (pilot.kept or pilot.tag in draft.plan.wanted or pilot.tag in draft.plan.cancel)
-        ]
-        # With accounts of their own, VOs that have to queue are the site's to choose between.
-        self.may_retire = not (room.own_accounts and room.queued)
+    """Makes room at one site for the VOs that have the better claims."""
 
-    def run(self, takers: list[str]) -> None:
-        room = self.room
-        self._shrink_to_capacity()
-        pickers = {vo: self.draft.picker(vo, room) for vo in takers}
-        smallest = room.site.offers[0].asked.cores
-        while pickers:
-            vo = min(pickers, key=lambda vo: room.turn(vo, smallest))
-            if not self._serve(vo, pickers[vo]):
+    def __init__(self, draft: Draft, room: Room, unused: list[PilotView]) -> None:
+        self.draft, self.room, self.division = draft, room, room.division
+        self.unused = unused
+        self.victims: Victims = {}
+        self.freeing: Counter[str] = Counter()
+        self.stalled: dict[str, list[PilotView]] = {}
+        """By VO, pilots in a queue that holds more than the site will start. Each has to win its place."""
+
+    def run(self, takers: list[str]) -> Counter[str]:
+        """Returns, by VO, the cores that are being freed for it."""
+        draft, room = self.draft, self.room
+        if room.cores + room.freeing < self.division.beyond_capacity:
+            if room.tried:
+                return self.freeing  # what has just been sent can be judged only in the next cycle
+            self._cancel_the_queue()
+        pickers = {vo: draft.picker(vo, room) for vo in takers}
+        losers = []
+        while pickers or self.stalled:
+            vo = min([*self.stalled, *pickers], key=self.division.claim)
+            if vo in self.stalled:
+                losers += self._keep_queued(vo)
+            elif not self._serve(vo, pickers[vo]):
                 del pickers[vo]
+        is_settled = not room.queued_cores.total() and room.freeing_pilots == len(self._cancelled())
+        if is_settled and (small := [pilot for pilot in losers if pilot.cores <= self.division.smallest]):
+            draft.recall(small[0])  # in case the site has grown
+        return self.freeing
+
+    def _cancel_the_queue(self) -> None:
+        """Under one account the site starts pilots as they come, so only those may wait that are to go next."""
+        for pilot in self.room.queued:
+            if not (pilot.kept or self._is_dismissed(pilot)):
+                self.draft.dismiss(pilot, "the site starts no more pilots, and its VO has its share")
+                if pilot.tag in self.draft.plan.wanted and pilot.vo in self.division.due:
+                    self.stalled.setdefault(pilot.vo, []).append(pilot)
+
+    def _keep_queued(self, vo: str) -> list[PilotView]:
+        """Make room for the VO's oldest pilot in the queue. Returns that pilot if there is none to be had."""
+        pilot, *later = self.stalled.pop(vo)
+        if not self._clear(vo, pilot.cores):
+            return [pilot]
+        self.draft.recall(pilot)
+        if later:
+            self.stalled[vo] = later
+        return []
 
     def _serve(self, vo: str, picker: Picker) -> bool:
         """Make room for one more pilot of this VO."""
         draft, room = self.draft, self.room
         allowed = [o for o in room.site.offers if room.admits(vo, o) and o.asked.cores <= draft.allowance(vo)]
         while allowed and (shape := picker.first()):
-            offer = next((offer for offer in allowed if draft.fits(shape, offer)), None)
-            if offer and self._lacks(offer.asked.cores, freeing=False) and self._clear(shape, offer.asked.cores):
-                _, load = supply.choose(draft, vo, room, picker, [offer])
-                text = f"pilots at {room.site.name} are finishing their jobs to make room for it"
-                draft.place(load, Reason(Cause.MAKING_ROOM, text))
-                room.add(vo, offer.asked.cores)
-                draft.held[vo] += offer.asked.cores
-                return True
-            if offer is allowed[0] and not any(draft.starved.values()):
+            fitting = self.division.sizes(vo, [offer for offer in allowed if draft.fits(shape, offer)])
+            if fitting and self._lacks(fitting[0].asked.cores, freeing=False):
+                if self._make_room(shape, fitting[0], picker):
+                    return True
+                room.promised[vo] = 0
+            if fitting and fitting[0] is allowed[0] and not any(draft.starved.values()):
                 break  # no other job can do with less
             picker.skip(shape)
         return False
 
+    def _make_room(self, shape: Shape, offer: Offer, picker: Picker) -> bool:
+        draft, room, vo, cores = self.draft, self.room, shape.vo, offer.asked.cores
+        key = vo, draft.width(shape)
+        others = room.held.total() - room.held[vo]
+        if not self._clear(vo, cores, is_starved=draft.starved[key] > 0):
+            return False
+        draft.starved[key] -= min(cores, draft.starved[key])
+        if room.promised[vo] > 0:
+            self.freeing[vo] += min(cores, room.promised[vo])
+        elif room.held.total() - room.held[vo] < others:
+            self.freeing[vo] += cores
+        _, load = supply.choose(draft, vo, room, picker, [offer])
+        text = f"pilots at {room.site.name} are finishing their jobs to make room for it"
+        draft.place(load, Reason(Cause.MAKING_ROOM, text))
+        room.add(vo, cores)
+        draft.held[vo] += cores
+        return True
+
     def _lacks(self, cores: int, freeing: bool = True) -> bool:
         room = self.room
-        free = room.cores - room.beyond_capacity + room.freeing * freeing
+        free = room.cores - self.division.beyond_capacity + room.freeing * freeing
         # A full queue that moves has places for everybody in turn.
-        return free < cores or room.pilots + room.freeing_pilots * freeing < 1 or (room.is_stalled and room.places < 1)
+        is_blocked = self.division.is_stalled and room.places < 1
+        return free < cores or room.pilots + room.freeing_pilots * freeing < 1 or is_blocked
 
-    def _clear(self, shape: Shape, cores: int) -> bool:
+    def _clear(self, vo: str, cores: int, is_starved: bool = False) -> bool:
         """Dismiss pilots until one of this size will fit, if there are enough that may be."""
-        draft, room = self.draft, self.room
-        key = shape.vo, draft.width(shape)
-        chosen: list[tuple[PilotView, str]] = []
-        self.held_before = room.held.copy()
+        chosen: list[PilotView] = []
         while self._lacks(cores):
-            if not (victim := self._victim(shape.vo, cores, draft.starved[key] > 0)):
-                for pilot, _ in reversed(chosen):
-                    draft.recall(pilot)
+            if not (victim := self._victim(vo, cores, is_starved)):
+                for pilot in reversed(chosen):
+                    self.draft.recall(pilot)
                 return False
-            chosen.append(victim)
-            draft.dismiss(*victim)
-        draft.starved[key] -= min(cores, draft.starved[key])
-        return bool(room.freeing or chosen)
+            chosen.append(victim[0])
+            self.draft.dismiss(*victim)
+        return True
 
-    def _victim(self, taker: str, cores: int, starved: bool) -> tuple[PilotView, str] | None:
-        room = self.room
-        while self.unused:
-            if not self._is_dismissed(unused := self.unused.pop()):
-                return unused, "it is unused, and jobs that cannot use it wait for its cores"
-        for vo in sorted(room.due, key=lambda vo: room.turn(vo, cores), reverse=True):
-            if vo != taker and (pilot := self._cheapest(vo)) and self._is_fair(taker, cores, pilot):
+    def _victim(self, taker: str, cores: int, is_starved: bool) -> tuple[PilotView, str] | None:
+        for pilot in reversed(self.unused):
+            if not self._is_dismissed(pilot):
+                return pilot, "it is unused, and jobs that cannot use it wait for its cores"
+        # A VO whose next pilot is on its way gives that one back first, once it can be cancelled.
+        expecting = self.room.tried | (+self.room.promised).keys()
+        givers = sorted(self.division.due.keys() - expecting - {taker})
+        for pilot in sorted(filter(None, map(self._cheapest, givers)), key=self.division.hold, reverse=True):
+            if self.division.may_take(taker, cores, pilot):
                 return pilot, f"its cores were lent, and {taker} needs them"
-        if starved:
-            narrow = (p for p in reversed(self._candidates(taker)) if p.cores < cores and not self._is_dismissed(p))
-            if pilot := next(narrow, None):
-                return pilot, "wide jobs of its VO wait for a larger pilot"
+        if is_starved:
+            for pilot in reversed(self._candidates(taker)):
+                if pilot.cores < cores and not self._is_dismissed(pilot):
+                    return pilot, "wide jobs of its VO wait for a larger pilot"
         return None
 
-    def _is_fair(self, taker: str, cores: int, pilot: PilotView) -> bool:
-        room, giver = self.room, pilot.vo
-        ours, theirs = room.site.vos[taker], room.site.vos[giver]
-        if room.own_accounts and room.is_stalled:
-            return pilot.state in IN_QUEUE and room.queued_cores[taker] < room.queued_cores[giver] - pilot.cores
-        if (pilot.state is State.RUNNING and not self.may_retire) or room.held[giver] - pilot.cores < theirs.floor:
-            return False
-        short, over = (room.due[taker] - room.held[taker]) / cores, (room.held[giver] - room.due[giver]) / pilot.cores
-        # Several small pilots may have to go for one large one.
-        if min(short, (self.held_before[giver] - room.due[giver]) / pilot.cores) <= tuning.SHARE_NOISE:
-            return False
-        is_plain = min(short, over) >= tuning.WHOLE_PILOT or (short >= 1 + tuning.WHOLE_PILOT and over > 0)
-        if is_plain or room.held[taker] < ours.floor:
-            return True
-        # Parts of pilots: they take turns, none of which is over before it has paid for starting a pilot.
-        lead = theirs.usage / theirs.share / (ours.usage / ours.share) if ours.usage else math.inf
-        had_turn = pilot.age >= max(tuning.SHORTEST_TURN, tuning.DELAYS_PER_TURN * theirs.outlook.delay)
-        return theirs.usage > 0 and (lead == math.inf or (lead > tuning.LEAD and had_turn))
-
-    def _shrink_to_capacity(self) -> None:
-        """Under one account the site takes pilots as they come, so no VO may have more there than its part."""
-        room = self.room
-        while (
-            room.queued
-            and room.beyond_capacity
-            and room.cores + room.freeing < room.beyond_capacity
-            and room.queued_cores.total()
-        ):
-            giver = max(room.due, key=lambda vo: room.held[vo] - room.due[vo])
-            pilot = self._cheapest(giver)
-            if not pilot or (pilot.state in IN_QUEUE and pilot.cores == room.queued_cores.total() and not room.freeing):
-                return  # the last one stays, in case the site has grown
-            if pilot.state is State.RUNNING and room.held[giver] - room.due[giver] < tuning.WHOLE_PILOT * pilot.cores:
-                pilot = self._cheapest(max(room.queued_cores, key=lambda vo: room.queued_cores[vo]))
-                if not pilot or pilot.cores == room.queued_cores.total():
-                    return
-            self.draft.dismiss(pilot, "the site starts no more pilots, and its VO has more than its share")
+    def _cancelled(self) -> list[PilotView]:
+        return [pilot for pilot in self.room.queued if pilot.tag in self.draft.plan.cancel]
 
     def _candidates(self, vo: str) -> list[PilotView]:
         if vo not in self.victims:

@@ -25,7 +25,7 @@ def _reserve(draft: Draft, vo: str, line: Line) -> None:
     claimed = [pilot for pilot in pilots if pilot.tag in draft.plan.wanted and _now(draft, pilot) != ANY_WIDTH]
     free = {pilot.tag: pilot for pilot in pilots if pilot.size.cores > 1}
     for pilot in claimed:
-        del free[pilot.tag]
+        free.pop(pilot.tag, None)  # one core may have the memory for a wide job
     reserved = Counter[Width]()
     for pilot in claimed:
         reserved[_now(draft, pilot)] += pilot.size.cores

@@ -1,11 +1,10 @@
-"""What a site holds and may still be asked for, and whose turn it is there."""
+"""What a site holds and may still be asked for."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from glidepool.factory import shares, tuning
-from glidepool.factory.shares import Claim
+from glidepool.factory.planner.division import Division
 from glidepool.factory.snapshot import Offer, PilotView, SiteView
 from glidepool.pool.ledger.records import IN_QUEUE, State
 
@@ -21,6 +20,8 @@ class Room:
         self.queued_cores: Counter[str] = Counter()
         for pilot in self.queued:
             self.queued_cores[pilot.vo] += pilot.cores
+        self.started = self.held - self.queued_cores
+        """By VO, the cores that had left the site's queue when the plan began."""
         self.cores = site.max_cores - self.held.total()
         self.pilots, self.places, self.sends = site.more_pilots, site.more_queued, site.more_now
         self.going: Counter[str] = Counter()
@@ -34,12 +35,9 @@ class Room:
         self.saved = False
         """What is free is kept for a pilot that needs more."""
         self.tried: set[str] = set()
-        self.due: dict[str, float] = {}
-        """By VO, if several compete."""
-        self.weights: dict[str, float] = {}
-        self.own_accounts = self.is_stalled = False
-        self.beyond_capacity = 0
-        """Cores that the settings allow and the site does not give, if the shares must do without them."""
+        self.promised = Counter({vo: access.promised for vo, access in site.vos.items() if access.promised})
+        """By VO, the cores that an earlier plan freed for it, and that it has yet to be sent."""
+        self.division = Division(self)
 
     def account(self, vo: str) -> str:
         return vo if self.site.vos[vo].own_account else ""
@@ -52,39 +50,15 @@ class Room:
         ours = (other for other in self.site.vos if self.account(other) == self.account(vo))
         return capacity - sum(self.held[other] for other in ours) - self.freeing
 
-    def divide(self, wanting: Mapping[str, float]) -> None:
-        """Work out each VO's due, given the further cores that each could use here."""
-        vos = self.site.vos
-        active = [vo for vo in vos if self.held[vo] or wanting.get(vo)]
-        if len(active) < 2:
-            self.due = {}
-            return
-        self.own_accounts = any(vos[vo].own_account for vo in active)
-        self.is_stalled = any(self.spare(vo) <= 0 for vo in active)
-        total: float = self.site.max_cores
-        if not self.own_accounts:
-            total = min(total, vos[active[0]].outlook.capacity)
-            self.beyond_capacity = int(self.site.max_cores - total)
-        largest = self.site.offers[-1].asked.cores
-        total = min(total, self.held.total() + self.freeing + max(0, self.site.more_pilots) * largest)
-        self.weights = shares.weigh({vo: vos[vo].share for vo in active}, {vo: vos[vo].usage for vo in active}, total)
-        least = self.site.offers[0].asked.cores
-        most = {vo: min(vos[vo].cap, self.held[vo] + math.ceil(wanting.get(vo, 0) / least) * least) for vo in active}
-        self.due = shares.divide(total, {vo: Claim(self.weights[vo], most[vo], vos[vo].floor) for vo in active})
+    def least_size(self, vo: str, offers: Sequence[Offer], freed: int = 0) -> int:
+        """The smallest of these pilots after which enough may still be sent to fill the site.
 
-    def turn(self, vo: str, cores: int) -> tuple[int, float]:
-        """The VO for which this is least gets the next pilot."""
-        if vo not in self.due:
-            return 0, 0
-        access, held = self.site.vos[vo], self.held[vo]
-        if self.own_accounts and self.is_stalled:  # the site's own shares decide, among pilots that we keep queued
-            return 0, self.queued_cores[vo]
-        if held < access.floor:
-            return 0, held / access.floor
-        short = (self.due[vo] - held) / cores
-        if tuning.SHARE_NOISE < short < tuning.WHOLE_PILOT:  # a part of a pilot is had by taking turns
-            return 2, access.usage / access.share
-        return 1 if short >= tuning.WHOLE_PILOT else 3, held / self.weights[vo]
+        With `freed`, as it would be once a pilot of so many cores had gone.
+        """
+        cores, pilots = self.free() + self.freeing + freed, self.pilots + self.freeing_pilots + bool(freed)
+        fitting = [offer.asked.cores for offer in offers if offer.asked.cores <= min(self.site.vos[vo].cap, cores)]
+        needed = cores - (pilots - 1) * self.site.offers[-1].asked.cores
+        return next((size for size in fitting if size >= needed), max(fitting, default=offers[0].asked.cores))
 
     def admits(self, vo: str, offer: Offer) -> bool:
         """Whether the VO may have such a pilot, if there is room."""
@@ -97,11 +71,19 @@ class Room:
         )
 
     def free(self) -> int:
-        """One pilot at a time may be queued beyond the capacity, in case that has grown."""
-        quiet = not self.queued_cores.total() and not self.freeing
-        if self.beyond_capacity and quiet and self.cores <= self.beyond_capacity:
-            return self.cores
-        return self.cores - self.beyond_capacity
+        """One small pilot at a time may be queued beyond the capacity, in case that has grown."""
+        quiet, beyond = not self.queued_cores.total() and not self.freeing, self.division.beyond_capacity
+        if beyond and quiet and self.cores <= beyond:
+            return min(self.cores, self.division.smallest)
+        return self.cores - beyond
+
+    def unpromised(self, vo: str) -> float:
+        """The cores that the VO may be sent without taking those that were freed for another."""
+        others = [cores for other, cores in self.promised.items() if other != vo and cores > 0]
+        if not others:
+            return math.inf
+        has_pilot = self.pilots + self.freeing_pilots > len(others)
+        return max(self.promised[vo], self.free() + self.freeing - sum(others) if has_pilot else 0)
 
     def is_open(self) -> bool:
         return not self.saved and min(self.pilots, self.places, self.sends, self.free()) > 0
@@ -109,6 +91,7 @@ class Room:
     def add(self, vo: str, cores: int) -> None:
         self.held[vo] += cores
         self.queued_cores[vo] += cores
+        self.promised[vo] -= cores
         self.cores -= cores
         self.pilots -= 1
         self.places -= 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from glidepool.factory import tuning
+from glidepool.factory.planner.division import Division, Rank, Tier
 from glidepool.factory.planner.draft import Draft, is_near, nodes_near
 from glidepool.factory.planner.line import Load, Picker
 from glidepool.factory.planner.room import GOING, Room
@@ -16,8 +17,6 @@ from glidepool.pool import units
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import State
 from glidepool.pool.resources import ANY_WIDTH, Width
-
-Turn = tuple[int, float]
 
 
 def use_started_pilots(draft: Draft) -> None:
@@ -38,8 +37,9 @@ def use_queues(draft: Draft) -> None:
         for pilot in room.queued:
             queued[pilot.vo][name].append(pilot)
         if len(draft.lines) > 1 and room.is_open():
-            room.divide(draft.wanting(room))
-    turns = [((-1, 0.0), vo, _Supplier(draft, vo, queued[vo]).run()) for vo, line in draft.lines.items() if line.left]
+            room.division = Division(room, draft.wanting(room))
+    at_once = Rank(Tier.PROMISED, -math.inf)
+    turns = [(at_once, vo, _Supplier(draft, vo, queued[vo]).run()) for vo, line in draft.lines.items() if line.left]
     heapq.heapify(turns)
     while turns:
         _, vo, supplier = heapq.heappop(turns)
@@ -100,8 +100,8 @@ class _Supplier:
         self._on_nodes: dict[str, Counter[str]] = {}
         self.sources = [source for room in draft.rooms_of[vo] for source in self._sources(room, queued)]
 
-    def run(self) -> Iterator[Turn]:
-        """Yields the VO's turn before each new pilot."""
+    def run(self) -> Iterator[Rank]:
+        """Yields the VO's claim before each new pilot."""
         unstarted = Counter(self.line.left)
         heap = [(source.rank(), number, source) for number, source in enumerate(self.sources)]
         heapq.heapify(heap)
@@ -111,7 +111,7 @@ class _Supplier:
             if source.queued:
                 self._use_queued(source)
             elif source.room.is_open():
-                yield source.room.turn(self.vo, source.room.site.offers[0].asked.cores)
+                yield source.room.division.claim(self.vo)
                 if self._send(source):
                     heapq.heappush(heap, (source.rank(), number, source))
                     sent += 1
@@ -148,10 +148,10 @@ class _Supplier:
     def _send(self, source: _Source) -> bool:
         draft, room, vo = self.draft, source.room, self.vo
         picker = source.picker = source.picker or draft.picker(vo, room)
-        most = min(draft.allowance(vo), room.spare(vo) if source.within_capacity else math.inf)
+        most = min(draft.allowance(vo), room.unpromised(vo), room.spare(vo) if source.within_capacity else math.inf)
         allowed = [offer for offer in room.site.offers if offer.asked.cores <= most and room.admits(vo, offer)]
         while allowed and room.is_open() and (shape := picker.first()):
-            fitting = [offer for offer in allowed if draft.fits(shape, offer)]
+            fitting = room.division.sizes(vo, [offer for offer in allowed if draft.fits(shape, offer)])
             if offers := [offer for offer in fitting if offer.asked.cores <= room.free()]:
                 node = self._node(room, shape, offers[0]) if shape.near and room.site.chooses_nodes else ""
                 offer, load = choose(draft, vo, room, picker, offers, node)

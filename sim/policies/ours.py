@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from glidepool.factory import observer, planner, tuning
+from glidepool.factory.experience import Experience
 from glidepool.factory.outlook import Forecaster, Outlook
 from glidepool.factory.snapshot import Offer, PilotView, SiteView, Snapshot
 from glidepool.factory.usage import Key, Usage
@@ -34,9 +35,11 @@ class Glidepool:
         }
         self._forecasters = {(n, a): Forecaster([], 0) for n, site in sites.items() for a in ("", *site.per_vo)}
         self._delays: dict[str, list[float]] = defaultdict(list)
+        self._waits: dict[str, float] = {}
         self._lingers = {name: observer.linger(site, []) for name, site in sites.items()}
         self._sent: dict[str, deque[float]] = defaultdict(deque)
         self._usage = Usage({}, 0, self.settings.costs.half_life)
+        self._experience = Experience()
         self._unwanted_since: dict[str, float] = {}
         self._known: dict[str, Pilot] = {}
         self._looked_at_all = False
@@ -45,6 +48,7 @@ class Glidepool:
         world = self.world
         snapshot = self._snapshot()
         plan = planner.plan(snapshot)
+        self._experience.remember_turns(snapshot, plan, world.now)
         unwanted = (p.tag for p in snapshot.pilots if p.state is State.QUEUED and p.tag not in plan.wanted)
         self._unwanted_since = {tag: self._unwanted_since.get(tag, world.now) for tag in unwanted}
         for tag in (*plan.cancel, *plan.retire):
@@ -108,10 +112,12 @@ class Glidepool:
         if seen.started:
             self._delays[name] = self._delays[name][-tuning.STARTS_RECALLED :] + [_wait(p) for p in seen.started]
             self._lingers[name] = observer.linger(site, self._delays[name])
+            self._waits[name] = observer.usual(self._delays[name])
             seen.started.clear()
+        turns = self._experience.turns(name, now)
         vos = {
             vo: observer.access(
-                site, vo, self.settings.vos[vo], usage.get((name, vo), 0), outlooks.get(vo, outlooks[""])
+                site, vo, self.settings.vos[vo], usage.get((name, vo), 0), outlooks.get(vo, outlooks[""]), turns
             )
             for vo in site.vos or self.settings.vos
         }
@@ -125,6 +131,8 @@ class Glidepool:
             more_pilots=site.max_pilots - len(seen.queued) - len(seen.running),
             more_queued=site.max_queued - len(seen.queued),
             more_now=site.pilots_per_minute - len(sent),
+            wait=self._waits.get(name, 0),
+            drain=turns.drain,
         )
 
     def _outlook(self, name: str, account: str) -> Outlook:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,7 +13,7 @@ from glidepool.factory.planner import plan
 from glidepool.factory.snapshot import Access, Cause, Reason
 from glidepool.pool.demand import Account
 from glidepool.pool.ledger.records import IN_QUEUE, State
-from glidepool.pool.resources import ANY_WIDTH
+from glidepool.pool.resources import ANY_WIDTH, Resources, Width
 from glidepool.pool.settings import VO
 
 from support.snapshots import HOUR, busy, jobs, pilot, queued, site, snapshot
@@ -81,16 +82,52 @@ def test_a_cap_that_is_lowered_retires_pilots():
 
 
 def test_vos_take_turns_with_a_pilot_that_cannot_be_divided():
-    def retired(used_by_a, used_by_b, age):
-        here = site(max_cores=8, a={"usage": used_by_a}, b={"usage": used_by_b})
-        return bool(plan(snapshot(BOTH, [here], busy(1, age=age))).retire)
+    def retired(lag_of_a, lag_of_b, **more):
+        here = site(max_cores=8, a={"lag": lag_of_a}, b={"lag": lag_of_b}, **more)
+        return bool(plan(snapshot(BOTH, [here], busy(1))).retire)
 
-    assert [retired(0.01, 0, 5), retired(0.02, 0.01, 5), retired(0.02, 0.01, 600)] == [True, False, True]
-    small = snapshot(BOTH, [site(max_cores=8, a={"usage": 1})], busy(8, cores=1))
-    assert len(plan(small).retire) == 8
-    assert not retired(0.011, 0.01, 600)
-    (send,) = plan(snapshot(BOTH, [site(max_cores=8, a={"usage": 0.02}, b={"usage": 0.01})])).send
+    assert [retired(None, None), retired(-20, 20), retired(-40, 40), retired(40, -40)] == [True, False, True, False]
+    assert not retired(-40, 40, wait=300)
+    assert not retired(-40, 40, drain=300)
+    (send,) = plan(snapshot(BOTH, [site(max_cores=8, a={"lag": -1}, b={"lag": 1})])).send
     assert send.vo == "b"
+
+
+def test_a_turn_is_not_over_before_its_first_job():
+    for state in (State.QUEUED, State.RUNNING):
+        made = plan(snapshot(BOTH, [site(max_cores=8)], [pilot("new", state)]))
+        assert (made.retire, made.cancel) == ({}, {})
+
+
+def test_a_vo_that_comes_back_takes_only_a_pilot_that_has_paid_for_its_start():
+    here = site(max_cores=8, a={"usage": 5}, b={"usage": 0.1}, wait=60)
+    assert [bool(plan(snapshot(BOTH, [here], busy(1, age=age))).retire) for age in (100, HOUR)] == [False, True]
+
+
+@pytest.mark.parametrize("share", [3, 9, 30, 100])
+@pytest.mark.parametrize(("pilots", "cores"), [(2, 1), (1, 4), (50, 8)])
+def test_cores_that_are_freed_for_a_small_vo_go_to_it(share, pilots, cores):
+    waiting, sizes = {jobs(vo="a"): 999, jobs(vo="b"): 1}, {"cores": (cores,), "max_cores": pilots * cores}
+    made = plan(snapshot(waiting, [site(a={"share": share}, **sizes)], busy(pilots, cores=cores)))
+    assert (len(made.retire), made.promised) == (1, {"s": {"b": cores}})
+    here = site(a={"share": share, "lag": 500}, b={"promised": cores, "lag": 0}, **sizes)
+    made = plan(snapshot(waiting, [here], busy(pilots - 1, cores=cores)))
+    assert ([send.vo for send in made.send], made.retire) == (["b"], {})
+
+
+def test_smaller_pilots_are_used_before_turns_are_taken():
+    here = site(cores=(1, 8), max_cores=8, a={"share": 7})
+    assert list(plan(snapshot(BOTH, [here], busy(1))).retire) == ["a0"]
+    assert Counter((send.vo, send.asked.cores) for send in plan(snapshot(BOTH, [here])).send) == {
+        ("a", 1): 7,
+        ("b", 1): 1,
+    }
+
+
+def test_a_pilot_of_one_core_may_have_the_memory_for_a_wide_job():
+    ample = pilot("ample", cores=1)._replace(size=Resources(1, 4096, 9999), free=Resources(1, 4096, 9999))
+    made = plan(snapshot({jobs(memory=3072): 5}, [site(cores=(1,))], [ample]))
+    assert made.wanted == {"ample"}
 
 
 def test_with_accounts_of_their_own_at_a_full_site_each_vo_stays_queued_and_none_is_retired():
@@ -187,6 +224,10 @@ def test_a_closed_site_gives_its_own_words():
     assert made.reasons[jobs()] == {Reason(Cause.SITE_CLOSED, "s: it is on fire"): 1}
 
 
+def shuns(shape, at, node):
+    return Reason(Cause.NOWHERE_ELSE, "it failed there") if shape.avoids in (at, f"{at}/{node}") else None
+
+
 SITES = st.sampled_from("xyz")
 VOS = st.sampled_from("ab")
 shapes = st.builds(
@@ -199,6 +240,12 @@ shapes = st.builds(
     barred=st.sampled_from(["", *"xyz"]),
     user=st.sampled_from("uv"),
 )
+placed_shapes = st.builds(
+    lambda shape, near, avoids: shape._replace(near=near, avoids=avoids),
+    shapes,
+    st.sampled_from(["", "", "x", "x/n1,y"]),
+    st.sampled_from(["", "", "x", "y/n1"]),
+)
 ways = st.fixed_dictionaries(
     {},
     optional={
@@ -207,6 +254,9 @@ ways = st.fixed_dictionaries(
         "floor": st.just(8),
         "usage": st.sampled_from([0.01, 30]),
         "own_account": st.booleans(),
+        "lag": st.sampled_from([-900, 0, 900]),
+        "promised": st.sampled_from([1, 8]),
+        "granted": st.just(0.25),
     },
 )
 outlooks = st.builds(Outlook, st.sampled_from([5, 900]), st.sampled_from([16, math.inf]), st.just(HOUR), st.booleans())
@@ -222,7 +272,7 @@ site_views = st.builds(
     outlook=outlooks,
     **{limit: st.sampled_from([1, 1000, 1000]) for limit in ("more_pilots", "more_queued", "more_now")},
 )
-pilot_views = st.builds(
+asked_views = st.builds(
     pilot,
     tag=st.uuids().map(str),
     state=st.sampled_from([state for state in State if state is not State.ENDED]),
@@ -231,15 +281,23 @@ pilot_views = st.builds(
     vo=VOS,
     time_left=st.sampled_from([60, 12 * HOUR]),
     jobs=st.sampled_from([0, 1, 8]),
+    reserved=st.sampled_from([ANY_WIDTH, ANY_WIDTH, Width(2, 2048), Width(8, 7 * 2048)]),
+    node=st.sampled_from(["", "n1", "n2"]),
 )
+# A site may grant one core of those that were asked for, and leave it the memory.
+one_core_views = asked_views.map(
+    lambda view: view._replace(size=view.size._replace(cores=1), free=view.size._replace(cores=0 if view.jobs else 1))
+)
+pilot_views = asked_views | one_core_views
 snapshots = st.builds(
     snapshot,
-    st.dictionaries(shapes, st.integers(1, 40), max_size=5),
+    st.dictionaries(placed_shapes, st.integers(1, 40), max_size=5),
     st.lists(site_views, min_size=1, unique_by=lambda view: view.name),
     st.lists(pilot_views, max_size=8),
     st.fixed_dictionaries({"a": st.builds(VO, max_cores=st.sampled_from([None, 20]))}),
+    shuns=st.just(shuns),
 )
-seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
+seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 
 
 @seeded
@@ -268,7 +326,7 @@ def test_no_cap_is_passed_and_no_pilot_goes_without_a_job_that_fits(seen):
 def test_pilots_on_their_way_are_neither_sent_again_nor_cancelled(seen):
     unlimited = {"more_pilots": 1000, "more_queued": 1000, "more_now": 1000}
     sites = [view._replace(vos=dict.fromkeys("ab", Access()), **unlimited) for view in seen.sites]
-    waiting = {shape._replace(vo="a", user="u"): count for shape, count in list(seen.waiting.items())[:1]}
+    waiting = {shape._replace(vo="a", user="u", avoids=""): count for shape, count in list(seen.waiting.items())[:1]}
     sent = [
         pilot(str(n), State.QUEUED, send.site, send.asked.cores, reserved=send.reserved)._replace(free=send.asked)
         for n, send in enumerate(plan(snapshot(waiting, sites)).send)
