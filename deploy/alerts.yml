@@ -47,6 +47,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Jobs of {{ $labels.vo }} have waited for two hours, and none runs. Run glidepool status."
+      - alert: GlidepoolVOStarved
+        expr: glidepool_vo_starved_seconds > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.vo }} has jobs waiting, and has long had none of its share. Run glidepool status."
+      - alert: GlidepoolPilotsTurnOver
+        expr: glidepool_site_fruitless_pilots >= 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pilots come and go at {{ $labels.site }}, and no job finishes there. Run glidepool status."
       - alert: GlidepoolCoresIdle
         expr: glidepool_site_busy_cores < glidepool_site_cores / 2 and glidepool_site_cores >= 32
         for: 2h

@@ -1,4 +1,4 @@
-"""The factory as `up` starts it in the background: python -m glidepool.factory HOME [HOW_TO_CLOSE]."""
+"""The factory as its supervisor starts it: python -m glidepool.factory HOME."""
 
 import sys
 
@@ -7,6 +7,6 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 
 try:
-    serve(Home(sys.argv[1]), closing="".join(sys.argv[2:]))
+    serve(Home(sys.argv[1]), is_supervised=True)
 except GlidepoolError as error:
     sys.exit(str(error))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from glidepool.factory import tuning
+from glidepool.pool import clock
 from glidepool.pool.accounting import Use
 from glidepool.pool.books import Books
 from glidepool.pool.demand import Demand
@@ -16,6 +17,7 @@ from glidepool.pool.ledger.hours import HOUR, Hours
 from glidepool.pool.settings import PoolSettings, nearest
 
 KEYS = ("site", "vo", "user")
+LONGEST_GAP = tuning.STUCK
 POINTS = 60  # of a chart, at most
 
 
@@ -23,14 +25,17 @@ class Accounts:
     def __init__(self, books: Books, settings: Callable[[], PoolSettings]) -> None:
         self._books, self._ledger, self._settings = books, books.ledger, settings
         self._hours, self._load = Hours(self._ledger.engine), load.Load(self._ledger.engine)
-        self.jobs: Counter[tuple[str, str]] = Counter()
-        """Now, by site and VO. Those that wait have no site."""
+        self.jobs: Counter[tuple[str, str]] | None = None
+        """Now, by site and VO; None while the queue cannot be read. Those that wait have no site."""
         self._seen = 0.0
         self._queued: Container[int] = ()
 
-    def observe(self, demand: Demand, now: float) -> None:
-        """What was there at the last look is taken to have been there until this one."""
-        before, since = self.jobs, max(self._seen, now - 2 * tuning.REST)
+    def observe(self, demand: Demand | None, now: float) -> None:
+        """What was there at the last look is taken to have been there until this one, unless that was long ago."""
+        before, since = self.jobs, max(self._seen, now - LONGEST_GAP)
+        if not demand:
+            self.jobs = None
+            return
         jobs: Counter[tuple[str, str]] = Counter()
         for shape, count in demand.waiting.items():
             jobs["", shape.vo] += count
@@ -38,14 +43,15 @@ class Accounts:
             if pilot := self._ledger.get(tag):
                 jobs[pilot.site, pilot.vo] += running.total()
         self.jobs, self._seen, self._queued = jobs, now, demand.tasks.keys()
-        self._load.add(before, since, now)
+        if before is not None:
+            self._load.add({**before, load.WATCHED: 1}, since, now)
 
     def roll_up(self, now: float) -> None:
         """After an upgrade or a long stop there is more than one cycle has time for."""
         settings, more = self._settings(), True
         before = now - max(settings.keep_details, settings.keep_failed)  # a retry needs its task's other jobs
         knows_queue = now - self._seen < tuning.REST
-        while more and time.time() < now + tuning.ROLLING_UP:
+        while more and clock.now() < now + tuning.ROLLING_UP:
             with self._books.lock:
                 more = self._hours.roll_up(now)
                 more = more or (knows_queue and pruning.prune(self._ledger.engine, before, self._queued, now))
@@ -56,7 +62,7 @@ class Accounts:
         for key in by:
             if key not in KEYS:
                 raise GlidepoolError(f"a report cannot be by {key!r}; {nearest(key, KEYS)}")
-        now, keys = time.time(), list(dict.fromkeys(by))
+        now, keys = clock.now(), list(dict.fromkeys(by))
         if not since < min(until, now):
             begin = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(since))
             fault = "ends before it begins: its end is not a part of it" if until <= since else "has not begun"
@@ -73,20 +79,34 @@ class Accounts:
         return {"since": since, "until": until, "rows": [row for row in rows if row["allocated"]]}
 
     def load(self, seconds: float) -> dict[str, Any]:
-        """Mean numbers of jobs, for each step that is over, and lastly the numbers now."""
+        """Mean numbers of jobs, for each step that is over, and lastly the numbers now. None where nobody looked."""
         unit = load.MINUTE if seconds <= 86400 else HOUR
         step = math.ceil(seconds / POINTS / unit) * unit
-        count, now = math.ceil(seconds / step), time.time()
+        count, now = math.ceil(seconds / step), clock.now()
         since = int(now // step - count) * step
-        series: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * (count + 2))
-        for number, site, vo, mean in self._load.means(since, step):
+        sums: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * (count + 2))
+        for number, site, vo, job_seconds in self._load.sums(since, step):
             if number <= count:
-                elapsed = step if number < count else max(1, self._load.saved - since - count * step)
-                series[site, vo][number] = round(mean * step / elapsed, 2)
-        for key, jobs in self.jobs.items():
-            series[key][-1] = jobs
-        rows = [{"site": site, "vo": vo, "jobs": jobs} for (site, vo), jobs in sorted(series.items())]
-        return {"times": [*range(since, since + count * step + 1, step), now], "series": rows}
+                sums[site, vo][number] = job_seconds
+        jobs = self.jobs
+        for key, running in ({**jobs, load.WATCHED: 1} if jobs is not None else {}).items():
+            sums[key][-1] = running
+        watched = sums.pop(load.WATCHED, [0.0] * (count + 2))
+        # A step from before the ledger kept that has only its jobs to show that it was watched.
+        watched = [length or (step if any(row[n] for row in sums.values()) else 0) for n, length in enumerate(watched)]
+        rows = [
+            {
+                "site": site,
+                "vo": vo,
+                "jobs": [round(n / w, 2) if w else None for n, w in zip(row, watched, strict=True)],
+            }
+            for (site, vo), row in sorted(sums.items())
+        ]
+        return {
+            "times": [*range(since, since + count * step + 1, step), now],
+            "series": rows,
+            "known": list(map(bool, watched)),
+        }
 
 
 def _core_hours(uses: Counter[Use]) -> dict[str, Any]:

@@ -1,22 +1,24 @@
 """What the factory tells users of their jobs: from the books, and its last snapshot, which is quick at any size."""
 
 import threading
-import time
 from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
 from glidepool.factory import preview, tuning
 from glidepool.factory.daemon import Factory
+from glidepool.factory.recounts import Recounts
 from glidepool.factory.snapshot import Reason
-from glidepool.pool import demand, jobs
-from glidepool.pool.demand import Shape
+from glidepool.pool import clock, demand, jobs
+from glidepool.pool.demand import Queued, Shape
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import JobState, Target
 
 
 class Answers:
     def __init__(self, factory: Factory) -> None:
         self._factory, self._lock = factory, threading.Lock()
+        self._recounts = Recounts(factory.tools)
         self._commands: dict[int, str] = {}
 
     def tasks(self, numbers: list[int]) -> dict[str, Any]:
@@ -24,9 +26,11 @@ class Answers:
         factory = self._factory
         if numbers:
             factory.books.catch_up()
-        queued = {task: row for task, row in factory.demand.tasks.items() if not numbers or task in numbers}
+        queued = {task: row for task, row in self._current().items() if not numbers or task in numbers}
         with self._lock:
-            self._commands = {task: self._commands[task] for task in self._commands.keys() & factory.demand.tasks}
+            self._commands = {
+                task: self._commands[task] for task in self._commands.keys() & {*factory.demand.tasks, *queued}
+            }
             unnamed = [row.first for task, row in queued.items() if task not in self._commands]
             self._commands |= {
                 job.task: job.command for job in jobs.by_id(factory.tools, unnamed[: tuning.TASKS_NAMED])
@@ -37,13 +41,23 @@ class Answers:
             counts = {"waiting": row.waiting.total() + row.unmade, "running": row.running, "held": row.held}
             rows[task] = rows.get(task, {}) | {"task": task, "vo": row.vo, "user": row.user, "dag": row.dag, **counts}
             rows[task].setdefault("command", commands.get(task, ""))
-        age = time.time() - factory.last[0] if factory.last else 0
+        if factory.last and factory.last[1].waiting is None:
+            raise GlidepoolError(f"the queue is unknown: {factory.problems.get('HTCondor', 'it cannot be read')}")
+        age = clock.now() - factory.last[0] if factory.last else 0
         return {"age": age, "tasks": [rows[task] for task in sorted(rows)]}
+
+    def changed(self, tasks: list[int]) -> None:
+        """A command has changed these tasks, and its user will expect to see that."""
+        self._recounts.note(map(int, tasks), clock.now())
+
+    def _current(self) -> dict[int, Queued]:
+        read_at = self._factory.read_at  # first: it is set after the demand
+        return self._recounts.apply(self._factory.demand.tasks, read_at)
 
     def reasons(self, targets: list[Target]) -> list[dict[str, Any]]:
         """Why these jobs wait. Of jobs that are alike, the older ones are taken to start first."""
         factory = self._factory
-        planned, tasks = factory.last[2].reasons if factory.last else {}, factory.demand.tasks
+        planned, tasks = factory.last[2].reasons if factory.last else {}, self._current()
         wanted = [jobs.parse(target) for target in targets]
         found: Counter[Reason] = Counter()
         ahead: Counter[Shape] = Counter()

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import secrets
 import threading
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from glidepool.data.catalogue import Catalogue
-from glidepool.factory import launcher, lifecycle, logs, observer, planner, rotation, steering, tuning
+from glidepool.data.sweeping import Sweeper
+from glidepool.factory import launcher, lifecycle, logs, observer, planner, renamed_vos, rotation, steering, tuning
 from glidepool.factory.accounts import Accounts
 from glidepool.factory.crew import Crew
 from glidepool.factory.depot import Depot
@@ -28,11 +28,13 @@ from glidepool.factory.roll_call import RollCall
 from glidepool.factory.shepherd import Shepherd
 from glidepool.factory.sites.adapter import Request
 from glidepool.factory.snapshot import Plan, Snapshot
+from glidepool.factory.stalls import Stalls
 from glidepool.factory.strays import Strays
 from glidepool.factory.worker import Office
 from glidepool.pilot.endings import Ending
-from glidepool.pool import demand, units
+from glidepool.pool import clock, demand, jobs, units
 from glidepool.pool.books import Books
+from glidepool.pool.epochs import Attempt
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Origin, Pilot, State
@@ -70,13 +72,19 @@ class Factory:
         self.nudges = Nudges(self.tools, self.ledger)
         self.strays = Strays(self.ledger)
         self.reruns = Reruns(self.tools)
+        self.stalls = Stalls()
+        self.books.listeners.append(self._attempts_read)
+        self.sweeper = Sweeper(self.ledger.engine, self._has_ticket)
         self.queue = demand.Schedds(self.tools) if setup.identity.collector else demand.OwnSchedd(self.tools)
         self.closing = ""
         """How the pool is going down, if it is: "drain" or "now"."""
         self.problems: dict[str, str] = {}
         self.demand = demand.Demand()
         """As last read."""
-        self._booked = 0.0
+        self.started = clock.now()
+        self.read_at = 0.0
+        """When that reading began."""
+        self._booked = self._swept = 0.0
         self.last: tuple[float, Snapshot, Plan] | None = None
         self.ledger.listeners.append(self._pilot_changed)
 
@@ -100,15 +108,19 @@ class Factory:
         self.gateway.wake()  # there may be more to hide from jobs
 
     def cycle(self) -> None:
+        began = clock.now()
         queue = self._observe_htcondor()
-        now = time.time()
+        now = clock.now()
+        self.accounts.observe(queue, now)
         if queue:
             self.fairness.record(queue, self.depot.staged_bytes, self.settings, now)
-            self.accounts.observe(queue, now)
-        seeing = observer.Observer(self.settings, self.ledger, self.crew, self.health.barriers, self.experience, now)
+        barriers, is_closing = self.health.barriers, bool(self.closing)
+        seeing = observer.Observer(self.settings, self.ledger, self.crew, barriers, self.experience, now, is_closing)
         snapshot = seeing.snapshot(queue, self.fairness.usage)
         plan = planner.plan(snapshot)
         self.last, self.demand = (now, snapshot, plan), queue or self.demand
+        self.read_at = began if queue else self.read_at
+        self._watch_for_stalls(snapshot, plan, now)
         self.reception.wanted, self.reception.waiting = plan.wanted, snapshot.waiting or {}
         self.experience.remember(snapshot, plan, now)
         if not self.setup.identity.collector:  # an existing pool may have schedds that we do not see
@@ -126,10 +138,11 @@ class Factory:
                     self.reruns.tend(snapshot, plan, now)
                     self.shepherd.tend(queue, self._is_usable, self.settings.pool.data_patience, now)
                     rotation.drop_old_keys(self.setup, self.ledger.live())
+                    self._sweep(now)
         if now - self._booked > tuning.BOOKING:
             self._booked = now
             self._book()
-            self.accounts.roll_up(time.time())
+            self.accounts.roll_up(clock.now())
 
     def rest(self) -> float:
         """How long the factory may sleep if nothing happens."""
@@ -146,7 +159,7 @@ class Factory:
         return min([tuning.REST, *(site.probe_every for site in self.settings.sites.values() if site.probe_every)])
 
     def new_pilot(self, site: str, vo: str, asked: Resources, origin: Origin = Origin.PLANNER) -> Pilot:
-        now, tag = time.time(), f"{self.setup.identity.name}-{secrets.token_hex(5)}"
+        now, tag = clock.now(), f"{self.setup.identity.name}-{secrets.token_hex(5)}"
         walltime = observer.walltime(self.settings.sites[site], now)
         state = State.QUEUED if origin is Origin.HAND else State.PLANNED
         return Pilot(tag, site, vo, asked, walltime, created=now, state=state, since=now, origin=origin)
@@ -181,11 +194,26 @@ class Factory:
         if not self.setup.identity.collector:
             self.books.catch_up(schedd_runs="HTCondor" not in self.problems)
 
+    def _sweep(self, now: float) -> None:
+        if now - self._swept > tuning.SWEEPING and not self.setup.identity.collector:
+            self._swept = now
+            self.sweeper.sweep(now)
+
+    def _has_ticket(self, ticket: str) -> bool:
+        return bool(jobs.in_schedd(self.tools, f'regexp("glidepool://{ticket}/", TransferInput ?: "")', most=1))
+
+    def _watch_for_stalls(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
+        self.stalls.observe(snapshot, plan, self.settings.pool.starved_after, now)
+        if self.setup.identity.collector:  # we cannot see how an existing pool's jobs end
+            self.stalls.jobs_finished({pilot.site for pilot in snapshot.all_pilots() if pilot.jobs})
+
+    def _attempts_read(self, attempts: list[Attempt]) -> None:
+        self.stalls.jobs_finished({attempt.site for attempt in attempts if attempt.exit_code is not None})
+
     def _bans_changed(self) -> None:
         """At once, and not at the next cycle: a ban for everybody retires pilots, and the others learn whom to bar."""
-        barriers = self.health.barriers
         for pilot in self.ledger.live():
-            if pilot.state is State.RUNNING and (ban := barriers.for_everybody(pilot.site, pilot.node or "")):
+            if pilot.state is State.RUNNING and (ban := self.health.turns_away(pilot, pilot.node or "")):
                 self.dismiss([pilot], f"its node is banned: {ban.reason}")
         self.gateway.wake()
         self.wake.set()
@@ -241,10 +269,13 @@ class Factory:
     def _steer_htcondor(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
         before = self.reception.changing_hands
         self.reception.changing_hands = steering.changing_hands(snapshot, plan.due, self.demand.running)
-        self.gateway.wake({*plan.reserve, *(before ^ self.reception.changing_hands)})
+        missing = self.roll_call.remind(plan.wanted)
+        self.reception.reminders = self.roll_call.reminders
+        self.gateway.wake({*plan.reserve, *missing, *(before ^ self.reception.changing_hands)})
         if not self.setup.identity.collector:  # an existing pool's negotiator and schedds are not ours to order about
             self.steering.steer(snapshot, plan.due, now)
             self.estimates.tend(snapshot, plan, self.settings.pool.default_runtime, now)
+            renamed_vos.carry_over(self.tools, self.settings, self.demand)
             self.nudges.schedd(plan, self.demand, now)
         self.nudges.negotiator(plan, now)
 
@@ -254,6 +285,7 @@ class Factory:
             words = lifecycle.describe(pilot) if failed else ": ".join(filter(None, (pilot.ending.value, pilot.detail)))
             level = logging.WARNING if failed else logging.INFO
             log.log(level, "pilot %s ended: %s", pilot.tag, words, extra=logs.about(pilot))
+        self.stalls.pilot_changed(pilot)
         if pilot.state not in IN_QUEUE:
             self.wake.set()
 

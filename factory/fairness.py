@@ -46,6 +46,7 @@ class Fairness:
         running, waiting = snapshot.cores_by_account(), Counter[Account]()
         for shape, count in (snapshot.waiting or {}).items():
             waiting[shape.account] += count
+        is_known = snapshot.waiting is not None
         active = {*running, *waiting}
         accounts = sorted(active | snapshot.usage.keys())
         targets = _targets(snapshot, {account.vo for account in active} or set(snapshot.vos))
@@ -55,8 +56,8 @@ class Fairness:
             return {
                 "target": target,
                 "delivered": sum(snapshot.usage.get(account, 0) for account in members) / whole,
-                "cores": sum(running[account] for account in members),
-                "waiting": sum(waiting[account] for account in members),
+                "cores": sum(running[account] for account in members) if is_known else None,
+                "waiting": sum(waiting[account] for account in members) if is_known else None,
             }
 
         rows = []

@@ -5,7 +5,6 @@ import asyncio.sslproto
 import resource
 import ssl
 import threading
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -18,7 +17,7 @@ from glidepool.factory import messages, tuning
 from glidepool.factory.depot import Depot
 from glidepool.factory.reception import PIECE, Reception, Refused, Reply
 from glidepool.factory.relay import Relay
-from glidepool.pool import config, daemons
+from glidepool.pool import clock, config, daemons
 from glidepool.pool.ledger.records import Pilot
 
 MAX_REQUEST = 64 * 1024  # bytes
@@ -168,7 +167,7 @@ class Gateway:
     async def _orders(self, message: messages.Orders) -> Reply:
         known = {"order": message.order, "config": message.config, "hidden": message.hidden}
         if self.reception.orders(message) == known:
-            self.heard[message.tag] = time.time()
+            self.heard[message.tag] = clock.now()
             changed = self.connected[message.tag] = asyncio.Event()
             try:
                 with suppress(TimeoutError):

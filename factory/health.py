@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -12,7 +11,7 @@ from glidepool.factory.crew import Crew
 from glidepool.factory.evidence import WHOLE_SITE, Finding, Outcome, Place, Record, Verdict
 from glidepool.factory.quarantine import EVERYBODY, Barriers
 from glidepool.pilot.endings import Ending
-from glidepool.pool import units
+from glidepool.pool import clock, units
 from glidepool.pool.books import Books
 from glidepool.pool.demand import Shape
 from glidepool.pool.epochs import Attempt, Blame
@@ -21,6 +20,7 @@ from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
 from glidepool.pool.settings import Settings
 
 log = logging.getLogger(__name__)
+_TESTABLE = (Ground.CHECK, Ground.PROBE, Ground.PILOTS)  # a probe that passes on the node lifts such a ban
 
 
 class Health:
@@ -28,13 +28,15 @@ class Health:
 
     def __init__(self, home: Home, settings: Settings, books: Books, crew: Crew, changed: Callable[[], None]) -> None:
         self.settings, self._books, ledger = settings, books, books.ledger
-        self.barriers = Barriers(ledger.bans.all, time.time())
+        self.barriers = Barriers(ledger.bans.all, clock.now())
         self._home, self._ledger, self._crew, self._changed = home, ledger, crew, changed
         self._lock, self._stopped = threading.RLock(), threading.Event()
         self._records: dict[str, Record] = defaultdict(Record)
         self._last_failure: dict[tuple[str, Place], float] = {}
         self._last_breakdown: dict[str, float] = {}
         self._suspensions: dict[str, list[Ban]] = {}
+        self.failed_at: dict[str, float] = {}
+        """By tag. A pilot that fails a check may go on for hours, until its jobs have ended."""
         self._judged: set[str] = set()
         """Live pilots whose failure has been dealt with."""
         ledger.listeners.append(self._pilot_changed)
@@ -74,6 +76,13 @@ class Health:
             self._publish()
             return lifted
 
+    def turns_away(self, pilot: Pilot, node: str) -> Ban | None:
+        """A probe runs nobody's jobs, so it may find out whether a node that was banned by itself is mended."""
+        for ban in self.barriers.on(pilot.site, node):
+            if ban.user == EVERYBODY and not (pilot.origin is Origin.PROBE and ban.ground in _TESTABLE):
+                return ban
+        return None
+
     def site_is_failing(self, site: str) -> bool:
         """So many nodes fail that the cause is the site's. It is then backed off, and its nodes are not banned."""
         known = self._crew.worker(site).adapter.nodes()
@@ -83,10 +92,11 @@ class Health:
     def nodes_to_avoid(self, pilot: Pilot, waiting: Iterable[Shape]) -> frozenset[str]:
         """Those that are of no use to anybody whom the pilot is for."""
         site, history = pilot.site, self._history(pilot.site)
-        lately = [other for other in history if time.time() - other.since < tuning.AVOID_NODE]
+        lately = [other for other in history if clock.now() - other.since < tuning.AVOID_NODE]
         failing = quarantine.failing_nodes(lately) if self.site_is_failing(site) else set()
         known = {*(other.node for other in history if other.node), *(self._crew.of(pilot).adapter.nodes() or ())}
-        return frozenset(failing | self.barriers.useless(site, known, [s for s in waiting if s.vo == pilot.vo]))
+        useless = self.barriers.useless(site, known, [s for s in waiting if s.vo == pilot.vo])
+        return frozenset((failing | useless) - {pilot.node})
 
     def _run(self) -> None:
         path, seen = self._home.spool / "epoch_history", None
@@ -96,7 +106,7 @@ class Health:
                 if stamp != seen:
                     self._books.read_attempts()
                 seen = stamp
-                if not all(ban.holds(time.time()) for ban in self.barriers.bans):
+                if not all(ban.holds(clock.now()) for ban in self.barriers.bans):
                     self._publish()
             except Exception:
                 log.exception("reading attempts")
@@ -123,7 +133,7 @@ class Health:
                     for at_fault in () if ok else (place, Place(attempt.site, WHOLE_SITE)):
                         self._last_failure[attempt.user, at_fault] = attempt.end
             for user in users:
-                self._judge(user, time.time())
+                self._judge(user, clock.now())
             self._publish()
 
     def _is_evidence(self, attempt: Attempt, end: float) -> bool:
@@ -155,7 +165,8 @@ class Health:
         self._ledger.attempts.blame(verdict.jobs, place.site, None if whole else place.node, blame)
         self._records[user].pardon(place)
         if whole:
-            self._ledger.bans.drop(lambda ban: (ban.site, ban.user) == (place.site, user) and ban.nodes != WHOLE_SITE)
+            superseded = place.site, user, Ground.JOBS
+            self._ledger.bans.drop(lambda b: (b.site, b.user, b.ground) == superseded and b.nodes != WHOLE_SITE)
         reason = f"it failed {len(verdict.jobs)} jobs of {user} in a row that then succeeded elsewhere"
         self._sentence(*place, user, Ground.JOBS, reason, _evidence(verdict))
         accusers = {
@@ -177,10 +188,19 @@ class Health:
             if pilot.ending and known and pilot.tag not in self._judged:
                 self._judged.add(pilot.tag)
                 if pilot.ending.is_failure or pilot.ending is Ending.LOST:
+                    self._note_failure(pilot)
                     self._pilot_failed(pilot)
+                elif pilot.ending is Ending.PROBED:
+                    self.lift(lambda ban: (ban.site, ban.nodes) == (pilot.site, pilot.node) and ban.ground in _TESTABLE)
             if pilot.state is State.ENDED:
                 self._judged.discard(pilot.tag)
                 self._close_attempts(pilot)
+
+    def _note_failure(self, pilot: Pilot) -> None:
+        if pilot.ending is Ending.CHECK and pilot.joined:
+            now = clock.now()
+            kept = {tag: at for tag, at in self.failed_at.items() if now - at < tuning.PROBATION}
+            self.failed_at = kept | {pilot.tag: now}
 
     def _close_attempts(self, pilot: Pilot) -> None:
         if pilot.granted:
@@ -195,11 +215,11 @@ class Health:
         elif pilot.node:
             banned = self._ban_for(pilot, pilot.node, what)
         if not banned and pilot.ending is not Ending.LOST:
-            self._crew.of(pilot).standing.fail(what, pilot.created, time.time())
+            self._crew.of(pilot).standing.fail(what, pilot.created, clock.now())
 
     def _ban_for(self, pilot: Pilot, node: str, what: str) -> bool:
         earlier = self._ledger.bans.find(pilot.site, node, EVERYBODY)
-        if earlier and earlier.holds(time.time()):
+        if earlier and earlier.holds(clock.now()):
             return True
         killed = quarantine.pilots_killed(self._history(pilot.site), node, since=earlier.since if earlier else 0)
         if pilot.ending is Ending.CHECK:
@@ -215,7 +235,7 @@ class Health:
         return True
 
     def _sentence(self, site: str, nodes: str, user: str, ground: Ground, reason: str, evidence: str) -> None:
-        earlier, now = self._ledger.bans.find(site, nodes, user), time.time()
+        earlier, now = self._ledger.bans.find(site, nodes, user), clock.now()
         if not (earlier and earlier.holds(now)):
             ban = quarantine.sentence(earlier, site, nodes, user, ground, reason, self.settings.pool.first_ban, now)
             self.impose(replace(ban, evidence=evidence))
@@ -226,7 +246,7 @@ class Health:
     def _publish(self) -> None:
         with self._lock:
             suspended = (ban for bans in self._suspensions.values() for ban in bans)
-            before, self.barriers = self.barriers, Barriers((*self._ledger.bans.all, *suspended), time.time())
+            before, self.barriers = self.barriers, Barriers((*self._ledger.bans.all, *suspended), clock.now())
             if _gist(before) != _gist(self.barriers):
                 self._changed()
 

@@ -43,13 +43,19 @@ class Metrics:
         for group in status["waiting"]:
             waiting[group["vo"] if group["vo"] in factory.settings.vos else "", group["cause"]] += group["jobs"]
         served = [(site, vo) for site in sites for vo in site["vos"]]
-        yield _gauge("jobs_waiting", "Jobs without a slot, by why they wait.", "vo cause", waiting)
-        yield by_vo("jobs_running", "Jobs that run.", ((site, vo, jobs[site["name"], vo]) for site, vo in served))
-        yield _gauge("jobs_held", "Jobs that are held.", "", {(): status["held"]})
+        if status["queue_known"] and jobs is not None:  # or the series are absent, which is not zero
+            yield _gauge("jobs_waiting", "Jobs without a slot, by why they wait.", "vo cause", waiting)
+            yield by_vo("jobs_running", "Jobs that run.", ((site, vo, jobs[site["name"], vo]) for site, vo in served))
+            yield _gauge("jobs_held", "Jobs that are held.", "", {(): status["held"]})
+            yield by_site("site_busy_cores", "Cores of the pilots that have joined which have a job.", "busy_cores")
+        starved = {(vo,): status["starved"].get(vo, {}).get("seconds", 0) for vo in factory.settings.vos}
+        yield _gauge("vo_starved_seconds", "For how long it has had none of its due, once that is long.", "vo", starved)
+        yield by_site(
+            "site_fruitless_pilots", "Pilots that have come and gone since a job finished there.", "fruitless"
+        )
         states = Counter((pilot["site"], pilot["vo"], pilot["state"]) for pilot in status["pilots"])
         yield _gauge("pilots", "Pilots that have not ended.", "site vo state", states)
         yield by_site("site_cores", "Cores of the pilots that have joined.", "cores")
-        yield by_site("site_busy_cores", "Those of them that have a job.", "busy_cores")
         yield by_site("site_banned_nodes", "Nodes and patterns that are banned or suspect.", "bans")
         yield by_site("site_paused", "1 while the operator has it paused or in a downtime.", "shut")
         yield by_vo("site_open", "1 if it takes pilots.", ((s, vo, vo not in s["closed"]) for s, vo in served))

@@ -1,7 +1,6 @@
 """The port for monitoring systems: /metrics and /health. It is open only if the settings name it."""
 
 import threading
-import time
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -9,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from glidepool.factory import tuning
 from glidepool.factory.daemon import Factory
+from glidepool.pool import clock
 from glidepool.pool.errors import GlidepoolError
 
 
@@ -43,7 +43,7 @@ class Monitor:
         if path != "/health":
             return 404, "There are /metrics and /health.\n"
         last, failing = self._factory.last, sorted(self._factory.problems.keys() - {"settings"})
-        failing += ["cycle"] * (not last or time.time() - last[0] > tuning.STUCK)
+        failing += ["cycle"] * (not last or clock.now() - last[0] > tuning.STUCK)
         return (503, f"failing: {', '.join(failing)}. See: glidepool doctor\n") if failing else (200, "ok\n")
 
 

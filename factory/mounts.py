@@ -1,13 +1,13 @@
 """Telling a site's lost replicas from one node that lacks the site's mount. It takes a second node's word."""
 
 import threading
-import time
 from typing import NamedTuple
 
 from glidepool.factory import tuning
 from glidepool.factory.crew import Crew
 from glidepool.factory.health import Health
 from glidepool.factory.messages import Staged
+from glidepool.pool import clock
 from glidepool.pool.epochs import Blame
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import Ban, Ground, Pilot
@@ -29,7 +29,7 @@ class Mounts:
 
     def confirms(self, pilot: Pilot, report: Staged, sees_no_folder: bool) -> bool:
         """Whether replicas whose folder this pilot cannot see are to be taken for lost."""
-        site, node, now = pilot.site, pilot.node or "", time.time()
+        site, node, now = pilot.site, pilot.node or "", clock.now()
         key = site, report.ticket, report.part
         with self._lock:
             first = self._doubts.get(key)

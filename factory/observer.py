@@ -24,6 +24,8 @@ from glidepool.pool.matching import Host
 from glidepool.pool.resources import ANY_WIDTH, Resources
 from glidepool.pool.settings import VO, Settings, Site
 
+GOING_DOWN = "the pool is going down, until its operator runs: glidepool up"
+
 
 def linger(site: Site, delays: Sequence[float]) -> float:
     """An idle pilot stays about as long as the site has lately taken to bring one into the pool."""
@@ -83,6 +85,7 @@ class Observer:
     barriers: Barriers
     experience: Experience
     now: float
+    is_closing: bool = False
 
     def snapshot(self, demand: Demand | None, usage: Usage) -> Snapshot:
         by_vo, by_account = usage.averages()
@@ -117,6 +120,7 @@ class Observer:
             running=running,
             usage=by_account,
             costs=self.settings.costs,
+            is_complete=not (demand and demand.problem),
         )
 
     def shuns(self, shape: Shape, site: str, node: str) -> Reason | None:
@@ -138,7 +142,7 @@ class Observer:
         sent = [pilot for pilot in pilots if pilot.origin is not Origin.HAND]
         history = [pilot for pilot in self.ledger.recent(name) if pilot.origin is not Origin.HAND] + sent
         coming = Counter(id(self.crew.standing(name, p.vo)) for p in sent if p.state in IN_QUEUE | {State.STARTING})
-        by_operator = shut(site, self.ledger.pauses.get(name), now)
+        by_operator = GOING_DOWN if self.is_closing else shut(site, self.ledger.pauses.get(name), now)
 
         held: Counter[str] = Counter()
         for pilot in sent:

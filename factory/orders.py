@@ -3,14 +3,13 @@
 import logging
 import pwd
 import re
-import time
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from glidepool.factory import observer, rotation
+from glidepool.factory import node_list, observer, rotation
 from glidepool.factory.daemon import Factory
-from glidepool.pool import owner, users
+from glidepool.pool import clock, owner, users
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
 from glidepool.pool.settings import nearest
@@ -36,8 +35,14 @@ class Orders:
         self._factory.crew.recover(site)
         self._factory.wake.set()
 
-    def start_probe(self, site: str, vo: str | None) -> str:
-        pilot = self._pilot(site, vo, None, Origin.PROBE)
+    def start_probe(self, site: str, vo: str | None, node: str | None) -> str:
+        pilot = replace(self._pilot(site, vo, None, Origin.PROBE), node=node)
+        if node is not None:
+            if not self._factory.crew.worker(site).adapter.excludes_nodes:
+                raise GlidepoolError(f"{site} chooses its nodes itself. Unban {node}: the next pilot there checks it")
+            if (site, node) not in (known := node_list.known(self._factory)):
+                names = [name for at, name in known if at == site]
+                raise GlidepoolError(f"no pilot has been on a node {node!r} at {site}; {nearest(node, names)}")
         self._factory.ledger.add([pilot])
         return pilot.tag
 
@@ -62,28 +67,44 @@ class Orders:
         self._factory.ledger.add([pilot])
         return self._factory.request(pilot).launcher
 
-    def ban(self, nodes: str, site: str | None, user: str | None, reason: str, seconds: float | None) -> None:
+    def ban(self, nodes: str, site: str | None, user: str | None, reason: str, seconds: float | None) -> list[str]:
+        """Returns the known nodes that it covers."""
         if not re.fullmatch(r"[\w.*?\[\]!-]{1,253}", nodes, re.ASCII):
             raise GlidepoolError(f"{nodes!r} is not a node's name, or a pattern such as 'wn0[1-4]*'")
         if site:
             self._factory.settings.site(site)
         if seconds is not None and not 0 < seconds < 1e9:
             raise GlidepoolError("a ban lasts a moment or more, and for a permanent one give no time")
-        now = time.time()
+        known = [(at, name) for at, name in node_list.known(self._factory) if site in (None, at)]
+        covered = sorted(f"{at}/{name}" for at, name in known if fnmatchcase(name, nodes))
+        if not covered:
+            self._refuse_a_slip(nodes, [name for _, name in known])
+        now = clock.now()
         until = now + seconds if seconds else None
         self._factory.health.impose(
             Ban(site or "*", nodes, user or "", Ground.OPERATOR, reason or "by hand", now, until)
         )
+        return covered
+
+    def _refuse_a_slip(self, nodes: str, known: list[str]) -> None:
+        """A node that no pilot has seen yet may be banned ahead, but these names were meant otherwise."""
+        if nodes in self._factory.settings.sites:
+            raise GlidepoolError(f"no known node matches {nodes!r}, which is a site. See: glidepool site pause {nodes}")
+        if alike := [name for name in known if fnmatchcase(name.lower(), nodes.lower())]:
+            raise GlidepoolError(f"no known node matches {nodes!r}; did you mean {alike[0]!r}? Capitals count")
 
     def unban(self, nodes: str, site: str | None, exact: bool) -> int:
+        def at_site(ban: Ban) -> bool:
+            return site is None or ban.site in (site, "*")
+
         def named(ban: Ban) -> bool:
-            return (nodes == ban.nodes or (not exact and fnmatchcase(ban.nodes, nodes))) and site in (None, ban.site)
+            return (nodes == ban.nodes or (not exact and fnmatchcase(ban.nodes, nodes))) and at_site(ban)
 
         health = self._factory.health
         for name in () if exact else [site] if site else self._factory.settings.sites:
             if wider := [ban for ban in health.barriers.on(name, nodes) if not named(ban)]:
                 raise GlidepoolError(f"{nodes} is banned by the pattern {wider[0].nodes!r}. Unban that.")
-        lifted = [ban for ban in health.lift(named) if ban.holds(time.time())]
+        lifted = [ban for ban in health.lift(named) if ban.holds(clock.now())]
         if not lifted:
             raise GlidepoolError(f"nothing named {nodes!r} is banned. See: glidepool node list")
         for ban in lifted:

@@ -1,6 +1,5 @@
 """Probes: one pilot and one job of our own, sent by the production path to see how far they get."""
 
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ import classad2
 
 from glidepool.factory import lifecycle, observer, tuning
 from glidepool.pilot.endings import Ending
-from glidepool.pool import files, jobs, owner, programs, slots, units
+from glidepool.pool import clock, files, jobs, owner, programs, slots, units
 from glidepool.pool.jobs import JobState
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import Origin, Pilot, State
@@ -43,7 +42,7 @@ class Probes:
             if pilot.origin is Origin.PROBE and pilot.state is State.RUNNING and pilot.joined:
                 # An existing pool's schedds take no job from us, so there a probe ends on joining.
                 problem = (
-                    "" if self._setup.identity.collector else self._job(pilot, command, time.time() - pilot.joined)
+                    "" if self._setup.identity.collector else self._job(pilot, command, clock.now() - pilot.joined)
                 )
                 if problem:
                     failed = {"state": State.LEAVING, "ending": Ending.BROKEN, "step": "job", "detail": problem}
@@ -57,7 +56,7 @@ class Probes:
             "submitted": pilot.site_id and f"as {pilot.site_id}, for the VO {pilot.vo}",
             "started": pilot.started and f"on {pilot.node or 'a node'}",
             "payload": (pilot.granted or pilot.step not in _BEFORE_CHECKS) and "fetched and verified",
-            "checks": pilot.granted and "passed",
+            "checks": pilot.granted and f"passed on {pilot.node}",
             "joined": pilot.joined
             and pilot.granted
             and f"with {units.count(pilot.granted.cores, 'core')} and {units.size(pilot.granted.memory)}",

@@ -19,7 +19,7 @@ from glidepool.factory.messages import Caller, Enrol, Goodbye, Hello, Idle, Prin
 from glidepool.factory.peeks import Peeks
 from glidepool.pilot import processes
 from glidepool.pilot.endings import Ending
-from glidepool.pool import config, owner
+from glidepool.pool import clock, config, owner
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, IN_USE, Origin, Pilot, State
@@ -50,6 +50,8 @@ class Reception:
         self._crew, self._health, self._experience = crew, health, experience
         self.changing_hands: set[str] = set()
         """Pilots that offer each core again after one job."""
+        self.reminders: Mapping[str, int] = {}
+        """By tag. A pilot advertises itself whenever its orders change."""
         self.peeks = Peeks(Tools(setup.home))
         self.waiting: Mapping[Shape, int] = {}
         self.wanted: Container[str] = ()
@@ -66,13 +68,13 @@ class Reception:
         with self._claiming:
             pilot = self.identify(message, first_call=True)
             if pilot and not pilot.instance:
-                claim = {"instance": _digest(message.instance), "node": message.node, "started": time.time()}
+                claim = {"instance": _digest(message.instance), "node": message.node, "started": clock.now()}
                 # This, or a cancellation, wins in the ledger: a pilot that may get a job is never cancelled.
                 pilot = self.ledger.update(pilot.tag, IN_QUEUE | {State.STARTING}, state=State.STARTING, **claim)
         site = pilot and self.settings.sites.get(pilot.site)
         if not pilot or not site or pilot.state not in IN_USE:
             return NOT_NEEDED
-        identity, ban = self.setup.identity, self._health.barriers.for_everybody(pilot.site, message.node)
+        identity, ban = self.setup.identity, self._health.turns_away(pilot, message.node)
         return {
             "banned": ban and ban.reason,
             "sandbox": self._sandbox(site),
@@ -110,14 +112,14 @@ class Reception:
         site = pilot and self.settings.sites.get(pilot.site)
         if not pilot or not site or not pilot.started or not pilot.node:
             return NOT_NEEDED
-        now = time.time()
+        now = clock.now()
         left = min(message.end - message.now, pilot.walltime)
         if pilot.origin is Origin.PLANNER and (downtime := site.next_downtime(now)):
             left = min(left, downtime.start.timestamp() - now)
         margin = tuning.margin(min(now - pilot.started + left, pilot.walltime))
         offered = (message.cores, message.memory, message.disk, message.gpus)
         granted, deadline = Resources(*map(min, offered, pilot.asked)), now + left - margin
-        if ban := self._health.barriers.for_everybody(pilot.site, pilot.node):
+        if ban := self._health.turns_away(pilot, pilot.node):
             return {"leave": ban.reason, "ending": Ending.BANNED}
         only_for = pilot.only_for
         if message.no_sandbox and self.setup.identity.shared and not only_for:
@@ -167,6 +169,7 @@ class Reception:
         barred = self._health.barriers.users(pilot.site, pilot.node or "")
         reserved = self._experience.reserved.get(pilot.tag, ANY_WIDTH)
         terms = config.orders(barred, reserved, pilot.tag in self.changing_hands)
+        terms += f"# reminder {self.reminders.get(pilot.tag, 0)}\n"
         questions = {"questions": asked} if (asked := self.peeks.questions(pilot.tag)) else {}
         order = "retire" if pilot.state is State.RETIRING else "stay"
         return {"order": order, "config": terms, "hidden": self._hidden(), **questions}
@@ -202,14 +205,14 @@ class Reception:
         if pilot := self.identify(message):
             ending, step = pilot.ending or message.ending, pilot.step or message.step
             detail = pilot.detail if pilot.ending else message.detail
-            if ending is Ending.IDLE and not pilot.joined and time.time() - (pilot.started or 0) > tuning.JOIN_PATIENCE:
+            if ending is Ending.IDLE and not pilot.joined and clock.now() - (pilot.started or 0) > tuning.JOIN_PATIENCE:
                 where = self.setup.identity.collector_address
                 ending, step, detail = Ending.BROKEN, "joining", f"{message.log}\nCan it reach {where}?"
             elif step == "startd":
                 detail = f"{message.log}\n({detail})"
             state = State.PARKED if ending in (Ending.CHECK, Ending.BANNED) else State.LEAVING
             if not pilot.gone:
-                self.ledger.update(pilot.tag, set(State), gone=time.time())
+                self.ledger.update(pilot.tag, set(State), gone=clock.now())
             pilot = self.ledger.update(pilot.tag, IN_USE, state=state, ending=ending, step=step, detail=detail) or pilot
             if pilot.state is State.PARKED and self._should_park(pilot):
                 return {"wait": tuning.LEAVE_GRACE / 4}
@@ -219,7 +222,7 @@ class Reception:
     def _should_park(self, pilot: Pilot) -> bool:
         """If it left, the site would give the same free, broken node to one queued pilot after another."""
         ban = self._health.barriers.for_everybody(pilot.site, pilot.node or "")
-        if not ban or pilot.origin is not Origin.PLANNER or time.time() - pilot.since > tuning.PARKING:
+        if not ban or pilot.origin is not Origin.PLANNER or clock.now() - pilot.since > tuning.PARKING:
             return False
         unwarned = (p for p in self.ledger.live(pilot.site) if p.state in IN_QUEUE and p.created <= ban.since)
         return not self._crew.of(pilot).adapter.excludes_nodes or any(unwarned)

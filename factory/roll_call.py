@@ -3,12 +3,12 @@
 import logging
 import random
 import re
-import time
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 from glidepool.factory import tuning
 from glidepool.pilot.endings import Ending
-from glidepool.pool import barring, orphans, slots, units
+from glidepool.pool import barring, clock, orphans, slots, units
 from glidepool.pool.demand import Demand
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, Node, Pilot, State
@@ -22,8 +22,13 @@ class RollCall:
     def __init__(self, setup: Setup, ledger: Ledger, heard: Mapping[str, float]) -> None:
         self._tools, self._ledger, self._heard = Tools(setup.home), ledger, heard
         self._identity = setup.identity
-        self._began, self._called, self._barred = time.time(), 0.0, time.time()
+        self._began, self._called, self._barred = clock.now(), 0.0, clock.now()
         self._present: set[str] = set()
+        self.reminders: Counter[str] = Counter()
+        """By tag, how often a pilot has been asked to advertise itself again."""
+        self._reminded = 0.0
+        self._advertised: dict[str, tuple[float, float]] = {}
+        """By tag, the collector's stamp of its last update, and when we first saw that."""
         self._orphaned: dict[str, float] = {}
         self._unbarred = False
         """Whether a pilot with a token has ended since the schedd was last told."""
@@ -38,14 +43,18 @@ class RollCall:
 
     def call(self, published: Collection[str], lost_after: float) -> None:
         """`published` names the attributes that checks set, which may change while a pilot runs."""
-        now = time.time()
+        now = clock.now()
         enrolled = {pilot.tag: pilot for pilot in self._ledger.live() if pilot.state in ENROLLED}
         due = now - self._called >= tuning.REST
-        if self._present == enrolled.keys() and not due:
+        if self._present == enrolled.keys() and all(pilot.joined for pilot in enrolled.values()) and not due:
             return
         advertised = slots.joined(self._tools)
         self._present = {tag for tag in advertised if tag.startswith(f"{self._identity.name}-")}
         self._called = now if due else self._called
+        # The collector's clock may jump, so only a change of its stamp counts.
+        known = self._advertised
+        self._advertised = {t: known[t] for t in enrolled.keys() & known.keys()}
+        self._advertised |= {t: (at, now) for t, at in advertised.items() if at != known.get(t, (0, 0))[0]}
         newcomers = [tag for tag in self._present if tag in enrolled and not enrolled[tag].joined][:500]
         older = list(self._present & enrolled.keys()) if due and published else []
         if asked := newcomers + random.sample(older, min(len(older), 500)):
@@ -58,14 +67,33 @@ class RollCall:
         self._ledger.update_all(
             (tag, ENROLLED, {"state": State.LEAVING, "ending": Ending.LOST, "detail": detail})
             for tag, pilot in enrolled.items()
-            if now - max(self._heard.get(tag, 0), advertised.get(tag, 0), self._began, pilot.since) > lost_after
+            if now - max(self._heard.get(tag, 0), self._advertised.get(tag, (0, 0))[1], self._began, pilot.since)
+            > lost_after
         )
+
+    def remind(self, wanted: Collection[str]) -> set[str]:
+        """Of the pilots that jobs wait for, those that should advertise now, since a restart has emptied the collector.
+
+        Left alone, they would at their next regular update.
+        """
+        now = clock.now()
+        pilots = filter(None, map(self._ledger.get, wanted))
+        settled = {
+            p.tag for p in pilots if p.state is State.RUNNING and p.joined and now - p.joined > tuning.READVERTISE
+        }
+        if not settled or now - self._reminded < tuning.READVERTISE:
+            return set()
+        self._reminded = now
+        missing = settled - slots.joined(self._tools).keys()
+        self.reminders = Counter({tag: count for tag, count in self.reminders.items() if self._is_enrolled(tag)})
+        self.reminders.update(missing)
+        return missing
 
     def free_orphans(self, demand: Demand) -> None:
         """A job whose pilot is known to be dead need not wait for its lease to end."""
         if self._identity.collector:
             return  # those schedds are not ours to order about
-        now = time.time()
+        now = clock.now()
         ours = (tag for tag in demand.running if re.fullmatch(rf"{self._identity.name}-\w+", tag))
         before = self._orphaned
         self._orphaned = {tag: before.get(tag, now) for tag in ours if not self._is_enrolled(tag)}

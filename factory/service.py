@@ -9,13 +9,13 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy.exc import DBAPIError
 
-from glidepool.factory import bulletin, logs, sites, tuning
+from glidepool.factory import bulletin, logs, node_list, sites, supervisor, tuning
 from glidepool.factory.answers import Answers
 from glidepool.factory.api import Api, Verb
 from glidepool.factory.daemon import Factory
@@ -23,7 +23,7 @@ from glidepool.factory.library import Library
 from glidepool.factory.metrics import Metrics
 from glidepool.factory.monitor import Monitor
 from glidepool.factory.orders import Orders
-from glidepool.pool import daemons, files, setup
+from glidepool.pool import clock, daemons, files, setup
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import database
@@ -33,7 +33,7 @@ from glidepool.pool.settings import Settings
 log = logging.getLogger(__name__)
 
 
-def serve(home: Home, progress: Progress = lambda *_: None, echo: bool = False, closing: str = "") -> None:
+def serve(home: Home, progress: Progress = lambda *_: None, echo: bool = False, is_supervised: bool = False) -> None:
     """Run the factory until SIGTERM or SIGINT. With `echo`, its log goes to standard error too."""
     home.make()
     gc.set_threshold(tuning.GARBAGE)
@@ -41,7 +41,11 @@ def serve(home: Home, progress: Progress = lambda *_: None, echo: bool = False, 
     with _sole_factory(home):
         home.factory_socket.unlink(missing_ok=True)
         logs.start(home.factory_log, echo)
-        service = Service(home, progress, closing)
+        if not is_supervised:
+            home.closing.unlink(missing_ok=True)
+        elif words := supervisor.last_words(home):
+            log.warning("the factory is started again: %s", words)
+        service = Service(home, progress, home.closing.read_text() if home.closing.exists() else "")
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(service, "stopped", True))
         service.run()
@@ -57,7 +61,7 @@ class Service:
         try:
             ready, settings = self._apply(home.settings, progress)
         except GlidepoolError as error:
-            if not (home.good_settings.exists() and (closing or daemons.master(home))):
+            if not (home.good_settings.exists() and (closing or daemons.master(home) or supervisor.last_words(home))):
                 raise
             ready, settings = self._apply(home.good_settings, progress)
             problems["settings"] = _kept(error)
@@ -97,6 +101,7 @@ class Service:
         for_users += [
             self._fresh(answers.tasks),
             self._fresh(answers.reasons),
+            answers.changed,
             answers.preview,
             answers.attempts_of,
             factory.accounts.report,
@@ -126,18 +131,17 @@ class Service:
     def _catch_up(self) -> None:
         """A small queue is looked at again first, if it may have changed; a large one is not waited for."""
         changed = self.factory.wake.is_set() or files.stamp(self.home.queue_log) != self._queue_stamp
-        changed |= time.time() - self._cycle_began > tuning.BUSY_GAP
+        changed |= clock.now() - self._cycle_began > tuning.BUSY_GAP
         if changed and not self._is_large():
-            asked = time.time()
+            asked = clock.now()
             self.factory.wake.set()
             with self._cycled:
                 self._cycled.wait_for(lambda: self._cycle_began > asked, timeout=tuning.FRESHNESS)
 
     def _is_large(self) -> bool:
         """A slow cycle alone may only mean a busy machine, where resting would leave cores idle."""
-        jobs = sum(task.waiting.total() + task.running + task.held for task in self.factory.demand.tasks.values())
         pilots = len(self.factory.last[1].all_pilots()) if self.factory.last else 0
-        return self._cycle_took > tuning.QUICK_CYCLE and jobs + 10 * pilots > tuning.LARGE_POOL
+        return self._cycle_took > tuning.QUICK_CYCLE and self.factory.demand.size() + 10 * pilots > tuning.LARGE_POOL
 
     def _fresh(self, verb: Verb) -> Verb:
         @functools.wraps(verb)
@@ -153,12 +157,14 @@ class Service:
         return self.factory.fairness.report(last[1], last[2].due) if last else []
 
     def nodes(self) -> list[dict[str, Any]]:
-        return bulletin.nodes(self.factory)
+        return node_list.nodes(self.factory)
 
     def attempts(self, node: str, site: str | None, since: float, until: float) -> list[dict[str, Any]]:
         return bulletin.attempts(self.factory, node, site, since, until)
 
     def close(self, how: str) -> None:
+        with suppress(OSError):  # only a factory that is started again reads it, and the disk may be full
+            files.write(self.home.closing, how)
         self.factory.closing = how
         self.factory.wake.set()
 
@@ -168,7 +174,7 @@ class Service:
 
     def _cycle(self) -> None:
         """Whatever goes wrong in one cycle, there is another."""
-        began = time.time()
+        began = clock.now()
         self.factory.wake.clear()
         stamp = files.stamp(self.home.queue_log)
         try:
@@ -183,7 +189,7 @@ class Service:
             words = database.failure(error) if isinstance(error, DBAPIError) else str(error) or repr(error)
             self.factory.problems["factory"] = f"{words.splitlines()[0]} (see {self.home.factory_log})"
         with self._cycled:
-            self._queue_stamp, self._cycle_began, self._cycle_took = stamp, began, time.time() - began
+            self._queue_stamp, self._cycle_began, self._cycle_took = stamp, began, clock.now() - began
             self._cycled.notify_all()
 
     def _sleep(self) -> None:
@@ -221,6 +227,8 @@ class Service:
                 time.sleep(tuning.BUSY_GAP)
 
     def _apply(self, path: Path, progress: Progress = lambda *_: None) -> tuple[setup.Setup, Settings]:
+        if path == self.home.settings:
+            sites.require_settings(self.home)
         text = sites.settings_text(path)
         settings = sites.parse_settings(text, path)
         ready = setup.prepare(self.home, settings, progress)

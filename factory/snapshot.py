@@ -117,6 +117,8 @@ class Snapshot:
     running: Mapping[Shape, int] = field(default_factory=dict)
     usage: Mapping[Account, float] = field(default_factory=dict)
     costs: Costs = field(default_factory=Costs)
+    is_complete: bool = True
+    """False while one of several schedds does not answer."""
 
     def all_pilots(self) -> list[PilotView]:
         return [*self.pilots, *self.full]
@@ -142,6 +144,7 @@ class Cause(StrEnum):
     SITE_CLOSED = "site-closed"
     BANNED = "banned"
     NOWHERE_ELSE = "nowhere-else"  # than where they have just failed
+    NO_VO = "no-vo"
     NO_SITE = "no-site"
     TOO_LARGE = "too-large"
     TOO_LONG = "too-long"
@@ -149,7 +152,7 @@ class Cause(StrEnum):
 
     @property
     def is_hopeless(self) -> bool:
-        return self in (Cause.NO_SITE, Cause.TOO_LARGE, Cause.TOO_LONG, Cause.REQUIREMENTS)
+        return self in (Cause.NO_VO, Cause.NO_SITE, Cause.TOO_LARGE, Cause.TOO_LONG, Cause.REQUIREMENTS)
 
 
 class Reason(NamedTuple):

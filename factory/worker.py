@@ -11,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 from glidepool.factory import lifecycle, tuning
 from glidepool.factory.sites.adapter import Adapter, Request, Seen
 from glidepool.factory.standing import Standing
+from glidepool.pool import clock
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import Pilot, State
@@ -36,7 +37,7 @@ class Worker:
         self.standing = Standing()
         self._mine, self._office, self._ledger = mine, office, office.ledger
         self._wake, self._stopped = threading.Event(), False
-        self._stirred, self._listed = time.time(), 0.0
+        self._stirred, self._listed = clock.now(), 0.0
         self._locked_out = False
         self._cancelled: dict[str, float] = {}
         self._thread = threading.Thread(target=self._run, name=f"site {site}", daemon=True)
@@ -53,7 +54,7 @@ class Worker:
 
     def stir(self) -> None:
         """Something has happened to one of its pilots."""
-        self._stirred = time.time()
+        self._stirred = clock.now()
         self._wake.set()
 
     def _run(self) -> None:
@@ -66,7 +67,7 @@ class Worker:
                     previous.close()
                 self._tend(adapter)
                 self._submit(adapter)
-                if self._has_work() and time.time() >= self._next_listing():
+                if self._has_work() and clock.now() >= self._next_listing():
                     self._follow(adapter)
             except OperationalError:  # no fault of the site's, and the factory's cycle reports it
                 time.sleep(tuning.BACK_OFF)
@@ -75,7 +76,7 @@ class Worker:
                     log.exception("site %s", self.site, extra={"site": self.site})
                 self.standing.unlisted = problem
                 time.sleep(tuning.BACK_OFF)
-            pause = self._next_listing() - time.time() if self._has_work() else tuning.TEND
+            pause = self._next_listing() - clock.now() if self._has_work() else tuning.TEND
             self._wake.wait(min(max(0, pause), tuning.TEND))
         adapter.close()
 
@@ -89,7 +90,7 @@ class Worker:
             if self._locked_out:
                 self._locked_out = False
                 self.standing.recover()
-                self._stirred = time.time()
+                self._stirred = clock.now()
 
     def _pilots(self) -> list[Pilot]:
         return [pilot for pilot in self._ledger.live(self.site) if self._mine(pilot)]
@@ -107,7 +108,7 @@ class Worker:
         pending = {pilot.tag: pilot for pilot in self._ledger.update_all(planned)}
         if not pending:
             return
-        began = time.time()
+        began = clock.now()
         try:
             for tag, site_id in adapter.submit([self._office.request(pilot) for pilot in pending.values()]):
                 del pending[tag]
@@ -116,10 +117,10 @@ class Worker:
         except (GlidepoolError, OSError) as error:
             # They stay as they are until a listing tells whether the site has them after all.
             log.warning("site %s: %s", self.site, error, extra={"site": self.site})
-            self.standing.fail(str(error), began, time.time())
-            marks = {"since": time.time(), "detail": str(error)}
+            self.standing.fail(str(error), began, clock.now())
+            marks = {"since": clock.now(), "detail": str(error)}
             self._ledger.update_all((tag, {State.SUBMITTING}, marks) for tag in pending)
-        self._stirred = time.time()
+        self._stirred = clock.now()
 
     def _follow(self, adapter: Adapter) -> None:
         pilots = [pilot for pilot in self._pilots() if pilot.state is not State.PLANNED]
@@ -134,10 +135,10 @@ class Worker:
         else:
             self.standing.unlisted = ""
         finally:
-            self._listed = time.time()
+            self._listed = clock.now()
 
     def _advance(self, adapter: Adapter, pilots: list[Pilot], listing: dict[str, Seen]) -> None:
-        now, timeout = time.time(), adapter.settings.enrol_timeout
+        now, timeout = clock.now(), adapter.settings.enrol_timeout
         updates, ended = [], []
         for pilot in pilots:
             seen, connected = listing.get(pilot.tag), pilot.tag in self._office.connected
@@ -154,7 +155,7 @@ class Worker:
         self._ledger.update_all(updates)
 
     def _cancel(self, adapter: Adapter, listing: dict[str, Seen]) -> None:
-        now, due = time.time(), []
+        now, due = clock.now(), []
         self._cancelled = {tag: at for tag, at in self._cancelled.items() if now - at < tuning.LEAVE_GRACE}
         for tag, seen in listing.items():
             if seen.condition.is_over or tag in self._cancelled or not tag.startswith(adapter.prefix):
@@ -167,4 +168,4 @@ class Worker:
         if due:
             adapter.cancel(due)
             self._cancelled |= {pilot.tag: now for pilot in due}
-            self._stirred = time.time()
+            self._stirred = clock.now()

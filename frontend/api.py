@@ -20,7 +20,7 @@ from glidepool.frontend.submission.source import Source
 from glidepool.frontend.waiting import Outcome, Tally
 from glidepool.frontend.why import Finding, Why
 from glidepool.pool import control, daemons, jobs
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import GlidepoolError, Unreachable
 from glidepool.pool.home import Home
 from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
 from glidepool.pool.tools import Tools
@@ -33,6 +33,7 @@ __all__ = ["Attempt", "Finding", "GlidepoolError", "Job", "JobState", "Needs", "
 __all__ += ["Over", "Past", "Pool", "Report", "SiteTest", "Summary", "Tally", "Task", "Why"]
 
 NOTE_EVERY = 2  # seconds
+UNREACHABLE_FOR = 600  # seconds for which `wait` bears with a pool on another machine that has answered before
 
 
 def _pause(waited: float, asking: float) -> float:
@@ -138,14 +139,20 @@ class Pool:
     ) -> Outcome:
         """Wait until each job has ended or is held. With no target, wait for the tasks now in the queue."""
         targets = targets or tuple(row.task for row in self.tasks().tasks)
-        began, noted = time.monotonic(), 0.0
+        began = heard = time.monotonic()
+        noted = 0.0
         while targets:
             asked = time.monotonic()
             noted = asked if asked - noted > NOTE_EVERY else noted
-            if tally := self._desk.tally(targets, noted == asked):
-                if tally.done:
-                    return self._desk.outcome(targets)
-                progress(tally)
+            try:
+                if tally := self._desk.tally(targets, noted == asked):
+                    if tally.done:
+                        return self._desk.outcome(targets)
+                    progress(tally)
+                heard = asked
+            except Unreachable:  # its factory may be restarting, which disturbs no job
+                if heard == began or asked - heard > UNREACHABLE_FOR:
+                    raise
             now = time.monotonic()
             if timeout is not None and now - began > timeout:
                 raise GlidepoolError(f"still not done after {timeout:g} s; the jobs stay in the queue")
@@ -266,7 +273,10 @@ class Pool:
         return Report(since, until, found["rows"], total)
 
     def load(self, seconds: float) -> dict[str, Any]:
-        """The `times` of the last `seconds`, and `series` of `jobs` by `vo` and `site`; waiting ones have no site."""
+        """The `times` of the last `seconds`, and `series` of `jobs` by `vo` and `site`; waiting ones have no site.
+
+        `known` says for each time whether the queue was being read. Where it was not, `jobs` has None.
+        """
         return dict(self._ask("load", seconds=seconds))
 
     def metrics(self) -> str:
@@ -286,9 +296,10 @@ class Pool:
         vo: str | None = None,
         timeout: float | None = None,
         tick: Callable[[str, str], None] = lambda stage, remark: None,
+        node: str | None = None,
     ) -> SiteTest:
-        """Send one pilot and one job to a site. `tick` is told of each stage that they pass."""
-        return site_test.run(self.home, site, vo, timeout, tick)
+        """Send one pilot and one job to a site, or to one `node` of it. `tick` is told of each stage that they pass."""
+        return site_test.run(self._ask, site, vo, node, timeout, tick)
 
     def pause_site(self, site: str, reason: str = "", drain: bool = False) -> None:
         """Send it no more pilots, and cancel its queued ones. With `drain`, running ones take no more jobs."""
@@ -312,9 +323,9 @@ class Pool:
         user: str | None = None,
         reason: str = "",
         seconds: float | None = None,
-    ) -> None:
-        """Start no more jobs on a node, or on those that match a pattern. Running jobs finish."""
-        self._ask("ban", nodes=nodes, site=site, user=user, reason=reason, seconds=seconds)
+    ) -> list[str]:
+        """Start no more jobs on a node, or on those that match a pattern; returns the known ones, as "site/node"."""
+        return list(self._ask("ban", nodes=nodes, site=site, user=user, reason=reason, seconds=seconds))
 
     def unban(self, nodes: str, site: str | None = None, exact: bool = False) -> int:
         """Lift bans, automatic ones too, and return how many. If `exact`, a pattern lifts only its own ban."""

@@ -1,4 +1,4 @@
-"""What in a pool's status needs somebody's attention, the gravest first, and what they can do."""
+"""What in a pool's status needs somebody's attention, and what they can do. `status`, `doctor` and pages show this."""
 
 import time
 from collections import defaultdict
@@ -9,12 +9,17 @@ from typing import Any
 
 from glidepool.pool import units
 
+Status = dict[str, Any]
+
 LOW_DISK = 1024  # megabytes
+OLD = 300  # seconds after which the factory's last look at the pool is a fault
+FRUITLESS = 5  # pilots in a row
 TOLD = 8  # of one site's failures, and of the jobs that can never run
+PAGES = ("sites", "nodes", "shares", "tasks")  # the topics that the dashboard has a page for
 _NEXT = {
-    "HTCondor": "The factory starts its daemons again. If this stays: glidepool doctor",
+    "HTCondor": "The factory starts its daemons again. If this stays, see their logs in condor/log.",
     "settings": "Mend the file; it is read again at once.",
-    "factory": "It tries again by itself. If this stays: glidepool doctor",
+    "factory": "It tries again by itself.",
 }
 
 
@@ -22,48 +27,126 @@ _NEXT = {
 class Concern:
     text: str
     next: str
-    topic: str = ""
-    """The dashboard's page that has more."""
+    topic: str = "pool"
+    """What it is about: one of `PAGES`, or the "pool", its "daemons", "settings" or "disk"."""
     grave: bool = False
     """Work is held up until somebody acts."""
 
 
-def concerns(status: dict[str, Any]) -> list[Concern]:
-    found = [Concern(text, _NEXT[text.partition(":")[0]], grave=True) for text in status["problems"]]
-    if status["closing"]:
-        found.append(Concern("the pool is going down", "To carry on: glidepool up", grave=True))
-    if status["disk_free"] < LOW_DISK:
-        text = f"the pool's disk has {units.size(status['disk_free'])} free"
-        found.append(Concern(text, "Make room: on a full disk no job is taken or started.", grave=True))
+def concerns(status: Status) -> list[Concern]:
+    """The gravest first."""
+    found = [*_of_pool(status), *_of_shares(status)]
     for site in status["sites"]:
-        found += of_site(site)
-    for group in [group for group in status["waiting"] if group["hopeless"]][:TOLD]:
-        text = f"{units.count(group['jobs'], 'job')} of {group['user']} can never run: {group['reason']}"
-        found.append(Concern(text, "Remove them, or add a site that fits.", "tasks"))
-    if status["held"]:
-        found.append(Concern(f"{units.count(status['held'], 'job')} held", "See: glidepool q", "tasks"))
-    if status["bans"]:
-        found.append(Concern("nodes are banned or suspect", "See: glidepool node list", "nodes"))
+        found += of_site(site, status["closing"])
+    found += [*_of_jobs(status), *_of_bans(status)]
     return sorted(found, key=lambda concern: not concern.grave)
 
 
-def of_site(site: dict[str, Any]) -> Iterator[Concern]:
-    name, told = site["name"], tuple(failure["message"] for failure in site["failures"])
-    test = f"Mend that, then try it: glidepool site test {name}"
-    is_stuck = bool(site["closed"]) and not site["shut"]
-    for failure in site["failures"][:TOLD]:
-        when = units.duration(age(failure["time"]))
-        yield Concern(f"{name}: {failure['message']} ({when} ago)", test, "sites", is_stuck)
-    for line in closures(site):
-        if not line.startswith(told):
+def standstill(status: Status) -> str:
+    """Why no job can start anywhere, if that is so."""
+    sites = [site for site in status["sites"] if site["state"] != "removed"]
+    if status["closing"]:
+        return "the pool is going down"
+    if not sites:
+        return "there is no site, so no job can run"
+    if all(site["state"] != "ready" for site in sites) and not any(site["busy_cores"] for site in sites):
+        states = [f"{site['name']} is {site['state']}" for site in sites]
+        return f"no site can start a job: {units.listed(states)}"
+    return ""
+
+
+def _of_pool(status: Status) -> Iterator[Concern]:
+    if status["closing"]:
+        yield Concern(standstill(status), "To carry on: glidepool up", grave=True)
+    elif not status["sites"]:
+        yield Concern(standstill(status), "Add a [sites.NAME] to the settings.", "sites", grave=True)
+    elif text := standstill(status):
+        is_meant = all(site["state"] in ("paused", "removed") for site in status["sites"])
+        yield Concern(text, "See: glidepool site list", "sites", grave=not is_meant)
+    for text in status["problems"]:
+        part = text.partition(":")[0]
+        yield Concern(text, _NEXT[part], "settings" if part == "settings" else "daemons", grave=True)
+    if status["age"] > OLD:
+        text = f"the factory has not looked at the pool for {units.duration(status['age'])}"
+        yield Concern(text, f"See factory.log. To start it afresh: kill -9 {status['pid']}", grave=True)
+    if status["disk_free"] < LOW_DISK:
+        text = f"the pool's disk has {units.size(status['disk_free'])} free"
+        yield Concern(text, "Make room: on a full disk no job is taken or started.", "disk", grave=True)
+
+
+def _of_shares(status: Status) -> Iterator[Concern]:
+    for vo, starved in status["starved"].items():
+        waited, due = units.duration(starved["seconds"]), round(starved["due"], 2)
+        text = f"{vo} has had jobs waiting and no core for {waited}; it is due {due:g} on average"
+        reason = next((group["reason"] for group in status["waiting"] if group["vo"] == vo), "")
+        yield Concern(f"{text}: {reason}" if reason else text, "See: glidepool share", "shares")
+
+
+def of_site(site: Status, closing: str = "") -> Iterator[Concern]:
+    name = site["name"]
+    if site["state"] == "banned":
+        yield Concern(f"{name}: all its nodes are banned", "See: glidepool node list", "nodes", grave=True)
+    yield from of_failures(site)
+    told = tuple(failure["message"] for failure in site["failures"])
+    for line in () if closing else closures(site):
+        if site["shut"]:
             step = f"To open it: glidepool site resume {name}" if site["paused"] else "It opens by itself."
-            yield Concern(f"{name}: {line}", test if is_stuck else step, "sites", is_stuck)
+            yield Concern(f"{name}: {line}", step, "sites")
+        elif not line.startswith(told):
+            yield Concern(f"{name}: {line}", _test(site, None), "sites", grave=True)
+    if site["fruitless"] >= FRUITLESS:
+        text = f"{name}: {site['fruitless']:,} pilots in a row have come and gone, and no job has finished there"
+        yield Concern(text, "See how they ended in factory.log, and what jobs wait for in: glidepool q", "sites", True)
     for line in site["warnings"]:
-        step = "Write a new one to that file; it is read at once." * line.startswith("the credential")
+        step = "Write a new one to that file; it is read at once." if line.startswith("the credential") else ""
         yield Concern(f"{name}: {line}", step, "sites")
 
 
-def closures(site: dict[str, Any]) -> list[str]:
+def of_failures(site: Status) -> Iterator[Concern]:
+    for failure in site["failures"][:TOLD]:
+        text = f"{site['name']}: {failure['message']} ({units.duration(age(failure['time']))} ago)"
+        yield Concern(text, _test(site, failure["node"]), "sites", grave=site["state"] == "failing")
+
+
+def _test(site: Status, node: str | None) -> str:
+    if node and site["chooses_nodes"]:
+        return f"Mend that, then try it: glidepool site test {site['name']} --node {node}"
+    if node and site["state"] != "failing":
+        return f"Have the site mend {node}. The next pilot that passes there clears this."
+    return f"Mend that, then try it: glidepool site test {site['name']}"
+
+
+def _of_jobs(status: Status) -> Iterator[Concern]:
+    for group in [group for group in status["waiting"] if group["hopeless"]][:TOLD]:
+        text = f"{units.count(group['jobs'], 'job')} of {group['user']} can never run: {group['reason']}"
+        if group["cause"] != "no-vo":
+            step = "Remove them, or add a site that fits."
+        elif status["feeds"]:
+            step = f"Put [vos.{group['vo']}] back in the settings until they have run."
+        else:
+            step = f'To carry them over, add aliases = ["{group["vo"]}"] under the [vos.NAME] that should have them.'
+        yield Concern(text, step, "tasks")
+    if status["held"]:
+        tasks = status["held_tasks"]
+        where = f", in {'tasks' if tasks[1:] else 'task'} {units.listed(tasks)}" if tasks else ""
+        step = f"See: glidepool why {tasks[0]}" if tasks else "See: condor_q -hold"
+        yield Concern(f"{units.count(status['held'], 'job')} held{where}", step, "tasks")
+
+
+def _of_bans(status: Status) -> Iterator[Concern]:
+    """The operator's own bans need no attention."""
+    for word in ("banned", "suspect"):
+        places = {
+            f"{ban['site']}/{ban['nodes']}"
+            for ban in status["barred"]
+            if ban["ground"] != "operator" and (ban["ground"] == "suspicion") == (word == "suspect")
+        }
+        if places:
+            text = f"{units.count(len(places), 'node')} {'are' if len(places) > 1 else 'is'} {word}"
+            yield Concern(f"{text}: {units.listed(sorted(places))}", "See: glidepool node list", "nodes")
+
+
+def closures(site: Status) -> list[str]:
     """Each reason once, with the VOs that it holds for unless it holds for all."""
     vos = defaultdict(list)
     for vo, why in site["closed"].items():

@@ -1,11 +1,14 @@
 """What a user can ask of a pool on this machine. Each is one call, so that it can also be made from another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from glidepool.frontend import actions, peeking, records, streams, submission, waiting, why
 from glidepool.frontend.submission.source import Source
 from glidepool.pool import control, daemons, jobs
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.jobs import Job, JobState, Target
 from glidepool.pool.tools import Tools
@@ -16,12 +19,14 @@ class Desk:
         self._home, self._tools = home, Tools(home)
 
     def submit(self, given: Source) -> submission.Task:
-        return submission.submit(self._running(), given)
+        task = submission.submit(self._running(), given)
+        self._tell_factory([] if given.dry_run else [task.task])
+        return task
 
     def queue(self, targets: Sequence[Target], state: JobState | None, most: int | None) -> list[Job]:
-        return jobs.queued(
-            self._running(), f"{jobs.constraint(targets)} && {jobs.in_state(state)} && !({jobs.IS_DAGMAN})", most
-        )
+        tools, wanted = self._running(), f"{jobs.in_state(state)} && !({jobs.IS_DAGMAN})"
+        batches = (jobs.queued(tools, f"{jobs.constraint(batch)} && {wanted}", most) for batch in jobs.batches(targets))
+        return [job for batch in batches for job in batch][:most]
 
     def job(self, name: str) -> Job:
         (job,) = streams.located(self._home, [records.find(self._running(), name)])
@@ -46,18 +51,18 @@ class Desk:
         return why.explain(self._running(), target)
 
     def hold(self, targets: Sequence[Target]) -> list[str]:
-        return actions.hold(self._running(), targets)
+        return self._change(actions.hold, targets)
 
     def release(self, targets: Sequence[Target]) -> list[str]:
-        return actions.release(self._running(), targets)
+        return self._change(actions.release, targets)
 
     def remove(self, targets: Sequence[Target]) -> list[str]:
-        return actions.remove(self._running(), targets)
+        return self._change(actions.remove, targets)
 
     def retry(
         self, targets: Sequence[Target], memory: int | None, seconds: float | None, disk: int | None
     ) -> list[str]:
-        return actions.retry(self._running(), targets, memory, seconds, disk)
+        return self._change(partial(actions.retry, memory=memory, seconds=seconds, disk=disk), targets)
 
     def output(self, job: str, error: bool, offset: int | None) -> peeking.Output:
         return peeking.output(self._running(), job, error, offset)
@@ -68,6 +73,16 @@ class Desk:
     def ask(self, verb: str, arguments: dict[str, Any]) -> Any:
         """The factory, which knows who is asking."""
         return control.ask(self._home, verb, **arguments)
+
+    def _change(self, action: Callable[[Tools, Sequence[Target]], list[str]], targets: Sequence[Target]) -> list[str]:
+        ids = action(self._running(), targets)
+        self._tell_factory([jobs.parse(target)[0] for target in targets])
+        return ids
+
+    def _tell_factory(self, tasks: list[int]) -> None:
+        """It reads a large queue seldom, and would go on showing these tasks as they were."""
+        with suppress(GlidepoolError):
+            control.ask(self._home, "changed", tasks=tasks)
 
     def _running(self) -> Tools:
         daemons.require_running(self._home)

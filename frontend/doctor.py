@@ -6,11 +6,10 @@ import shutil
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from glidepool.factory import sites
+from glidepool.factory import sites, supervisor
 from glidepool.factory.sites.credentials import Credential
 from glidepool.frontend import attention
 from glidepool.pool import config, control, daemons, files, identity, runtime, units
@@ -33,23 +32,39 @@ class Diagnosis:
 
 
 def examine(home: Home) -> Iterator[Diagnosis]:
-    status = None
-    with suppress(control.FactoryDown):
-        status = control.ask(home, "status")
+    status, frozen = None, ""
     try:
-        settings = sites.load_settings(home.settings)
+        status = control.ask(home, "status")
+    except control.FactoryFrozen as error:
+        frozen = str(error)
+    except control.FactoryDown:
+        pass
+    try:
+        settings = sites.pool_settings(home)
     except GlidepoolError as error:
         yield Diagnosis("settings", "failed", str(error), "Mend the file, then: glidepool doctor")
     else:
         yield Diagnosis("settings", "ok", str(home.settings) if home.settings.exists() else "none; the defaults hold")
         yield _runtime(home, settings)
-        yield from _ports(home, settings, status is not None)
+        yield from _ports(home, settings, status is not None or bool(frozen))
         yield from _ledger(home, settings)
         yield from _credentials(settings)
         yield from _sites(settings, status)
     yield _clock(home)
     yield _disk(home)
-    yield from _daemons(home, status)
+    if frozen:
+        yield Diagnosis("daemons", "failed", frozen, "Kill the process glidepool.factory: it is started again.")
+    else:
+        yield from _daemons(home, status)
+    yield from _concerns(status) if status else ()
+
+
+def _concerns(status: dict[str, Any]) -> Iterator[Diagnosis]:
+    """All that `status` lists, less what has been examined here at first hand."""
+    for concern in attention.concerns(status):
+        if concern.topic not in ("settings", "daemons", "disk"):
+            verdict: Literal["failed", "warning"] = "failed" if concern.grave else "warning"
+            yield Diagnosis(concern.topic, verdict, concern.text, concern.next)
 
 
 def _runtime(home: Home, settings: Settings) -> Diagnosis:
@@ -98,7 +113,8 @@ def _ledger(home: Home, settings: Settings) -> Iterator[Diagnosis]:
         database.is_server, dict.fromkeys([known.ledger if known else "", settings.pool.ledger or ""])
     ):
         try:
-            database.connect(server).dispose()
+            with database.reading(server):
+                pass
         except GlidepoolError as error:
             step = "Start its server, or mend ~/.pgpass. If it is gone for good, see docs/recovery.md."
             yield Diagnosis("ledger", "failed", str(error), step)
@@ -125,7 +141,7 @@ def _credentials(settings: Settings) -> Iterator[Diagnosis]:
 
 
 def _sites(settings: Settings, status: dict[str, Any] | None) -> Iterator[Diagnosis]:
-    if not settings.sites:
+    if not settings.sites and not status:
         yield Diagnosis("sites", "failed", "there is none, so no job will run", "Add a [sites.NAME] to the settings.")
     seen = {site["name"]: site for site in status["sites"]} if status else {}
     for name, site in settings.sites.items():
@@ -133,9 +149,7 @@ def _sites(settings: Settings, status: dict[str, Any] | None) -> Iterator[Diagno
         if command and not getattr(site, "ssh", None) and not shutil.which(command):
             step = "Run the pool where that command is, or name such a machine as the site's ssh."
             yield Diagnosis("sites", "failed", f"{name}: there is no {command} on the PATH", step)
-        elif concerns := list(attention.of_site(seen[name])) if name in seen else []:
-            yield from (Diagnosis("sites", "failed" if c.grave else "warning", c.text, c.next) for c in concerns)
-        else:
+        elif name not in seen or not any(attention.of_site(seen[name])):
             state = "takes pilots" if name in seen else "has no fault that shows while the pool is down"
             yield Diagnosis("sites", "ok", f"{name} {state}", f"To try it: glidepool site test {name}")
 
@@ -163,7 +177,10 @@ def _disk(home: Home) -> Diagnosis:
 def _daemons(home: Home, status: dict[str, Any] | None) -> Iterator[Diagnosis]:
     if not status:
         text = "HTCondor runs, but the factory does not" if daemons.master(home) else "the pool is not running"
-        yield Diagnosis("daemons", "failed", text, "Start it with: glidepool up")
+        step = "Start it with: glidepool up"
+        if supervisor.find(home) and (words := supervisor.last_words(home)):
+            text, step = f"the factory keeps ending: {words}", "Mend that. It is tried again within a minute."
+        yield Diagnosis("daemons", "failed", text, step)
     elif problems := [text for text in status["problems"] if not text.startswith("settings")]:
         step = f"See {home.factory_log} and {home.condor / 'log'}."
         yield from (Diagnosis("daemons", "failed", text, step) for text in problems)

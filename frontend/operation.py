@@ -1,14 +1,13 @@
 """Reaching a pool's factory as its operator, and stopping the pool."""
 
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
 
+from glidepool.factory import supervisor
 from glidepool.pool import control, daemons, files, jobs, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -24,31 +23,48 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
         raise GlidepoolError("choose one of --drain and --now")
     require_operator(home)
     schedd_runs = bool(daemons.master(home))
-    if not schedd_runs and not _factory(home):
+    if not (schedd_runs or supervisor.find(home) or _factory(home)):
         daemons.stop(home)
         return False
-    if schedd_runs and not (drain or now) and (running := jobs.tally(Tools(home), "true")[JobState.RUNNING]):
+    if schedd_runs and not (drain or now) and (running := _running_jobs(home)):
         raise GlidepoolError(
             f"{units.count(running, 'job')} still running. Use --drain to let running jobs finish, "
             "or --now to stop them: they run again after the next up."
         )
     feeds = (home.condor / daemons.FEEDS).exists()
-    if feeds and not (drain or now) and any(pilot["jobs"] for pilot in control.ask(home, "status")["pilots"]):
+    if feeds and not (drain or now) and _has_busy_pilots(home):
         raise GlidepoolError("jobs still run on pilots. Use --drain to let them finish, or --now to stop them.")
     how = "now" if now or not (schedd_runs or feeds) else "drain"
     try:
         factory = reach_factory(home, how)
     except GlidepoolError as error:
+        _end(supervisor.stop(home))
         note(f"Pilots are left to go by themselves, since the factory cannot start: {error}")
     else:
         control.ask(home, "close", how=how)
         _wait_for_pilots(home, note)
-        with suppress(psutil.NoSuchProcess):
-            factory.terminate()
-        while daemons.alive(factory):
-            time.sleep(0.05)
+        _end([*supervisor.stop(home), factory])
     daemons.stop(home)
     return True
+
+
+def _running_jobs(home: Home) -> int:
+    tools = Tools(home)
+    daemons.wait_until_ready(tools)  # they may only just have been started
+    return jobs.tally(tools, "true")[JobState.RUNNING]
+
+
+def _has_busy_pilots(home: Home) -> bool:
+    reach_factory(home)
+    return any(pilot["jobs"] != 0 for pilot in control.ask(home, "status")["pilots"])
+
+
+def _end(factories: list[psutil.Process]) -> None:
+    for factory in factories:
+        with suppress(psutil.NoSuchProcess):
+            factory.terminate()
+    while any(map(daemons.alive, factories)):
+        time.sleep(0.05)
 
 
 def require_operator(home: Home) -> None:
@@ -67,24 +83,32 @@ def _factory(home: Home) -> psutil.Process | None:
 
 
 def reach_factory(home: Home, closing: str = "") -> psutil.Process:
-    """The factory once it answers; it is started if none runs."""
-    child = None
+    """The factory once it answers. If none runs it is started, under a supervisor; nothing is left if that fails."""
+    with files.locked(home.operation_lock):
+        if factory := _factory(home):
+            return factory
+        if files.is_locked(home.factory_lock) and (factory := _await_factory(home, is_ours=False)):
+            return factory
+        _end(supervisor.stop(home))  # it may be pausing, and has the environment of an earlier `up`
+        files.write(home.closing, closing)
+        try:
+            supervisor.start(home)
+            if factory := _await_factory(home, is_ours=True):
+                return factory
+            raise GlidepoolError(supervisor.last_words(home))
+        except BaseException:
+            _end(supervisor.stop(home))
+            raise
+
+
+def _await_factory(home: Home, is_ours: bool) -> psutil.Process | None:
+    """None if it ends before it answers."""
     deadline = time.monotonic() + daemons.START_TIMEOUT + 30
     while not (factory := _factory(home)):
         if time.monotonic() > deadline:
             raise GlidepoolError(f"the factory does not come up; see {home.factory_log}")
-        if child and child.poll() is not None and not files.is_locked(home.factory_lock):
-            raise GlidepoolError(files.tail(home.factory_output, 1000) or "the factory stopped as it started")
-        if not child and not files.is_locked(home.factory_lock):
-            with home.factory_output.open("w") as output:
-                child = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "glidepool.factory", str(home.path), closing],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    cwd=home.path,
-                    start_new_session=True,
-                )
+        if home.factory_ended.exists() if is_ours else not files.is_locked(home.factory_lock):
+            break
         time.sleep(0.05)
     return factory
 
@@ -93,11 +117,15 @@ def _wait_for_pilots(home: Home, note: Callable[[str], None]) -> None:
     began = last_job = time.monotonic()
     said = 0
     while True:
-        status = control.ask(home, "status")
+        try:
+            status = control.ask(home, "status")
+        except control.FactoryDown:
+            reach_factory(home, home.closing.read_text())
+            continue
         if not status["closing"]:
             raise GlidepoolError("the pool was started again meanwhile, and stays up")
         now, pilots = time.monotonic(), status["pilots"]
-        running = sum(pilot["jobs"] for pilot in pilots if pilot["state"] != "leaving")
+        running = sum(pilot["jobs"] or 0 for pilot in pilots if pilot["state"] != "leaving")
         if running:
             last_job = now
             if running != said and status["closing"] == "drain":

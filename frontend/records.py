@@ -34,7 +34,7 @@ def overview(tools: Tools, numbers: Sequence[int]) -> Overview:
         seen = control.ask(tools.home, "tasks", numbers=numbers)
         return Overview([Summary(**row) for row in seen["tasks"]], seen["age"])
     rows = {row.task: row for row in past(tools, numbers, None, causes=False).tasks} if numbers else {}
-    queued = jobs.queued(tools, jobs.constraint(numbers))
+    queued = jobs.queued_of(tools, numbers)
     counts = Counter((job.task, job.state.value) for job in queued if not job.is_dagman)
     for job in queued:
         rows.setdefault(job.task, Summary(job.task, job.vo, job.user, job.command))
@@ -53,7 +53,8 @@ def history(
     most: int | None = None,
     skip: int = 0,
 ) -> list[Job]:
-    jobs.constraint(targets)
+    for target in targets:
+        jobs.parse(target)
     with suppress(control.FactoryDown):
         return list(
             map(

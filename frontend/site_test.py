@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from glidepool.pool import control, units
-from glidepool.pool.home import Home
+from glidepool.pool import units
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,19 @@ class SiteTest:
     problem: str = ""
 
 
-def run(home: Home, site: str, vo: str | None, timeout: float | None, tick: Callable[[str, str], None]) -> SiteTest:
-    tag, began = control.ask(home, "start_probe", site=site, vo=vo), time.monotonic()
+def run(
+    ask: Callable[..., Any],
+    site: str,
+    vo: str | None,
+    node: str | None,
+    timeout: float | None,
+    tick: Callable[[str, str], None],
+) -> SiteTest:
+    tag, began = ask("start_probe", site=site, vo=vo, node=node), time.monotonic()
     passed: list[str] = []
     try:
         while True:
-            probe = control.ask(home, "probe", site=site, tag=tag)
+            probe = ask("probe", site=site, tag=tag)
             for stage, remark in list(probe["passed"].items())[len(passed) :]:
                 passed.append(stage)
                 tick(stage, remark)
@@ -30,7 +37,7 @@ def run(home: Home, site: str, vo: str | None, timeout: float | None, tick: Call
                 break
             time.sleep(min(0.2 + waited / 50, 5))
     finally:
-        control.ask(home, "stop_probe", tag=tag)
+        ask("stop_probe", tag=tag)
     if len(passed) == len(probe["stages"]):
         return SiteTest(passed)
     problem = probe["problem"] or f"not reached in {units.duration(waited)}. {probe['note']}".strip()

@@ -1,6 +1,6 @@
 """Starting a pool. It is slow to import, since the settings are checked against every kind of site."""
 
-from glidepool.factory import sites
+from glidepool.factory import sites, supervisor
 from glidepool.frontend.operation import reach_factory, require_operator
 from glidepool.pool import config, control, daemons, setup
 from glidepool.pool.errors import GlidepoolError
@@ -10,21 +10,21 @@ from glidepool.pool.runtime.sources import Progress
 
 def up(home: Home, progress: Progress) -> None:
     require_operator(home)
-    settings = sites.load_settings(home.settings)
+    settings = sites.pool_settings(home)
     was_running = daemons.master(home)
-    setup.prepare(home, settings, progress)
-    progress("Starting the pool", 0, 0)
     try:
+        setup.prepare(home, settings, progress)
+        progress("Starting the pool", 0, 0)
         reach_factory(home)
         control.ask(home, "open")
     except BaseException:
-        if not was_running:
+        if not was_running and not supervisor.find(home):
             daemons.stop(home)
         raise
 
 
 def existing_pools_config(home: Home) -> str:
-    settings = sites.load_settings(home.settings)
+    settings = sites.pool_settings(home)
     if not settings.pool.existing:
         raise GlidepoolError(f"this is for feeding an existing pool: name it under [pool.existing] in {home.settings}")
     ready = setup.prepare(home, settings)

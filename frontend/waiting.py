@@ -60,6 +60,21 @@ class Outcome:
 
 def tally(tools: Tools, targets: Sequence[Target], notes: bool) -> Tally | None:
     """None while the schedd restarts."""
+    parts = []
+    for batch in jobs.batches(targets):
+        if not (part := _tally(tools, batch, notes)):
+            return None
+        parts.append(part)
+    return Tally(
+        sum(part.waiting for part in parts),
+        sum(part.running for part in parts),
+        sum(part.held for part in parts),
+        tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        all(part.done for part in parts),
+    )
+
+
+def _tally(tools: Tools, targets: Sequence[Target], notes: bool) -> Tally | None:
     which = jobs.constraint(targets)
     try:
         alive = _first_alive(tools, which)
@@ -77,7 +92,7 @@ def tally(tools: Tools, targets: Sequence[Target], notes: bool) -> Tally | None:
 
 def outcome(tools: Tools, targets: Sequence[Target]) -> Outcome:
     # The queue first: a job that leaves it meanwhile is then in the books. Job 0 of a task may be its DAGMan.
-    found = jobs.queued(tools, jobs.constraint(targets))
+    found = jobs.queued_of(tools, targets)
     firsts = [f"{task}.0" for task, number in map(jobs.parse, targets) if number is None]
     found += records.history(tools, [*targets, *firsts], attempts=False)
     known = {name for job in found for name in (job.id, str(job.task), job.id.partition(".")[0])}

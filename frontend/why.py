@@ -31,6 +31,7 @@ _NEXT = {
     "limit": "It starts as the group's other jobs end.",
     "site-closed": "It starts when the site opens. The operator sees more in: glidepool site list",
     "banned": "It starts when the ban ends. See: glidepool node list",
+    "no-vo": "It starts once the operator has made that name an alias of a VO. Or give it up: glidepool rm {0}",
     "no-site": "Ask the operator for a site, or give it up: glidepool rm {0}",
     "too-large": _AGAIN + " asking for less.",
     "too-long": _AGAIN + " in shorter jobs.",

@@ -25,6 +25,8 @@ class Books:
         self._rotates = rotates
         self.listeners: list[Callable[[list[epochs.Attempt]], None]] = []
         self.lock = threading.RLock()
+        """Of the attempts. It is never held while the schedd is asked, since bans wait for it."""
+        self._jobs_lock = threading.Lock()
         self._looked = 0.0
         self._caught_up = 0.0
         """When the last catching up began."""
@@ -42,7 +44,7 @@ class Books:
     def catch_up(self, schedd_runs: bool = True) -> None:
         """The queue is looked at first: a job that leaves it meanwhile is then in the history."""
         asked = time.monotonic()
-        with self.lock:
+        with self._jobs_lock:
             if self._caught_up > asked:  # by another thread, while this one waited
                 return
             with suppress(ProgramError):

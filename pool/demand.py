@@ -107,6 +107,9 @@ class Demand:
     """Why some of it is not fresh."""
     tasks: dict[int, Queued] = field(default_factory=dict)
 
+    def size(self) -> int:
+        return self.waiting.total() + sum(jobs.total() for jobs in self.running.values()) + self.held
+
 
 class OwnSchedd:
     def __init__(self, tools: Tools) -> None:

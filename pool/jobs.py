@@ -1,6 +1,7 @@
 """Jobs and tasks as people see them, and reading them from the schedd's queue."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from glidepool.pool.tools import Tools
 
 Target = str | int
 """A task, such as 12, or one of its jobs, such as "12.3"."""
+MOST_TARGETS = 2000  # of one constraint, which must fit in one argument of a program: 128 KB
 
 
 class JobState(StrEnum):
@@ -125,11 +127,30 @@ def parse(target: Target) -> tuple[int, int | None]:
 
 def constraint(targets: Sequence[Target]) -> str:
     """The jobs of these tasks and these jobs; with no target, every job. Those that DAGMan submits are its task's."""
-    terms = [
-        f"ClusterId == {task} {f'|| GlidepoolTask =?= {task}' if number is None else f'&& ProcId == {number}'}"
-        for task, number in map(parse, targets)
-    ]
+    if len(targets) > MOST_TARGETS:
+        raise GlidepoolError(f"name {MOST_TARGETS:,} tasks or jobs at most")
+    numbers: dict[int, list[int]] = defaultdict(list)
+    tasks = []
+    for task, number in map(parse, targets):
+        if number is None:
+            tasks.append(task)
+        else:
+            numbers[task].append(number)
+    terms = [f"ClusterId == {task} && {_among('ProcId', its)}" for task, its in numbers.items()]
+    if tasks:
+        terms += [_among("ClusterId", tasks), _among("(GlidepoolTask ?: 0)", tasks)]
     return f"GlidepoolProbe is undefined && ({' || '.join(f'({term})' for term in terms) or 'true'})"
+
+
+def batches(targets: Sequence[Target]) -> list[Sequence[Target]]:
+    """As many as one constraint can name."""
+    return [targets[start : start + MOST_TARGETS] for start in range(0, len(targets), MOST_TARGETS)] or [targets]
+
+
+def _among(attribute: str, numbers: list[int]) -> str:
+    if len(numbers) == 1:
+        return f"{attribute} == {numbers[0]}"
+    return f"member({attribute}, {{{','.join(map(str, numbers))}}})"
 
 
 def in_state(state: JobState | None) -> str:
@@ -144,6 +165,10 @@ def unknown(target: Target) -> NotFound:
 
 def queued(tools: Tools, which: str, most: int | None = None) -> list[Job]:
     return in_schedd(tools, f"({which}) && {IN_QUEUE}", most)
+
+
+def queued_of(tools: Tools, targets: Sequence[Target]) -> list[Job]:
+    return [job for batch in batches(targets) for job in queued(tools, constraint(batch))]
 
 
 def in_schedd(tools: Tools, which: str, most: int | None = None) -> list[Job]:

@@ -148,6 +148,8 @@ class PoolSettings(Section):
     """How long a node's first automatic ban lasts. Each one during its probation lasts four times as long."""
     lost_after: Annotated[Duration, Field(ge=90)] = written("15 min")
     """A pilot that is not heard from for this long is given up, and its jobs run elsewhere. At least 90 s."""
+    starved_after: Duration = written("10 min")
+    """A VO whose jobs have waited this long with no core, while it is due some, needs attention."""
     data_patience: Duration = written("10 min")
     """When none of a task's jobs has started near its data for this long, they run anywhere and fetch it."""
     transfers_per_source: Count = 8

@@ -1,6 +1,7 @@
 """Sizes and durations as people write and read them."""
 
 import re
+from collections.abc import Sequence
 
 _MEGABYTES = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 _SECONDS = {
@@ -62,3 +63,9 @@ def duration(seconds: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[object], most: int = 5) -> str:
+    """Such as "a, b, c and 4 more"."""
+    named = ", ".join(map(str, names[:most]))
+    return f"{named} and {len(names) - most:,} more" if names[most:] else named

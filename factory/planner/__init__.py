@@ -17,9 +17,13 @@ def plan(snapshot: Snapshot) -> Plan:
     supply.use_started_pilots(draft)
     supply.use_queues(draft)
     reserve.for_wide_jobs(draft)
-    reclaim.shares(draft)
+    if snapshot.is_complete:
+        reclaim.shares(draft)
     reasons.explain_the_rest(draft)
-    _drop_surplus(draft)
+    if snapshot.is_complete:
+        _drop_surplus(draft)
+    else:  # a pilot that seems unused may be for jobs that we cannot see
+        draft.plan.wanted.update(pilot.tag for pilot in snapshot.pilots if pilot.state in IN_QUEUE)
     return draft.plan
 
 

@@ -149,9 +149,11 @@ class Division:
             return Rank(Tier.GUARANTEED, held / self._floors[vo])
         if short + step - cores <= ROUNDING or not self.due[vo]:
             return Rank(Tier.LOAN, -short)
-        if short > ROUNDING and self._entitled[vo] - held >= step - ROUNDING:
-            return Rank(Tier.WHOLE if held else Tier.GUARANTEED, held / self._weights[vo])
         lag = self._room.site.vos[vo].lag
+        # Dues waver, and one that just reaches a whole pilot must not undo a turn that has only now ended.
+        whole = 1.5 * step if (lag or 0) < -self._lead / 2 else step
+        if short > ROUNDING and self._entitled[vo] - held >= whole - ROUNDING:
+            return Rank(Tier.WHOLE if held else Tier.GUARANTEED, held / self._weights[vo])
         if lag is None and not held and not self._room.started[vo]:
             return Rank(Tier.FIRST_TURN, -short)
         # With equal lags, the VO that is due more of the pilot has it.

@@ -24,7 +24,7 @@ _AMOUNTS: dict[str, Callable[[int], str]] = {
 def explain_the_rest(draft: Draft) -> None:
     for shape, count in (draft.snapshot.waiting or {}).items():
         if not (line := draft.lines.get(shape.vo)):
-            draft.explain(shape, Reason(Cause.NO_SITE, f"there is no VO {shape.vo} any more"), count)
+            draft.explain(shape, Reason(Cause.NO_VO, f"there is no VO {shape.vo} any more"), count)
             continue
         if shape in line.left:
             draft.explain(shape, _unplaced(draft, shape), line.left[shape])

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from glidepool.factory import tuning
 from glidepool.factory.planner.division import Division
 from glidepool.factory.snapshot import Offer, PilotView, SiteView
 from glidepool.pool.ledger.records import IN_QUEUE, State
@@ -57,8 +58,20 @@ class Room:
         """
         cores, pilots = self.free() + self.freeing + freed, self.pilots + self.freeing_pilots + bool(freed)
         fitting = [offer.asked.cores for offer in offers if offer.asked.cores <= min(self.site.vos[vo].cap, cores)]
-        needed = cores - (pilots - 1) * self.site.offers[-1].asked.cores
-        return next((size for size in fitting if size >= needed), max(fitting, default=offers[0].asked.cores))
+        if pilots * self.site.offers[0].asked.cores >= cores:  # pilots are not what it is short of
+            return offers[0].asked.cores
+        filled = {size: size + self._fill(cores - size, pilots - 1) for size in fitting}
+        enough = max(filled.values(), default=0) - tuning.UNFILLED * self.site.max_cores
+        return next((size for size in fitting if filled[size] >= enough), offers[0].asked.cores)
+
+    def _fill(self, cores: int, pilots: int) -> int:
+        """How many of these cores so many pilots can have, the largest going first."""
+        filled = 0
+        for offer in reversed(self.site.offers):
+            count = max(0, min(pilots, (cores - filled) // offer.asked.cores))
+            filled += count * offer.asked.cores
+            pilots -= count
+        return filled
 
     def admits(self, vo: str, offer: Offer) -> bool:
         """Whether the VO may have such a pilot, if there is room."""

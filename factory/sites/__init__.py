@@ -1,5 +1,6 @@
 """The kinds of site, and the settings read with each kind's own keys."""
 
+import re
 from functools import cache, partial
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
@@ -9,6 +10,7 @@ from glidepool.factory.sites.credentials import Credential
 from glidepool.factory.sites.local import this_machine
 from glidepool.pool import settings_file
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
 from glidepool.pool.settings import Settings, Site
 
 
@@ -31,6 +33,25 @@ def parse_settings(text: str, origin: Path) -> Settings:
 
 def load_settings(path: Path) -> Settings:
     return parse_settings(settings_text(path), path)
+
+
+def pool_settings(home: Home) -> Settings:
+    require_settings(home)
+    return load_settings(home.settings)
+
+
+def require_settings(home: Home) -> None:
+    """A file that has gone missing must not be taken for a pool that never had one."""
+    if not home.settings.exists() and home.good_settings.exists() and not _is_default(home.good_settings.read_text()):
+        raise GlidepoolError(
+            f"{home.settings} is missing. Put it back; {home.good_settings} is a copy. "
+            "For the default settings, delete that too"
+        )
+
+
+def _is_default(text: str) -> bool:
+    """The numbers are the machine's, which may have changed since."""
+    return re.sub(r"\d+", "", text) == re.sub(r"\d+", "", this_machine())
 
 
 def doubts(settings: Settings) -> list[str]:

@@ -17,7 +17,7 @@ import psutil
 
 from glidepool.factory.sites.adapter import Adapter, Condition, Request, Seen
 from glidepool.pilot import allocation
-from glidepool.pool import files
+from glidepool.pool import clock, files
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import Host, Name, Section, Several, Site
@@ -91,7 +91,7 @@ class Local(Adapter):
             with suppress(psutil.NoSuchProcess):
                 if pilot.tag in records and _is_alive(records[pilot.tag]):
                     process = psutil.Process(records[pilot.tag]["pid"])
-                    process.kill() if time.time() - pilot.since > 30 else process.terminate()
+                    process.kill() if clock.now() - pilot.since > 30 else process.terminate()
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
         texts = {pilot.tag: files.tail(self.folder / f"{pilot.tag}.out") for pilot in pilots if pilot.tag in outputs}

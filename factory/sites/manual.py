@@ -1,9 +1,9 @@
 """Pilots that no batch system holds: those started by hand, and those of a site that has left the settings."""
 
-import time
 from collections.abc import Container, Iterator, Sequence
 
 from glidepool.factory.sites.adapter import Adapter, Condition, Request, Seen
+from glidepool.pool import clock
 from glidepool.pool.ledger.records import IN_QUEUE, Origin, Pilot, State
 
 UNUSED_FOR = 30 * 86400  # seconds after which a launcher that nobody has run is void
@@ -24,7 +24,7 @@ class Manual(Adapter):
             if pilot.state is not State.LEAVING
             and (
                 pilot.state not in IN_QUEUE
-                or (pilot.origin is Origin.HAND and time.time() - pilot.created < UNUSED_FOR)
+                or (pilot.origin is Origin.HAND and clock.now() - pilot.created < UNUSED_FOR)
             )
         }
 

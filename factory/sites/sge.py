@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from glidepool.factory.sites.adapter import Condition, Request, Seen
 from glidepool.factory.sites.batch import Batch, BatchSite
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger.records import Pilot
+from glidepool.pool.ledger.records import Origin, Pilot
 from glidepool.pool.settings import Line
 
 
@@ -33,7 +33,7 @@ class Sge(Batch):
             "h_rt": math.ceil(pilot.walltime),
             site.memory_resource: f"{pilot.asked.memory // pilot.asked.cores}M",
             site.gpu_resource: pilot.asked.gpus,
-            "h": request.avoid and f"!({'|'.join(f'{node}|{node}.*' for node in sorted(request.avoid))})",
+            "h": _hosts(request),
         }
         given = {
             "-N": pilot.tag,
@@ -74,3 +74,10 @@ class Sge(Batch):
             return Seen(number, Condition.ERROR, f"Grid Engine: {state} {reason[1] if reason else ''}".strip())
         on_a_node = "q" not in state and set(state) & set("rtsST")
         return Seen(number, Condition.RUNNING if on_a_node else Condition.QUEUED, f"Grid Engine: {state}")
+
+
+def _hosts(request: Request) -> str:
+    """Grid Engine may know a node by its full name."""
+    if request.pilot.origin is Origin.PROBE and (node := request.pilot.node):
+        return f"({node}|{node}.*)"
+    return f"!({'|'.join(f'{node}|{node}.*' for node in sorted(request.avoid))})" if request.avoid else ""

@@ -1,7 +1,6 @@
 """The commands about nodes."""
 
 from datetime import datetime
-from fnmatch import fnmatchcase
 
 import click
 
@@ -35,12 +34,12 @@ def list_(as_json: bool) -> None:
 @click.option("--for", "seconds", type=units.seconds, metavar="TIME", help='Such as "2 h". By default, until unbanned.')
 def ban(name: str, site: str | None, user: str | None, reason: str, seconds: float | None) -> None:
     """Start no more jobs on a node. NAME may be a pattern: 'wn0[1-4]*'."""
-    known = [node["name"] for node in pool().nodes() if node["name"] != node["pattern"] or node["site"] != "*"]
-    pool().ban(name, site, user, reason, seconds)
+    covered = pool().ban(name, site, user, reason, seconds)
     term = f"for {units.duration(seconds)}" if seconds else "until you unban it"
-    click.echo(f"{name} is banned for {user or 'everybody'}, {term}. Running jobs carry on.")
-    if not any(fnmatchcase(node, name) for node in known):
-        say(f"Warning: no pilot has been on a node {name!r} so far.")
+    if covered:
+        click.echo(f"Banned {units.listed(covered)} for {user or 'everybody'}, {term}. Running jobs carry on.")
+    else:
+        click.echo(f"No known node matches {name}. Any that comes to is banned for {user or 'everybody'}, {term}.")
 
 
 @node.command()

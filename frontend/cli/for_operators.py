@@ -48,6 +48,8 @@ def check(file: Path | None) -> None:
     """Validate the pool's settings, or those in FILE."""
     from glidepool.factory import sites
 
+    if not file:
+        sites.require_settings(pool().home)
     file = file or pool().home.settings
     settings = sites.load_settings(file)
     parts = ((settings.sites, "site"), (settings.vos, "VO"), (settings.checks, "check"))

@@ -23,7 +23,7 @@ def share(as_json: bool) -> None:
     """Show target against delivered, by VO and user.
 
     A VO's part is of the pool, and a user's of their VO. Targets are among those who have jobs now. Delivered is
-    past usage, which fades with the half-life in the settings.
+    past usage, which fades with the half-life in the settings. Memory and GPUs count in it, beside cores.
     """
     vos = pool().shares()
     if as_json:
@@ -31,7 +31,11 @@ def share(as_json: bool) -> None:
         return
 
     def cells(row: dict[str, Any]) -> list[object]:
-        return [f"{row['target']:6.0%}", f"{row['delivered']:9.0%}", row["cores"], row["waiting"]]
+        return [
+            f"{row['target']:6.0%}",
+            f"{row['delivered']:9.0%}",
+            *("?" if row[key] is None else row[key] for key in ("cores", "waiting")),
+        ]
 
     rows = []
     for vo in vos:

@@ -28,20 +28,27 @@ def list_(as_json: bool) -> None:
 @site.command()
 @click.argument("name")
 @vo_option
+@click.option("--node", metavar="NAME", help="Test this node, even if a failure has banned it. A pass lifts that ban.")
 @click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="By default, wait for the site's queue.")
 @json_option
-def test(name: str, vo: str | None, timeout: float | None, as_json: bool) -> None:
+def test(name: str, vo: str | None, node: str | None, timeout: float | None, as_json: bool) -> None:
     """Send one pilot and one job to a site, and tick off each stage."""
 
     def tick(stage: str, remark: str) -> None:
         click.echo(f"{click.style('ok', fg='green')}      {stage:10} {remark}", err=as_json)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pilot is cancelled
-    result = pool().test_site(name, vo, timeout, tick)
+    result = pool().test_site(name, vo, timeout, tick, node)
     if as_json:
         print_json(result)
     elif result.failed:
         click.echo(f"{click.style('FAILED', fg='red')}  {result.failed:10} {result.problem}")
+    else:
+        from glidepool.frontend import attention
+
+        for site in pool().status()["sites"]:
+            for concern in attention.of_failures(site) if site["name"] == name else ():
+                say(f"Not cleared by this test: {concern.text}. {concern.next}")
     sys.exit(1 if result.failed else 0)
 
 

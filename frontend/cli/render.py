@@ -103,19 +103,19 @@ def _failures(causes: Sequence[dict[str, Any]], err: bool = False) -> None:
 
 
 def status(report: dict[str, Any]) -> None:
-    rows = [
-        (s["name"], s["kind"], s["queued"], s["starting"], s["running"], s["busy_cores"], s["cores"], s["max_cores"])
-        for s in report["sites"]
-    ]
-    print_table(("site", "kind", "queued", "starting", "running", "busy cores", "cores", "max"), rows)
+    if text := attention.standstill(report):
+        click.echo(click.style(f"{text[0].upper()}{text[1:]}.\n", bold=True))
+    columns = ("name", "kind", "state", "queued", "starting", "running", "busy_cores", "cores", "max_cores")
+    rows = [["?" if site[column] is None else site[column] for column in columns] for site in report["sites"]]
+    print_table(("site", "kind", "state", "queued", "starting", "running", "busy cores", "cores", "max"), rows)
     waiting = [
         f"{units.count(group['jobs'], 'job')} of {group['user']} ({group['vo']}): {group['reason']}"
         for group in report["waiting"]
     ]
-    _section("Waiting", waiting or ["nothing"])
+    _section("Waiting", waiting or ["nothing" if report["queue_known"] else "unknown: the queue cannot be read"])
     if lines := [f"{concern.text}. {concern.next}".strip() for concern in attention.concerns(report)]:
         _section("Needs attention", lines, most=len(lines))
-    _stale(attention.age(report["observed"]) if report["observed"] else 0)
+    _stale(report["age"])
 
 
 def sites(listed: Sequence[dict[str, Any]]) -> None:
@@ -127,14 +127,18 @@ def sites(listed: Sequence[dict[str, Any]]) -> None:
             s["queued"],
             s["running"],
             f"{sum(probe['passed'] for probe in s['probes'])}/{len(s['probes'])}" * bool(s["probes"]),
-            "; ".join(
-                (attention.closures(s) or [f"open, but {f['message']}" for f in s["failures"][:1]]) + s["warnings"]
-            )
-            or "open",
+            "; ".join(_site_state(s) + s["warnings"]),
         )
         for s in listed
     ]
     print_table(("site", "kind", "vos", "queued", "running", "probes", "state"), rows)
+
+
+def _site_state(site: dict[str, Any]) -> list[str]:
+    if site["state"] == "banned":
+        return ["all its nodes are banned"]
+    word = "open" if site["state"] == "ready" else site["state"]
+    return attention.closures(site) or [f"{word}: {failure['message']}" for failure in site["failures"][:1]] or [word]
 
 
 def nodes(listed: Sequence[dict[str, Any]]) -> None:
@@ -145,18 +149,26 @@ def nodes(listed: Sequence[dict[str, Any]]) -> None:
     for node in listed:
         barred = node["state"] in ("banned", "suspect")
         left = units.duration(-attention.age(node["until"])) if node["until"] else "no end" * barred
-        rows.append(
-            (node["name"], node["site"], node["state"], (",".join(node["users"]) or "everybody") * barred, left)
-        )
+        state = node["state"] if node["known"] else "matches no known node"
+        rows.append((node["name"], node["site"], state, (",".join(node["users"]) or "everybody") * barred, left))
     print_table(("node", "site", "state", "for", "ends in"), rows)
-    why = [
-        f"{n['pattern'] if n['pattern'] != '*' else n['site']}: {n['reason']}"
-        + f" ({n['evidence']})" * (n["evidence"] not in n["reason"])
-        for n in listed
-        if n["reason"]
-    ]
+    why = [_ban(ban) for node in listed for ban in node["bans"]]
+    for node in listed:
+        if node["state"] == "failing":
+            why.append(
+                f"{node['name']}: check {node['failed_check']['name']!r} failed: {_end(node['failed_check']['output'])}"
+            )
     if why:
         _section("Why", list(dict.fromkeys(why)), most=len(why))
+
+
+def _ban(ban: dict[str, Any]) -> str:
+    text = f"{ban['site'] if ban['nodes'] == '*' else ban['nodes']}: {ban['reason']}"
+    return text if ban["ground"] == "check" or ban["evidence"] in ban["reason"] else f"{text} ({ban['evidence']})"
+
+
+def _end(output: str) -> str:
+    return " ".join(output.split())[-300:]
 
 
 def _tasks(tasks: Sequence[Summary], states: Sequence[JobState]) -> None:

@@ -24,7 +24,7 @@ from glidepool.frontend.streams import Replaced
 from glidepool.frontend.submission import Task
 from glidepool.frontend.submission.source import Source
 from glidepool.pool import files, users, walking
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import GlidepoolError, Unreachable
 from glidepool.pool.home import Home
 from glidepool.pool.task_files.record import Kind
 from glidepool.pool.task_files.store import INBOXES
@@ -107,14 +107,14 @@ class Client:
                     raise GlidepoolError(
                         f"the pool at {address} refuses: {response.read(500).decode(errors='replace')}"
                     )
-                answer = json.loads(response.readline() or '{"error": "the pool failed to answer; tell its operator"}')
+                if not (first := response.readline()):
+                    raise Unreachable("the pool failed to answer; tell its operator")
+                answer = json.loads(first)
                 if "error" in answer:
                     raise (Replaced if answer.get("replaced") else GlidepoolError)(answer["error"])
                 yield answer, response
             except (ConnectionError, TimeoutError, ssl.SSLError, http.client.HTTPException, tarfile.TarError) as error:
-                raise GlidepoolError(
-                    f"no whole answer from the pool at {address}:{port} ({error}). Is it up?"
-                ) from error
+                raise Unreachable(f"no whole answer from the pool at {address}:{port} ({error}). Is it up?") from error
 
 
 def _pack(body: Any, paths: list[str]) -> None:

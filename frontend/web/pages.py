@@ -11,7 +11,7 @@ from aiohttp import web
 
 from glidepool.frontend import attention, reports
 from glidepool.pool import units
-from glidepool.pool.control import FactoryDown
+from glidepool.pool.control import FactoryDown, FactoryFrozen
 from glidepool.pool.errors import GlidepoolError, NotFound
 
 Given = Mapping[str, Any]
@@ -43,6 +43,10 @@ def together(**calls: Callable[[], Any]) -> dict[str, Any]:
     return {name: future.result() for name, future in started.items()}
 
 
+def _number(count: float | None) -> str:
+    return "unknown" if count is None else f"{count:,}"
+
+
 class Pages:
     def __init__(self, base: str, most_sent: int) -> None:
         self.routes: list[web.RouteDef] = []
@@ -56,7 +60,8 @@ class Pages:
         )
         self._templates.globals |= {"base": base, "zip": zip, "uses": reports.USES, "closures": attention.closures}
         self._templates.filters |= {"duration": units.duration, "size": units.size, "counted": units.count}
-        self._templates.filters |= {"age": attention.age, "number": "{:,}".format, "percent": "{:.0%}".format}
+        self._templates.filters |= {"age": attention.age, "number": _number, "percent": "{:.0%}".format}
+        self._templates.globals["topics"] = attention.PAGES
 
     def route(self, method: str, path: str) -> Callable[[View], View]:
         def register(view: View) -> View:
@@ -77,7 +82,9 @@ class Pages:
             files = [value for value in form.values() if isinstance(value, web.FileField)]
             result = await asyncio.to_thread(view, {**request.query, **texts, **request.match_info, "files": files})
         except (GlidepoolError, ValueError, OSError) as error:
-            status = 503 if isinstance(error, FactoryDown) else 404 if isinstance(error, NotFound) else 400
+            status = (
+                503 if isinstance(error, FactoryDown | FactoryFrozen) else 404 if isinstance(error, NotFound) else 400
+            )
             result = Page("problem", {"problem": str(error), "again": request.method == "GET"}, status)
         if isinstance(result, GoTo):
             return web.Response(status=303, headers={"Location": f"{self._base}{result.path}"})

@@ -2,7 +2,7 @@
 
 import io
 from datetime import UTC, datetime, timedelta
-from urllib.parse import quote
+from urllib.parse import urlencode
 
 from glidepool.frontend import attention, exports
 from glidepool.frontend.api import GlidepoolError, Pool
@@ -18,16 +18,25 @@ def add(pages: Pages, pool: Pool) -> None:
     @pages.route("GET", "/")
     def overview(given: Given) -> Page:
         period, since = _period(given)
+        pool.ping()  # a factory that is frozen would keep each of the other calls for long
         seen = together(status=pool.status, load=lambda: pool.load(units.seconds(period)))
-        status, (times, rows) = seen["status"], charts.trimmed(seen["load"])
+        status, (times, rows, known) = seen["status"], charts.trimmed(seen["load"])
         running, waiting = [row for row in rows if row["site"]], [row for row in rows if not row["site"]]
         drawn = {
-            "Running, by VO": charts.stacked(times, running, "vo", status["vos"]),
-            "Running, by site": charts.stacked(times, running, "site", [site["name"] for site in status["sites"]]),
-            "Waiting, by VO": charts.stacked(times, waiting, "vo", status["vos"]),
+            "Running, by VO": charts.stacked(times, known, running, "vo", status["vos"]),
+            "Running, by site": charts.stacked(
+                times, known, running, "site", [site["name"] for site in status["sites"]]
+            ),
+            "Waiting, by VO": charts.stacked(times, known, waiting, "vo", status["vos"]),
         }
         report = None if status["feeds"] else pool.report(since, by=["site"])
-        values = {"status": status, "concerns": attention.concerns(status), "charts": drawn, "report": report}
+        values = {
+            "status": status,
+            "concerns": attention.concerns(status),
+            "standstill": attention.standstill(status),
+            "charts": drawn,
+            "report": report,
+        }
         return Page("overview", values | {"period": period, "periods": PERIODS})
 
     @pages.route("GET", "/report.csv")
@@ -38,28 +47,37 @@ def add(pages: Pages, pool: Pool) -> None:
 
     @pages.route("GET", "/sites")
     def sites(given: Given) -> Page:
+        pool.ping()
         return Page("sites", {"status": pool.status()})
 
     @pages.route("GET", "/shares")
     def shares(given: Given) -> Page:
+        pool.ping()
         return Page("shares", {"vos": pool.shares()})
 
     @pages.route("GET", "/nodes")
     def nodes(given: Given) -> Page:
+        pool.ping()
         seen, wanted = together(status=pool.status, nodes=pool.nodes), given.get("find", "").strip()
         found = [node for node in seen["nodes"] if wanted.lower() in f"{node['site']}/{node['name']}".lower()]
         found.sort(key=lambda node: (node["state"] == "ok", not node["banned"]))
-        values = {"nodes": found[:NODES_SHOWN], "count": len(found), "find": wanted}
+        values = {"nodes": found[:NODES_SHOWN], "count": len(found), "find": wanted, "done": given.get("done", "")}
         return Page("nodes", values | {"operator": seen["status"]["operator"]})
 
     @pages.route("POST", "/nodes/{verb:ban|unban}")
     def change_ban(given: Given) -> GoTo:
         name, site, term = (given.get(key, "").strip() for key in ("name", "site", "term"))
         if given["verb"] == "ban":
-            pool.ban(name, site or None, reason=given.get("reason", ""), seconds=units.seconds(term) if term else None)
+            seconds = units.seconds(term) if term else None
+            covered = pool.ban(name, site or None, reason=given.get("reason", ""), seconds=seconds)
+            done = (
+                f"Banned {units.listed(covered)}."
+                if covered
+                else f"No known node matches {name}. Any that comes to is banned."
+            )
         else:
-            pool.unban(name, site or None, exact=True)
-        return GoTo(f"/nodes?find={quote(given.get('find', ''))}")
+            done = f"Lifted {units.count(pool.unban(name, site or None, exact=True), 'ban')} on {name}."
+        return GoTo(f"/nodes?{urlencode({'find': given.get('find', ''), 'done': done})}")
 
 
 def _period(given: Given) -> tuple[str, datetime]:

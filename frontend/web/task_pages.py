@@ -64,10 +64,18 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
         skip = _skip(given)
         pool.ping()  # without the factory, each look would copy the whole ledger
         ended = pool.past(most=skip + SHOWN + 1, causes=False).tasks  # first, since it brings the books up to date
-        queued = {row.task: row for row in reversed(pool.tasks().tasks)}
+        seen = pool.tasks()
+        queued = {row.task: row for row in reversed(seen.tasks)}
         rows = [*queued.values(), *(row for row in reversed(ended) if row.task not in queued)]
         return Page(
-            "tasks", {"tasks": rows[skip:][:SHOWN], "skip": skip, "step": SHOWN, "more": len(rows) > skip + SHOWN}
+            "tasks",
+            {
+                "age": seen.age,
+                "tasks": rows[skip:][:SHOWN],
+                "skip": skip,
+                "step": SHOWN,
+                "more": len(rows) > skip + SHOWN,
+            },
         )
 
     @pages.route("GET", TASK)

@@ -1,7 +1,6 @@
 """The factory's memory, in SQL. The factory is its only writer, so it keeps what is current in memory too."""
 
 import threading
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import asdict, replace
@@ -9,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import select
 
+from glidepool.pool import clock
 from glidepool.pool.ledger import cursors, database, schema
 from glidepool.pool.ledger.attempts import Attempts
 from glidepool.pool.ledger.bans import Bans
@@ -92,7 +92,7 @@ class Ledger:
                     pilot = changed.get(tag) or self._live.get(tag)
                     if pilot and pilot.state in among:
                         if changes.get("state", pilot.state) != pilot.state:
-                            changes = {"since": time.time()} | changes
+                            changes = {"since": clock.now()} | changes
                         connection.execute(schema.pilots.update().where(schema.pilots.c.tag == tag), changes)
                         changed[tag] = replace(pilot, **changes)
             for pilot in changed.values():

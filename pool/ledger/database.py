@@ -1,12 +1,14 @@
-"""Opening the ledger's database at its newest version. Its place is a file, or a PostgreSQL URL."""
+"""Opening the ledger's database. Its place is a file, or a PostgreSQL URL."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
@@ -22,18 +24,41 @@ def is_server(place: Place) -> bool:
     return "://" in str(place)
 
 
-def connect(place: Place) -> Engine:
-    engine = _server(str(place)) if is_server(place) else _file(Path(place))
+def connect(place: Place, version: str = "head") -> Engine:
+    """It is migrated to that version, which cannot be undone."""
+    engine = _engine(place)
     config = Config()
     config.set_main_option("script_location", "glidepool.pool.ledger:migrations")
     try:
-        with _MIGRATING, engine.begin() as config.attributes["connection"]:
-            command.upgrade(config, "head")
+        with _opening(place), _MIGRATING, engine.begin() as config.attributes["connection"]:
+            command.upgrade(config, version)
     except CommandError as error:
         raise GlidepoolError(f"{place} was written by a newer glidepool. Install that version again.") from error
+    return engine
+
+
+@contextmanager
+def reading(place: Place) -> Iterator[tuple[Connection, str | None]]:
+    """The ledger as it is at this moment, unchanged, and its version; an empty database has none."""
+    engine = _engine(place)
+    try:
+        with _opening(place), engine.connect() as connection:
+            connection.execution_options(isolation_level="REPEATABLE READ" if is_server(place) else "SERIALIZABLE")
+            yield connection, MigrationContext.configure(connection).get_current_revision()
+    finally:
+        engine.dispose()
+
+
+@contextmanager
+def _opening(place: Place) -> Iterator[None]:
+    try:
+        yield
     except DatabaseError as error:
         raise GlidepoolError(f"cannot open the ledger {place}: {str(error.orig).splitlines()[0]}") from error
-    return engine
+
+
+def _engine(place: Place) -> Engine:
+    return _server(str(place)) if is_server(place) else _file(Path(place))
 
 
 def failure(error: DBAPIError) -> str:

@@ -1,11 +1,11 @@
 """The ledger's record of the jobs that have ended, and of their tasks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Engine, and_, bindparam, func, or_, select, true
+from sqlalchemy import BigInteger, ColumnElement, Connection, Engine, and_, bindparam, cast, func, or_, select, true
 
 from glidepool.pool import jobs
 from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
@@ -69,7 +69,7 @@ class Jobs:
 
     def tasks(self, numbers: Sequence[int] | None = None, most: int | None = None) -> list[Summary]:
         """The latest, oldest first."""
-        which = true() if numbers is None else _TASKS.task.in_(numbers)
+        which = true() if numbers is None else _among(_TASKS.task, numbers)
         with self._engine.connect() as connection:
             rows = connection.execute(select(schema.tasks).where(which).order_by(_TASKS.task.desc()).limit(most))
             return [Summary(**row._asdict()) for row in rows][::-1]
@@ -90,13 +90,23 @@ class Jobs:
         """A number that is no task's is a cluster of a DAG. Asking for either would leave no index in order."""
         wanted = list(map(jobs.parse, targets))
         tasks = {row.task for row in self.tasks([task for task, number in wanted if number is None])}
-        terms = [
-            and_(_JOBS.cluster == task, _JOBS.number == number)
-            if number is not None
-            else and_((_JOBS.task if task in tasks else _JOBS.cluster) == task, ~_JOBS.is_dagman)
-            for task, number in wanted
-        ]
+        whole = {task for task, number in wanted if number is None}
+        single = {task * _NUMBERS + number for task, number in wanted if number is not None}
+        terms = [and_(_among(_JOBS.task, whole & tasks), ~_JOBS.is_dagman)] if whole & tasks else []
+        if whole - tasks:
+            terms.append(and_(_among(_JOBS.cluster, whole - tasks), ~_JOBS.is_dagman))
+        if single:
+            clusters = _among(_JOBS.cluster, {key // _NUMBERS for key in single})
+            numbers = _among(_JOBS.number, {key % _NUMBERS for key in single})
+            terms.append(
+                and_(clusters, numbers, _among(cast(_JOBS.cluster, BigInteger) * _NUMBERS + _JOBS.number, single))
+            )
         return or_(*terms) if terms else ~_JOBS.is_dagman
+
+
+def _among(column: ColumnElement[Any], numbers: Iterable[int]) -> ColumnElement[bool]:
+    """The numbers are written out, since a statement may have only so many parameters."""
+    return column.in_(bindparam(None, sorted(numbers), expanding=True, literal_execute=True))
 
 
 def _counts() -> ColumnElement[bool]:

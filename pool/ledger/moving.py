@@ -4,33 +4,33 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from sqlalchemy import func, select
+from sqlalchemy import MetaData, func, select
 
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import schema
-from glidepool.pool.ledger.database import Place, connect, is_server
+from glidepool.pool.ledger.database import Place, connect, is_server, reading
 
 COPIED_AT_ONCE = 10_000  # rows
 
 
 def copy(source: Place, target: Place) -> None:
-    """As it was at one moment, into an empty ledger, whole or not at all."""
+    """As it was at one moment and in its own version, into an empty ledger, whole or not at all."""
     if not (is_server(source) or is_server(target)):
         Path(target).touch(mode=0o600)
         try:
-            original = sqlite3.connect(f"{Path(source).as_uri()}?mode=ro", uri=True)
-            with closing(original), closing(sqlite3.connect(target)) as duplicate:
-                original.backup(duplicate)
+            file = sqlite3.connect(f"{Path(source).as_uri()}?mode=ro", uri=True)
+            with closing(file), closing(sqlite3.connect(target)) as duplicate:
+                file.backup(duplicate)
         except sqlite3.DatabaseError as error:
             raise GlidepoolError(f"cannot copy the ledger {source}: {error}") from error
         return
-    engines = connect(source), connect(target)
-    with engines[0].connect() as reading, engines[1].begin() as writing:
-        reading.execution_options(isolation_level="REPEATABLE READ" if is_server(source) else "SERIALIZABLE")
-        for table in schema.metadata.sorted_tables:
-            for rows in reading.execute(select(table).execution_options(yield_per=COPIED_AT_ONCE)).partitions():
-                writing.execute(table.insert(), [row._asdict() for row in rows])
-    for engine in engines:
+    with reading(source) as (original, version):
+        engine, tables = connect(target, version or "head"), MetaData()
+        tables.reflect(engine, only=lambda name, _: name != "alembic_version")
+        with engine.begin() as writing:
+            for table in tables.sorted_tables if version else ():
+                for rows in original.execute(select(table).execution_options(yield_per=COPIED_AT_ONCE)).partitions():
+                    writing.execute(table.insert(), [row._asdict() for row in rows])
         engine.dispose()
 
 

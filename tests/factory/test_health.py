@@ -8,6 +8,7 @@ from glidepool.factory.health import Health
 from glidepool.pool.books import Books
 from glidepool.pool.epochs import Attempt, Blame
 from glidepool.pool.home import Home
+from glidepool.pool.ledger.records import Ban, Ground
 from glidepool.pool.settings import Settings
 from glidepool.pool.tail import Cursor
 
@@ -25,3 +26,22 @@ def test_jobs_that_go_down_together_count_once_and_one_after_another_each(open_l
     health.start()
     health.stop()
     assert len(health.barriers.on("site", "dies")) == bans
+
+
+def test_a_ban_on_a_whole_site_leaves_the_operators_ban_on_one_of_its_nodes(open_ledger, tmp_path):
+    def attempt(number, run, site, exit_code, blame):
+        start = now - 100 + number / 10 + run
+        return Attempt(
+            1, number, run, "vo", "alice", site, f"n{number % 4}", "p", start, start + 1, exit_code, blame, ""
+        )
+
+    ledger, now = open_ledger(), time.time()
+    ledger.bans.put(Ban("A", "n9", "alice", Ground.OPERATOR, "by hand", now, None))
+    attempts = [attempt(number, 1, "B", 0, Blame.NOBODY) for number in range(100)]
+    attempts += [attempt(number, 1, "A", 1, Blame.APPLICATION) for number in range(100, 112)]
+    attempts += [attempt(number, 2, "B", 0, Blame.NOBODY) for number in range(100, 112)]
+    ledger.attempts.store(attempts, Cursor())
+    health = Health(Home(tmp_path), Settings(), Books(Home(tmp_path), ledger), None, lambda: None)
+    health.start()
+    health.stop()
+    assert {(ban.nodes, ban.ground) for ban in ledger.bans.all} == {("*", Ground.JOBS), ("n9", Ground.OPERATOR)}

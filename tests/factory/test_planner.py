@@ -219,6 +219,13 @@ def test_an_estimate_that_no_pilot_can_meet_is_shortened_but_a_declared_time_is_
     assert (list(made.shorten), causes(made, jobs(runtime=99 * HOUR))) == ([guessed], {Cause.TOO_LONG: 1})
 
 
+def test_no_pilot_is_dismissed_while_a_schedd_does_not_answer():
+    seen = snapshot({jobs(vo="b"): 99}, [site(max_cores=24)], [*queued(1, unwanted_for=999), *busy(1)])
+    assert plan(seen).cancel
+    made = plan(replace(seen, is_complete=False))
+    assert (made.cancel, made.retire, [send.vo for send in made.send]) == ({}, {}, ["b"])
+
+
 def test_a_closed_site_gives_its_own_words():
     made = plan(snapshot({jobs(): 1}, [site(closed="it is on fire")]))
     assert made.reasons[jobs()] == {Reason(Cause.SITE_CLOSED, "s: it is on fire"): 1}

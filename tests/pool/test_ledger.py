@@ -14,7 +14,7 @@ from sqlalchemy import create_engine
 
 from glidepool.pilot.endings import Ending
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger import Ledger, moving, schema
+from glidepool.pool.ledger import Ledger, database, moving, schema
 from glidepool.pool.ledger.records import IN_QUEUE, Node, Pilot, State
 from glidepool.pool.resources import Resources
 
@@ -116,3 +116,13 @@ def test_a_ledger_moves_whole_and_never_back_to_an_older_copy(ledger_place, open
         moving.move(str(ledger_place), f"{first}.moved")
     moving.move(str(ledger_place), last)
     assert Ledger(last).live() == [pilot("a"), later]
+
+
+def test_a_copy_is_in_the_ledgers_own_version_and_leaves_it_there(ledger_place, tmp_path):
+    with older(ledger_place, "5") as write:
+        write("insert into pauses values ('site', 'repairs')")
+    moving.copy(ledger_place, tmp_path / "copy")
+    for place in (ledger_place, tmp_path / "copy"):
+        with database.reading(place) as (_, version):
+            assert version == "5"
+    assert Ledger(tmp_path / "copy").pauses == {"site": "repairs"}

@@ -1,5 +1,6 @@
 """Our books and metrics, held against Slurm's record and Prometheus's own tool."""
 
+import json
 import re
 import subprocess
 from datetime import datetime
@@ -36,6 +37,20 @@ def test_the_classes_sum_to_slurms_own_record(lab, cluster, keys_for):
         True,
         0,
     )
+
+
+def test_the_rules_fire_for_a_vo_that_starves_and_for_pilots_that_turn_over(tmp_path):
+    series = {
+        'glidepool_vo_starved_seconds{vo="small"}': "700+60x30",
+        'glidepool_site_fruitless_pilots{site="s"}': "0+1x30",
+    }
+    firing = 'count(ALERTS{alertstate="firing", alertname=~"GlidepoolVOStarved|GlidepoolPilotsTurnOver"}) or vector(0)'
+    moments = [{"expr": firing, "eval_time": at, "exp_samples": [{"value": n}]} for at, n in (("4m", 0), ("20m", 2))]
+    case = {"input_series": [{"series": name, "values": values} for name, values in series.items()]}
+    (tmp_path / "t.json").write_text(
+        json.dumps({"rule_files": [str(RULES)], "tests": [case | {"interval": "1m", "promql_expr_test": moments}]})
+    )
+    subprocess.run(["promtool", "test", "rules", tmp_path / "t.json"], check=True)
 
 
 def test_promtool_accepts_the_metrics_and_the_rules(lab, keys_for):

@@ -7,6 +7,6 @@ def until(condition, timeout=150):
     """Wait for `condition()` to be true, and return what it gave."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"still not so after {timeout} s"
+        assert time.monotonic() < deadline, f"still not so after {timeout} s: {result!r}"
         time.sleep(0.1)
     return result

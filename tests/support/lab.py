@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from glidepool.factory import supervisor
 from glidepool.frontend.api import Pool
 from glidepool.pool import control, daemons, files
 from glidepool.pool.tools import Tools
@@ -116,6 +117,10 @@ class Lab:
     def states(self, *targets):
         return [job.state for job in self.pool.queue(*targets)]
 
+    def attention(self):
+        """What `status` says needs it, on one line."""
+        return " ".join(self.cli("status").stdout.partition("Needs attention")[2].split())
+
     def site_status(self, name="here"):
         return next(site for site in self.pool.status()["sites"] if site["name"] == name)
 
@@ -146,9 +151,18 @@ class Lab:
             until(lambda: self.pool.status()["observed"] > seen)  # noqa: B023
 
     def stop_factory(self, how=signal.SIGTERM):
+        """For good: its supervisor goes first."""
         factory = psutil.Process(self.pool.status()["pid"])
+        supervisor.stop(self.home)
         factory.send_signal(how)
         until(lambda: not daemons.alive(factory) and not files.is_locked(self.home.factory_lock))
+
+    def set_clock(self, monkeypatch, seconds):
+        """Move the factory's view of the machine's clock. Call it first before the factory starts."""
+        self.home.make()
+        files.write(self.home.path / "offset", str(seconds))
+        support = Path(__file__).parent
+        monkeypatch.setenv("PYTHONPATH", f"{support / 'set_clock'}:{support}")
 
     def queued_at(self, name="here"):
         """The launchers that wait at a gated site."""

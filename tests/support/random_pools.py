@@ -138,6 +138,8 @@ def starved(pool, record, due):
     sites, vos = pool.grid.settings.sites.values(), pool.grid.settings.vos
     first = len(vos) * (pool.changeover + 5)
     a_round = 40 * first
+    if any(queue.capacity < math.inf for queue in pool.grid.queues.values()):
+        first *= 4  # a site's capacity shows only once its queue has stood still for several times the usual wait
     for vo, work in pool.works.items():
         part = vos[vo].share / sum(other.share for other in vos.values()) / 4
         to_pay = pool.changeover * sum(site.cores[-1] for site in sites) / sum(site.max_cores for site in sites) / part

@@ -76,7 +76,7 @@ def test_retries_go_to_another_site_and_the_failing_one_is_paused_once(lab):
     assert {tuple(attempt.site for attempt in job.attempts) for job in lab.pool.history()} == {("B",), ("A", "B")}
     (warning,) = lab.site_status("A")["warnings"]
     assert warning.startswith("paused for")
-    assert {ban["nodes"] for ban in lab.rows("bans")} <= {"*"}
+    assert [(ban["site"], ban["nodes"]) for ban in lab.pool.status()["barred"]] == [("A", "*")]
 
 
 def test_a_retry_still_runs_where_there_is_only_one_node_for_it(lab):

@@ -64,6 +64,8 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
     task = lab.pool.run(["sh", "-c", gate, "sh"], inputs=["histogram.sh"], over=over).task
     lab.started()
     until(lambda: [r for r in copies(lab, "events")["150.txt"] if "checksum" in r["problem"]])
+    (held,) = until(lambda: [job for job in lab.pool.queue(task) if "no good copy" in job.reason])
+    assert "150.txt" in held.reason
     lab.pool.unban("n1")
     shutil.rmtree(lab.public / "glidepool-example-disks/n2")
     for pilot in lab.rows(node="n2", state="running"):
@@ -71,9 +73,8 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
         for process in (dying, *dying.children(recursive=True)):
             process.kill()
     lab.release()
-    if not lab.pool.wait(task, timeout=200).ok:  # its only good copy was out of reach for a while
-        assert "150.txt" in lab.pool.why(task).reason + str(lab.pool.why(task).findings)
-        lab.pool.retry(task)
+    assert not lab.pool.wait(task, timeout=200).ok
+    assert held.id in lab.pool.retry(task)
     assert lab.pool.wait(task, timeout=200).ok
     assert (lab.work / "again.txt").read_text() == serial
 

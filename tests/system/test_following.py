@@ -164,7 +164,8 @@ def test_run_needs_no_file_and_its_words_stay_text(lab):
     lab.cli("run", "--range", "5-7", "--memory", "200MB", "--wait", "--", "echo")
     assert [path.read_text() for path in sorted(lab.work.glob("task-3/*.out"))] == ["5\n", "6\n", "7\n"]
     assert "No such file" in lab.cli("run", "--wait", "--", "@SUM(1)", status=1).stderr
-    assert ",'@SUM" not in lab.cli("history", 3, "--csv").stdout
+    (row,) = csv.DictReader(io.StringIO(lab.cli("history", 4, "--csv").stdout))
+    assert (row["command"][0], "@SUM(1)" in row["command"]) == ("'", True), "a spreadsheet takes it for text"
     assert "--force" in lab.cli("run", "--cores", "99", "--", "true", status=1).stderr
 
 

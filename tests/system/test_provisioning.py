@@ -1,7 +1,6 @@
 """The factory asks for just the pilots that waiting jobs can use."""
 
-import sqlite3
-from contextlib import closing
+import time
 
 from support import until
 from support.lab import site
@@ -106,13 +105,14 @@ def test_a_pilot_that_never_enrols_is_removed_with_a_reason(lab):
     assert "ran for 2 s and did not enrol" in lab.failure()["message"]
 
 
-def test_a_pilot_joins_after_eight_days_in_a_queue_and_a_restart(lab):
+def test_a_pilot_joins_after_eight_days_in_a_queue_and_a_restart(lab, monkeypatch):
+    lab.set_clock(monkeypatch, -8 * 86400)
     lab.up(site(kind="gated"))
     task = lab.submit("echo at last")
-    until(lambda: lab.rows(state="queued"))
+    (row,) = until(lambda: lab.rows(state="queued"))
+    assert row["created"] < time.time() - 7 * 86400
     lab.stop_factory()
-    with closing(sqlite3.connect(lab.home.ledger)) as ledger, ledger:
-        ledger.execute("update pilots set created = created - :age, since = since - :age", {"age": 8 * 86400})
+    lab.set_clock(monkeypatch, 0)
     lab.up()
     lab.cycles()
     (launcher,) = lab.queued_at()

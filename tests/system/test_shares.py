@@ -3,6 +3,9 @@
 import time
 from collections import Counter
 
+import pytest
+from pytest import approx
+
 from support import until
 from support.lab import site
 
@@ -22,25 +25,14 @@ def running(lab, by="user"):
     return Counter(getattr(job, by) for job in lab.pool.queue() if job.state == "running")
 
 
-def lately(lab, seconds):
-    """The seconds for which each user's jobs have run in the last so many."""
-    now, used = time.time(), Counter()
+def used_in_next(lab, seconds):
+    """The seconds for which each user's jobs run, in a window that begins when two rounds of jobs have passed."""
+    start, used = time.time() + 2 * JOB, Counter()
+    end = start + seconds
+    until(lambda: any(row["start"] > end for row in lab.rows("attempts")), seconds + 150)
     for row in lab.rows("attempts"):
-        used[row["user"]] += max(0, (row["end"] or now) - max(row["start"], now - seconds))
+        used[row["user"]] += max(0, min(row["end"] or end, end) - max(row["start"], start))
     return used
-
-
-def settles(lab, seconds, parts):
-    """Over that long, from now on, each pair comes to stand within 5 points of its ratio."""
-
-    def is_fair():
-        used = lately(lab, seconds)
-        return all(
-            abs(used[one] / (sum(used[user] for user in whole) or 1) - part) < 0.05 for one, whole, part in parts
-        )
-
-    began = time.time()
-    until(lambda: time.time() > began + seconds and is_fair(), 4 * seconds)
 
 
 def killed(lab):
@@ -54,7 +46,9 @@ def test_vos_and_their_users_get_their_shares_after_one_has_flooded(lab):
     flood(lab, "big", "bob")
     flood(lab, "small", "carol")
     until(lambda: {"bob", "carol"} <= running(lab).keys())
-    settles(lab, 45, [("carol", ("alice", "bob", "carol"), 0.25), ("bob", ("alice", "bob"), 0.5)])
+    used = used_in_next(lab, 80)
+    assert used["carol"] / used.total() == approx(0.25, abs=0.05), used
+    assert used["bob"] / (used["alice"] + used["bob"]) == approx(0.5, abs=0.05), used
     assert killed(lab) == []
 
     big, small = lab.json("share")
@@ -71,6 +65,22 @@ def test_vos_and_their_users_get_their_shares_after_one_has_flooded(lab):
 
     lab.configure(site(cores=2, max_cores=8), "[vos.big]\nshare = 1\n[vos.small]\nshare = 3\n")
     until(lambda: running(lab, "vo") == {"big": 2, "small": 6})
+    assert killed(lab) == []
+
+
+@pytest.mark.parametrize("share", [9, 30])
+@pytest.mark.parametrize(("cores", "max_cores"), [(1, 2), (4, 4)])
+def test_a_small_vo_gets_its_turn_on_a_small_site_and_the_large_one_goes_on(lab, share, cores, max_cores):
+    lab.up(site(cores=cores, max_cores=max_cores), f"[vos.big]\nshare = {share}\n[vos.small]\n")
+    flood(lab, "big", "alice")
+    until(lambda: running(lab)["alice"] == max_cores)
+    task = lab.submit(more=of("small", "carol"))
+    lab.outputs(task)
+    (job,) = lab.pool.history(task)
+    assert (job.attempts[0].start - job.submitted).total_seconds() <= JOB + 30
+    ended = job.attempts[0].end.timestamp()
+    until(lambda: sum(row["start"] > ended for row in lab.rows("attempts", user="alice")) >= 3 * max_cores)
+    assert [row["vo"] for row in lab.rows()] == ["big"] * (max_cores // cores) + ["small", "big"]
     assert killed(lab) == []
 
 
@@ -127,7 +137,8 @@ def test_users_get_cores_by_their_weights(lab):
     flood(lab, "only", "bob")
     flood(lab, "only", "alice")
     until(lambda: running(lab)["alice"])
-    settles(lab, 30, [("alice", ("alice", "bob"), 0.75)])
+    used = used_in_next(lab, 80)
+    assert used["alice"] / used.total() == approx(0.75, abs=0.05), used
 
 
 def test_a_wide_job_does_not_starve_behind_narrow_ones(lab):

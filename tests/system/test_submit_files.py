@@ -257,7 +257,7 @@ def test_credentials_and_environment_reach_that_job_alone(lab, monkeypatch):
 
 
 def test_a_job_never_runs_outside_the_container_that_it_names(lab):
-    lab.up(site(cores=1))
+    lab.up(site(cores=1, apptainer="/bin/false"))
     lab.run()
     for line in ('+SingularityImage = "/cvmfs/x"', "container_image = docker://debian"):
         assert "no pilot has found Apptainer working" in refusal(lab, f"{ECHO}{line}\nqueue")

@@ -1,0 +1,35 @@
+"""Dropping the catalogue's rows that no name, task or queued job needs any more."""
+
+from collections.abc import Callable
+
+from sqlalchemy import Engine, select
+
+from glidepool.pool.ledger import schema
+
+LONGEST_ADDING = 7 * 86400  # seconds for which a dataset may have no name yet
+_SETS, _SPLITS = schema.datasets.c, schema.splits.c
+
+
+class Sweeper:
+    """A split that belongs to a task goes with that task's jobs, when the ledger is pruned. This drops the rest."""
+
+    def __init__(self, engine: Engine, is_queued: Callable[[str], bool]) -> None:
+        """`is_queued` tells whether any job in the queue has this ticket."""
+        self._engine, self._is_queued = engine, is_queued
+        self._unused: set[str] = set()
+
+    def sweep(self, now: float) -> None:
+        """A split goes when two sweeps in a row find it unused: the first may come in the midst of a submission."""
+        with self._engine.connect() as connection:
+            taskless = connection.scalars(select(_SPLITS.ticket).where(_SPLITS.task.is_(None))).all()
+        unused = {ticket for ticket in taskless if not self._is_queued(ticket)}
+        nameless = select(_SETS.id).where(
+            _SETS.name.is_(None), _SETS.created < now - LONGEST_ADDING, _SETS.id.not_in(select(_SPLITS.dataset))
+        )
+        with self._engine.begin() as connection:
+            for ticket in unused & self._unused:
+                connection.execute(schema.parts.delete().filter_by(ticket=ticket))
+                connection.execute(schema.splits.delete().filter_by(ticket=ticket))
+            connection.execute(schema.files.delete().where(schema.files.c.dataset.in_(nameless)))
+            connection.execute(schema.datasets.delete().where(_SETS.id.in_(nameless)))
+        self._unused = unused
