@@ -24,6 +24,8 @@ class Answers:
     def tasks(self, numbers: list[int]) -> dict[str, Any]:
         """Those that are named, else those in the queue."""
         factory = self._factory
+        if factory.last and factory.last[1].waiting is None:
+            raise GlidepoolError(f"the queue is unknown: {factory.problems.get('HTCondor', 'it cannot be read')}")
         if numbers:
             factory.books.catch_up()
         queued = {task: row for task, row in self._current().items() if not numbers or task in numbers}
@@ -41,8 +43,6 @@ class Answers:
             counts = {"waiting": row.waiting.total() + row.unmade, "running": row.running, "held": row.held}
             rows[task] = rows.get(task, {}) | {"task": task, "vo": row.vo, "user": row.user, "dag": row.dag, **counts}
             rows[task].setdefault("command", commands.get(task, ""))
-        if factory.last and factory.last[1].waiting is None:
-            raise GlidepoolError(f"the queue is unknown: {factory.problems.get('HTCondor', 'it cannot be read')}")
         age = clock.now() - factory.last[0] if factory.last else 0
         return {"age": age, "tasks": [rows[task] for task in sorted(rows)]}
 

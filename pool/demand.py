@@ -11,9 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import classad2
-
 from glidepool.pool import habits
+from glidepool.pool.classads import classad2
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.resources import Resources
 from glidepool.pool.tools import Tools
@@ -35,8 +34,6 @@ _BOOKKEEPING = re.compile(
 )
 _WAITING, _HELD = 1, 5
 _OF_DAGMAN = "OtherJobRemoveRequirements"  # an attribute by which its nodes go with it
-# The bindings lack split, stringListMember and HTCondor's other functions until they have read an ad in the old syntax.
-list(classad2.parseAds("Read = true", classad2.Parser.Old))
 # A request may be an expression over the slot. It is read against a modest one.
 _MODEST_SLOT = classad2.ClassAd({"Cpus": 1, "Memory": 2048, "Disk": 1 << 20, "TotalSlotCpus": 1, "GPUs": 1})
 

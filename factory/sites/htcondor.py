@@ -13,6 +13,7 @@ from glidepool.factory.sites import credentials
 from glidepool.factory.sites.adapter import Place, Request
 from glidepool.factory.sites.schedd import Schedd, SubmitLines, among
 from glidepool.pool import owner, programs
+from glidepool.pool.classads import NO_LOOKUP
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import FullPath, Line, Name, Site, matching
@@ -99,6 +100,6 @@ class Ce(Schedd):
         }
         if cas := credentials.trusted_cas(self.settings.ca):
             config["AUTH_SSL_CLIENT_CADIR" if os.path.isdir(cas) else "AUTH_SSL_CLIENT_CAFILE"] = cas  # noqa: PTH112
-        return {"CONDOR_CONFIG": "ONLY_ENV", "PATH": os.environ.get("PATH", os.defpath)} | {
+        return {"CONDOR_CONFIG": NO_LOOKUP, "PATH": os.environ.get("PATH", os.defpath)} | {
             f"_CONDOR_{key}": value for key, value in config.items()
         }

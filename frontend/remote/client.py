@@ -100,6 +100,10 @@ class Client:
             headers = {"Authorization": who, "Content-Length": str(body.tell())}
             body.seek(0)
             try:
+                line.connect()
+            except OSError as error:
+                raise Unreachable(f"no answer from the pool at {address}:{port} ({error}). Is it up?") from error
+            try:
                 with suppress(BrokenPipeError, ConnectionResetError):  # it may have refused, and then says why
                     line.request("POST", "/user", body, headers)
                 response = line.getresponse()

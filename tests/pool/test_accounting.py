@@ -117,12 +117,12 @@ def test_old_rows_go_and_their_sums_stay(open_ledger):
     assert (used(ledger, 0, HOUR, now=10 * HOUR), ledger.jobs.tasks()) == (before, tasks)
 
 
-def test_jobs_over_time_are_means(open_ledger):
+def test_jobs_over_time_are_summed_by_step(open_ledger):
     load = Load(open_ledger().engine)
     load.add({("site", "vo"): 4}, T + 30, T + 90)
     load.add({("site", "vo"): 2}, T + 90, T + 120)
-    assert sorted(load.means(T, 60))[:2] == [(0, "site", "vo", 2), (1, "site", "vo", 3)]
-    assert load.means(T, HOUR) == [(0, "site", "vo", 300 / HOUR)]
+    assert sorted(load.sums(T, 60))[:2] == [(0, "site", "vo", 120), (1, "site", "vo", 180)]
+    assert load.sums(T, HOUR) == [(0, "site", "vo", 300)]
 
 
 def test_a_pilot_that_left_while_the_factory_was_down_tells_its_end_in_its_output():

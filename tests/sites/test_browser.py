@@ -48,7 +48,7 @@ def test_a_task_is_submitted_watched_and_fetched_and_its_node_is_banned(lab):
         click('button[aria-label="Ban: wn1 at here"]')
         until(lambda: "For everybody, until it is lifted" in text())
         assert list(lab.bans()) == ["wn1"]
-        click('button[aria-label="Unban: wn1 at here"]')
+        click('button[aria-label="Unban: wn1 at here"]:enabled')
         until(lambda: not lab.bans() and "until it is lifted" not in text())
 
         backgrounds = set()

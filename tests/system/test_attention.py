@@ -25,7 +25,7 @@ def test_a_check_that_fails_beside_a_newer_pilot_is_shown_and_its_advice_tests_t
     lab.release()
     lab.outputs(task)
     until(lambda: all(row["state"] == "ended" for row in lab.rows(node="a")))
-    assert lab.bans()["a"]["failed_check"] == {"name": "disk", "output": "disk gone"}
+    assert lab.bans()["a"]["failed_check"] == {"name": "disk", "output": "disk gone (exit status 1)"}
     for said in (lab.attention(), doctors_words(lab)):
         assert "check 'disk' failed on a: disk gone" in said
         assert "1 node is banned: here/a" in said
@@ -62,7 +62,7 @@ def test_a_pool_that_can_run_nothing_says_so_first(lab):
     assert first_line() == "There is no site, so no job can run."
     lab.up(site(nodes=["a", "b"]))
     lab.pool.ban("a")
-    assert first_line().startswith("site")
+    assert first_line().startswith("SITE")
     lab.pool.ban("b")
     assert first_line() == "No site can start a job: here is banned."
     assert "all its nodes are banned" in lab.cli("site", "list").stdout

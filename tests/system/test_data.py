@@ -58,7 +58,8 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
 
     # One node dies with its disk, mid-task. On another, a file is corrupt; its twin's node takes no job yet.
     spoil("150.txt", "n4")
-    lab.pool.ban("n1")
+    assert path("150.txt", "n3").exists()
+    lab.pool.ban("n3")
     gate = f'case $GLIDEPOOL_NODE in n2) {lab.gated_script().replace("$1", "x")};; esac; ./histogram.sh "$@"'
     over = Over("events", files_per_job=25, merge="./add.sh", merge_output="again.txt")
     task = lab.pool.run(["sh", "-c", gate, "sh"], inputs=["histogram.sh"], over=over).task
@@ -66,7 +67,7 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
     until(lambda: [r for r in copies(lab, "events")["150.txt"] if "checksum" in r["problem"]])
     (held,) = until(lambda: [job for job in lab.pool.queue(task) if "no good copy" in job.reason])
     assert "150.txt" in held.reason
-    lab.pool.unban("n1")
+    lab.pool.unban("n3")
     shutil.rmtree(lab.public / "glidepool-example-disks/n2")
     for pilot in lab.rows(node="n2", state="running"):
         dying = psutil.Process(int(pilot["site_id"]))

@@ -94,11 +94,14 @@ if (parts.size) {
 // A second click would make a second task while a form is on its way. Just after, it would hit whichever button has
 // come to lie under the pointer.
 let isSent = false;
-let shownAt = performance.now();
-addEventListener("pageshow", () => ((isSent = false), (shownAt = performance.now())));
+addEventListener("pageshow", () => {
+  isSent = false;
+  const buttons = document.querySelectorAll("#done ~ [data-live] button");
+  for (const button of buttons) button.disabled = true;
+  setTimeout(() => buttons.forEach((button) => (button.disabled = false)), DOUBLE_CLICK);
+});
 addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
-  const isEcho = document.getElementById("done") && performance.now() - shownAt < DOUBLE_CLICK;
-  if (isSent || isEcho || (question && !confirm(question))) event.preventDefault();
+  if (isSent || (question && !confirm(question))) event.preventDefault();
   else isSent = true;
 });

@@ -1,4 +1,4 @@
-"""With this folder on its PYTHONPATH, a factory sees the machine's clock moved by the seconds in the pool's `offset`."""
+"""With this on its PYTHONPATH, a factory sees the machine's clock moved by the seconds in the pool's `offset`."""
 
 import sys
 import time
