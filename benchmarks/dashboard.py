@@ -66,7 +66,7 @@ def fill(ledger: Ledger, count: int) -> None:
             connection.execute(schema.jobs.insert(), jobs)
     ledger.save_nodes(Node(f"s{n % SITES}", f"n{n}", '{"OpSysAndVer": "\\"AlmaLinux9\\""}', now) for n in range(NODES))
     with ledger.engine.begin() as connection:
-        sums = "sum(state = 'succeeded'), sum(state = 'failed'), 0"
+        sums = "sum(state = 'succeeded'), sum(state = 'failed'), 0, ''"
         connection.exec_driver_sql(f"insert into tasks select task, vo, user, command, {sums} from jobs group by task")
         load = [
             (step, (now // step - back) * step, site, f"v{vo}", dice.uniform(5, 15) * step)

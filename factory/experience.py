@@ -47,8 +47,8 @@ class Experience:
         for site in snapshot.sites:
             self.turns(site.name, now).promised = plan.promised.get(site.name, {})
         for site in shared:
-            retired = sum(pilot.size.cores for pilot in pilots[site.name] if pilot.tag in plan.retire)
-            self.turns(site.name, now).observe(site, pilots[site.name], plan.site_dues.get(site.name, {}), retired)
+            dues = plan.site_dues.get(site.name, {})
+            self.turns(site.name, now).observe(site, pilots[site.name], dues, plan.retire)
 
     def remember(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
         unwanted = (pilot.tag for pilot in snapshot.pilots if pilot.tag not in plan.wanted)

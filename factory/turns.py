@@ -1,7 +1,7 @@
 """How far each VO is behind its due at a site, and what changing pilots costs there. No clock and no I/O."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from glidepool.factory import tuning
 from glidepool.factory.snapshot import PilotView, SiteView
@@ -19,12 +19,13 @@ class Turns:
         self._dues: dict[str, float] = {}
         self._rates: dict[str, float] = {}
         self._idle_cores = self._idle_time = self._cores_retired = 0.0
+        self._draining: set[str] = set()
         self._looked = now
 
     @property
     def drain(self) -> float:
         """The seconds for which a core has lately been idle when its pilot was retired."""
-        return self._idle_time / (self._cores_retired or 1)
+        return self._idle_time / self._cores_retired if self._cores_retired else 0
 
     def advance(self, now: float) -> None:
         seconds, self._looked = max(0, now - self._looked), now
@@ -32,19 +33,17 @@ class Turns:
         for vo, rate in self._rates.items():
             self.lags[vo] += rate * seconds
 
-    def observe(self, site: SiteView, pilots: Sequence[PilotView], dues: Mapping[str, float], retired: int) -> None:
-        """`retired` is the cores of the pilots that this plan retires."""
+    def observe(
+        self, site: SiteView, pilots: Sequence[PilotView], dues: Mapping[str, float], retired: Container[str]
+    ) -> None:
+        """`retired` has the pilots that this plan retires."""
+        self._watch_drains(site, pilots, retired)
         cores: Counter[str] = Counter()
-        self._idle_cores = min(max(0, site.max_cores - sum(site.held.values())), sum(self.promised.values()))
         for pilot in pilots:
             if pilot.state is State.RUNNING and pilot.cores:
                 cores[pilot.vo] += pilot.size.cores
             elif pilot.state is State.RETIRING and pilot.cores:  # its idle cores are nobody's gain
                 cores[pilot.vo] += pilot.size.cores - pilot.free.cores
-                self._idle_cores += pilot.free.cores
-        if retired:
-            self._idle_time *= tuning.DRAIN_RECALLED
-            self._cores_retired = self._cores_retired * tuning.DRAIN_RECALLED + retired
         working = {pilot.vo for pilot in pilots if pilot.jobs}
         dues = _of_granted_cores(
             site, {vo: due for vo, due in dues.items() if due and vo in self.lags.keys() | working}
@@ -63,6 +62,16 @@ class Turns:
         filled = sum(cores[vo] for vo in dues) / whole
         self._rates = {vo: filled - cores[vo] / due for vo, due in dues.items()}
         self._rates |= {vo: 1 for vo, lag in absent.items() if lag < 0}
+
+    def _watch_drains(self, site: SiteView, pilots: Sequence[PilotView], retired: Container[str]) -> None:
+        """Only the planner's own retirements count. Cores that are kept free for a wide pilot are idle too."""
+        if cores := sum(pilot.size.cores for pilot in pilots if pilot.tag in retired):
+            self._idle_time *= tuning.DRAIN_RECALLED
+            self._cores_retired = self._cores_retired * tuning.DRAIN_RECALLED + cores
+        draining = [pilot for pilot in pilots if pilot.tag in self._draining and pilot.state is State.RETIRING]
+        self._draining = {pilot.tag for pilot in pilots if pilot.tag in retired or pilot.tag in self._draining}
+        kept_free = min(max(0, site.max_cores - sum(site.held.values())), sum(self.promised.values()))
+        self._idle_cores = sum(pilot.free.cores for pilot in draining) + kept_free
 
 
 def _of_granted_cores(site: SiteView, dues: Mapping[str, float]) -> dict[str, float]:
