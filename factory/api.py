@@ -9,6 +9,7 @@ import socketserver
 import struct
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pydantic_core
@@ -57,4 +58,5 @@ class _Question(socketserver.StreamRequestHandler):
         except Exception as error:
             log.exception("answering a command")
             reply = {"error": f"the factory failed to answer ({error!r}); see its log"}
-        self.wfile.write(pydantic_core.to_json(reply))
+        with suppress(BrokenPipeError):  # the caller has given up
+            self.wfile.write(pydantic_core.to_json(reply))

@@ -24,6 +24,7 @@ class Fairness:
     def record(self, demand: Demand, staged: deque[tuple[str, Account, int]], settings: Settings, now: float) -> None:
         """What ran at the last look is taken to have run until this one."""
         self.usage.half_life = settings.costs.half_life
+        self.usage.rename(settings.vo_names())
         self.usage.advance(now, self._rates, min(now - self.usage.at, 2 * tuning.REST))
         while staged:
             site, account, size = staged.popleft()

@@ -70,6 +70,8 @@ class Health:
             lifted = self._ledger.bans.drop(which)
             lifted += [ban for bans in self._suspensions.values() for ban in bans if which(ban)]
             for ban in lifted:
+                if ban.holds(clock.now()):
+                    log.info("unbanned %s/%s", ban.site, ban.nodes, extra={"site": ban.site, "node": ban.nodes})
                 if ban.user:
                     self._records[ban.user].pardon(Place(ban.site, ban.nodes))
                     self._suspensions[ban.user] = [b for b in self._suspensions.get(ban.user, []) if not which(b)]

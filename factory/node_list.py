@@ -14,28 +14,33 @@ from glidepool.pool.ledger.records import Ban, Ground, Pilot
 FAILURES_SHOWN_FOR = 86400  # seconds
 
 
+def sites(factory: Factory) -> set[str]:
+    """One that has left the settings counts until its last pilot has."""
+    return {*factory.settings.sites, *(pilot.site for pilot in factory.ledger.live())}
+
+
 def known(factory: Factory) -> set[tuple[str, str]]:
     """The site and name of each node that a pilot has been on, or that a site's settings name."""
-    places = set(factory.ledger.nodes())
-    for site in factory.settings.sites:
+    places, current = set(factory.ledger.nodes()), sites(factory)
+    for site in current:
         places.update((site, pilot.node) for pilot in _history(factory, site) if pilot.node)
         places.update((site, node) for node in factory.crew.worker(site).adapter.nodes() or ())
-    return {(site, node) for site, node in places if site in factory.settings.sites}
+    return {(site, node) for site, node in places if site in current}
 
 
 def bans(factory: Factory) -> list[Ban]:
-    """Those in force, except at sites that have left the settings."""
-    sites = factory.settings.sites
-    return [ban for ban in factory.health.barriers.bans if ban.site == "*" or ban.site in sites]
+    """Those in force, except at sites that are gone."""
+    current = sites(factory)
+    return [ban for ban in factory.health.barriers.bans if ban.site == "*" or ban.site in current]
 
 
 def nodes(factory: Factory) -> list[dict[str, Any]]:
     """Each node that a pilot has been on or that is banned, and each ban that covers none of those."""
     barriers, now, seen = factory.health.barriers, clock.now(), factory.ledger.nodes()
-    pilots = [pilot for site in factory.settings.sites for pilot in _history(factory, site)]
+    pilots = [pilot for site in sites(factory) for pilot in _history(factory, site)]
     failed_checks = {
         (pilot.site, pilot.node): pilot
-        for site in factory.settings.sites
+        for site in sites(factory)
         for pilot in unmended(_history(factory, site), factory.health.failed_at)
         if pilot.ending is Ending.CHECK
     }

@@ -1,6 +1,5 @@
 """What the operator can tell a running factory to do."""
 
-import logging
 import pwd
 import re
 from dataclasses import replace
@@ -13,8 +12,6 @@ from glidepool.pool import clock, owner, users
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
 from glidepool.pool.settings import nearest
-
-log = logging.getLogger(__name__)
 
 
 class Orders:
@@ -69,9 +66,10 @@ class Orders:
 
     def ban(self, nodes: str, site: str | None, user: str | None, reason: str, seconds: float | None) -> list[str]:
         """Returns the known nodes that it covers."""
+        site, nodes = _place(site, nodes)
         if not re.fullmatch(r"[\w.*?\[\]!-]{1,253}", nodes, re.ASCII):
             raise GlidepoolError(f"{nodes!r} is not a node's name, or a pattern such as 'wn0[1-4]*'")
-        if site:
+        if site and site not in node_list.sites(self._factory):
             self._factory.settings.site(site)
         if seconds is not None and not 0 < seconds < 1e9:
             raise GlidepoolError("a ban lasts a moment or more, and for a permanent one give no time")
@@ -94,6 +92,8 @@ class Orders:
             raise GlidepoolError(f"no known node matches {nodes!r}; did you mean {alike[0]!r}? Capitals count")
 
     def unban(self, nodes: str, site: str | None, exact: bool) -> int:
+        site, nodes = _place(site, nodes)
+
         def at_site(ban: Ban) -> bool:
             return site is None or ban.site in (site, "*")
 
@@ -107,8 +107,6 @@ class Orders:
         lifted = [ban for ban in health.lift(named) if ban.holds(clock.now())]
         if not lifted:
             raise GlidepoolError(f"nothing named {nodes!r} is banned. See: glidepool node list")
-        for ban in lifted:
-            log.info("unbanned %s/%s by hand", ban.site, ban.nodes, extra={"site": ban.site, "node": ban.nodes})
         return len(lifted)
 
     def rotate_key(self) -> str:
@@ -139,6 +137,12 @@ class Orders:
         size = cores or (max if origin is Origin.HAND else min)(site.cores)
         pilot = self._factory.new_pilot(name, vo or served[0], observer.asked(site, size), origin)
         return replace(pilot, walltime=site.walltime)
+
+
+def _place(site: str | None, nodes: str) -> tuple[str | None, str]:
+    """Messages name a node as "site/node", so it may be typed that way."""
+    prefix, slash, name = nodes.partition("/")
+    return (prefix, name) if slash and site in (None, prefix) else (site, nodes)
 
 
 def _is_account(user: str) -> bool:

@@ -25,9 +25,9 @@ def supervise(home: Home) -> None:
         status = _run_factory(home)
         pause = FIRST_PAUSE if time.monotonic() - began > STEADY else pause
         with suppress(OSError):  # the disk may be full
+            words = files.tail(home.factory_output, 1000) if status > 0 else ""
             how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            words = files.tail(home.factory_output, 1000) or f"it {how}"
-            files.write(home.factory_ended, words, 0o600)
+            files.write(home.factory_ended, words or f"it {how}", 0o600)
             home.factory_ended.touch()
         time.sleep(pause)
         pause = min(2 * pause, LONGEST_PAUSE)

@@ -24,6 +24,12 @@ class Usage:
         for key, rate in rates.items():
             self.add(key, rate * seconds)
 
+    def rename(self, vos: Mapping[str, str]) -> None:
+        """`vos` gives the VO for each of its names, in lower case. It takes over what was used under an alias."""
+        for site, account in list(self.amounts):
+            if (vo := vos.get(account.vo.lower(), account.vo)) != account.vo:
+                self.add((site, account._replace(vo=vo)), self.amounts.pop((site, account)))
+
     def add(self, key: Key, amount: float) -> None:
         self.amounts[key] = self.amounts.get(key, 0) + amount
 

@@ -53,7 +53,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
     yield _clock(home)
     yield _disk(home)
     if frozen:
-        yield Diagnosis("daemons", "failed", frozen, "Kill the process glidepool.factory: it is started again.")
+        yield Diagnosis("daemons", "failed", frozen, "Jobs carry on meanwhile.")
     else:
         yield from _daemons(home, status)
     yield from _concerns(status) if status else ()
@@ -150,7 +150,7 @@ def _sites(settings: Settings, status: dict[str, Any] | None) -> Iterator[Diagno
             step = "Run the pool where that command is, or name such a machine as the site's ssh."
             yield Diagnosis("sites", "failed", f"{name}: there is no {command} on the PATH", step)
         elif name not in seen or not any(attention.of_site(seen[name])):
-            state = "takes pilots" if name in seen else "has no fault that shows while the pool is down"
+            state = "takes pilots" if name in seen else "has no fault that shows without the factory"
             yield Diagnosis("sites", "ok", f"{name} {state}", f"To try it: glidepool site test {name}")
 
 
@@ -179,7 +179,7 @@ def _daemons(home: Home, status: dict[str, Any] | None) -> Iterator[Diagnosis]:
         text = "HTCondor runs, but the factory does not" if daemons.master(home) else "the pool is not running"
         step = "Start it with: glidepool up"
         if supervisor.find(home) and (words := supervisor.last_words(home)):
-            text, step = f"the factory keeps ending: {words}", "Mend that. It is tried again within a minute."
+            text, step = f"the factory has ended: {words}", "It is started again within a minute."
         yield Diagnosis("daemons", "failed", text, step)
     elif problems := [text for text in status["problems"] if not text.startswith("settings")]:
         step = f"See {home.factory_log} and {home.condor / 'log'}."

@@ -38,8 +38,10 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
     try:
         factory = reach_factory(home, how)
     except GlidepoolError as error:
-        _end(supervisor.stop(home))
-        note(f"Pilots are left to go by themselves, since the factory cannot start: {error}")
+        for stuck in supervisor.stop(home):  # it is frozen, and would not take a gentler hint
+            with suppress(psutil.NoSuchProcess):
+                stuck.kill()
+        note(f"Pilots are left to go by themselves, since the factory cannot be used: {error}")
     else:
         control.ask(home, "close", how=how)
         _wait_for_pilots(home, note)
@@ -77,9 +79,12 @@ def require_operator(home: Home) -> None:
 
 
 def _factory(home: Home) -> psutil.Process | None:
-    with suppress(control.FactoryDown, psutil.NoSuchProcess):
+    try:
         return psutil.Process(control.ask(home, "status")["pid"])
-    return None
+    except control.FactoryFrozen:
+        raise
+    except (control.FactoryDown, psutil.NoSuchProcess):
+        return None
 
 
 def reach_factory(home: Home, closing: str = "") -> psutil.Process:

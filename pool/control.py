@@ -2,10 +2,14 @@
 
 import json
 import os
+import select
 import socket
+import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+
+import psutil
 
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -15,7 +19,7 @@ class FactoryDown(GlidepoolError):
     pass
 
 
-class FactoryFrozen(GlidepoolError):
+class FactoryFrozen(FactoryDown):
     """It runs, and does not answer."""
 
 
@@ -23,17 +27,18 @@ class LedgerDown(GlidepoolError):
     pass
 
 
-PATIENCE = 120  # seconds
-# These take no time, so a factory that is frozen is soon told from one that is busy.
-_QUICK = {"ping": 4, "changed": 2, "status": 20}
+PATIENCE = 120  # seconds for an answer, from a factory that shows that it is alive
+PING_PATIENCE = 15
+_TRIVIAL = {"ping": PING_PATIENCE, "changed": 2}
 
 
 def ask(home: Home, verb: str, **arguments: Any) -> Any:
     try:
         with socket.socket(socket.AF_UNIX) as line, address(home) as path:
-            line.settimeout(_QUICK.get(verb, PATIENCE))
+            line.settimeout(PATIENCE)
             line.connect(path)
             line.sendall(json.dumps({"verb": verb, "arguments": arguments}).encode() + b"\n")
+            _await_answer(home, line, verb)
             with line.makefile("rb") as answer:
                 reply = json.load(answer)
     except PermissionError as error:
@@ -45,6 +50,30 @@ def ask(home: Home, verb: str, **arguments: Any) -> Any:
     if "error" in reply:
         raise (LedgerDown if reply.get("in_ledger") else GlidepoolError)(reply["error"])
     return reply["result"]
+
+
+def _await_answer(home: Home, line: socket.socket, verb: str) -> None:
+    """A factory that is frozen is soon told from one that is working on the question."""
+    answered = select.poll()
+    answered.register(line, select.POLLIN)
+    pid, _, _ = struct.unpack("iII", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    for second in range(1, _TRIVIAL.get(verb, PATIENCE) + 1):
+        if answered.poll(1000):
+            return
+        if _is_stopped(pid):
+            break
+        if verb not in _TRIVIAL and not second % PING_PATIENCE:
+            ask(home, "ping")
+    else:
+        if verb not in _TRIVIAL:
+            raise GlidepoolError(f"the factory has not answered in {PATIENCE} s; see {home.factory_log}")
+    raise FactoryFrozen(f"the factory runs, but does not answer. To have it started again: kill -9 {pid}")
+
+
+def _is_stopped(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    return False
 
 
 @contextmanager

@@ -77,7 +77,7 @@ class Division:
         self._floors = self._floors_in_pilots(active, wants, total)
         weights = shares.weigh({vo: vos[vo].share for vo in active}, {vo: vos[vo].usage for vo in active}, total)
         self._weights = {vo: weight / vos[vo].granted for vo, weight in weights.items()}
-        claims = {vo: Claim(self._weights[vo], most[vo], self._floors.get(vo, vos[vo].floor)) for vo in active}
+        claims = {vo: Claim(self._weights[vo], most[vo], max(self._floors[vo], vos[vo].floor)) for vo in active}
         self.due = shares.divide(total, claims)
         # A VO that wants less than its share never has to take turns for it.
         whole = sum(self._weights.values())
@@ -145,17 +145,18 @@ class Division:
     def _rank(self, vo: str, cores: int, held: int) -> Rank:
         # Where a wide pilot has to be fitted in, as many cores of narrow ones take turns with it.
         step, short = max(cores, self._step), self.due[vo] - held
-        if held + cores <= self._floors.get(vo, 0):
+        if held + cores <= self._floors[vo]:
             return Rank(Tier.GUARANTEED, held / self._floors[vo])
         if short + step - cores <= ROUNDING or not self.due[vo]:
             return Rank(Tier.LOAN, -short)
-        lag = self._room.site.vos[vo].lag
+        access = self._room.site.vos[vo]
+        lag = access.lag
         # Dues waver, and one that just reaches a whole pilot must not undo a turn that has only now ended.
         whole = 1.5 * step if (lag or 0) < -self._lead / 2 else step
         if short > ROUNDING and self._entitled[vo] - held >= whole - ROUNDING:
             return Rank(Tier.WHOLE if held else Tier.GUARANTEED, held / self._weights[vo])
         if lag is None and not held and not self._room.started[vo]:
-            return Rank(Tier.FIRST_TURN, -short)
+            return Rank(Tier.FIRST_TURN, access.usage / access.share if access.usage else -short)
         # With equal lags, the VO that is due more of the pilot has it.
         return Rank(Tier.TURN, -(lag or 0) - self._lead * short / step)
 
@@ -173,8 +174,10 @@ class Division:
         return total - (total - held) % self.smallest
 
     def _floors_in_pilots(self, active: list[str], wants: Mapping[str, Want], total: int) -> dict[str, int]:
-        """Floors are rounded up and never lent, if that leaves a pilot for the others to take turns with."""
+        """Floors are rounded up, if that leaves a pilot for the others to take turns with; else down."""
         site = self._room.site
         sizes = {vo: wants[vo].size if vo in wants else site.offers[0].asked.cores for vo in active}
         floors = {vo: math.ceil(site.vos[vo].floor / size) * size for vo, size in sizes.items()}
-        return floors if sum(floors.values()) + self._step <= total else {}
+        if sum(floors.values()) + self._step <= total:
+            return floors
+        return {vo: site.vos[vo].floor // size * size for vo, size in sizes.items()}

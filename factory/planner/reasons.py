@@ -40,13 +40,15 @@ def _unplaced(draft: Draft, shape: Shape) -> Reason:
     rooms = [room for room in draft.rooms_of[shape.vo] if not shape.near or nodes_near(shape, room.site.name) != ()]
     fitting = (room for room in rooms if any(draft.fits(shape, offer) for offer in room.site.offers))
     usable = (r for r in fitting if not r.site.vos[shape.vo].closed and not draft.shunned(shape, r.site))
-    full = list(islice(usable, NAMED + 1))
+    full = list(islice((room for room in usable if not _over_cap(draft, shape, room.site)), NAMED + 1))
     unknown = [room for room in rooms if room.site.unexplored] if draft.asks_about_node(shape) else []
     scouted = [room.site for room in unknown if _scout(draft, shape, room)]
     if full:
         return _full(draft, shape, full)
     sites = [room.site for room in rooms]
     fits = [site for site in sites if any(draft.fits(shape, offer) for offer in site.offers)]
+    capped = {site.name: text for site in fits if (text := _over_cap(draft, shape, site))}
+    fits = [site for site in fits if site.name not in capped]
     shunned = {site.name: why for site in fits if (why := draft.shunned(shape, site))}
     if shunned and len(shunned) == len(fits):
         return max(shunned.values(), key=lambda why: why.cause is Cause.NOWHERE_ELSE)
@@ -61,6 +63,12 @@ def _unplaced(draft: Draft, shape: Shape) -> Reason:
         if any(_large_enough(shape, o) and (shape.runtime or 0) > o.lifetime_now for o in site.offers):
             closed = site.vos[shape.vo].closed or "a downtime starts before it would end"
             return Reason(Cause.SITE_CLOSED, f"{site.name}: {closed}")
+    if capped:
+        return Reason(Cause.TOO_LARGE, next(iter(capped.values())))
+    return _fits_no_site(draft, shape, sites)
+
+
+def _fits_no_site(draft: Draft, shape: Shape, sites: list[SiteView]) -> Reason:
     if not sites and shape.near:
         return Reason(Cause.SITE_CLOSED, f"its data is at {shape.near}, which does not serve {shape.vo}")
     if not sites:
@@ -73,6 +81,18 @@ def _unplaced(draft: Draft, shape: Shape) -> Reason:
             return Reason(Cause.COMING, "it is to get the longest pilot that there is")
         shape = stated
     return _mismatch(shape, offers)
+
+
+def _over_cap(draft: Draft, shape: Shape, site: SiteView) -> str:
+    """Why the VO could never have a pilot there that fits. A cap of 0 is taken to be a pause."""
+    cores = next(offer.asked.cores for offer in site.offers if draft.fits(shape, offer))
+    caps = {f"at {site.name}": site.vos[shape.vo].cap, "in all": draft.snapshot.vos[shape.vo].max_cores or 0}
+    for where, cap in caps.items():
+        if 0 < cap < cores:
+            return (
+                f"needs a pilot of {cores} cores, and {shape.vo} has a cap of {units.count(int(cap), 'core')} {where}"
+            )
+    return ""
 
 
 def _full(draft: Draft, shape: Shape, rooms: list[Room]) -> Reason:

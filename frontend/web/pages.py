@@ -11,7 +11,7 @@ from aiohttp import web
 
 from glidepool.frontend import attention, reports
 from glidepool.pool import units
-from glidepool.pool.control import FactoryDown, FactoryFrozen
+from glidepool.pool.control import FactoryDown
 from glidepool.pool.errors import GlidepoolError, NotFound
 
 Given = Mapping[str, Any]
@@ -82,9 +82,7 @@ class Pages:
             files = [value for value in form.values() if isinstance(value, web.FileField)]
             result = await asyncio.to_thread(view, {**request.query, **texts, **request.match_info, "files": files})
         except (GlidepoolError, ValueError, OSError) as error:
-            status = (
-                503 if isinstance(error, FactoryDown | FactoryFrozen) else 404 if isinstance(error, NotFound) else 400
-            )
+            status = 503 if isinstance(error, FactoryDown) else 404 if isinstance(error, NotFound) else 400
             result = Page("problem", {"problem": str(error), "again": request.method == "GET"}, status)
         if isinstance(result, GoTo):
             return web.Response(status=303, headers={"Location": f"{self._base}{result.path}"})

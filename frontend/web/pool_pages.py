@@ -18,7 +18,6 @@ def add(pages: Pages, pool: Pool) -> None:
     @pages.route("GET", "/")
     def overview(given: Given) -> Page:
         period, since = _period(given)
-        pool.ping()  # a factory that is frozen would keep each of the other calls for long
         seen = together(status=pool.status, load=lambda: pool.load(units.seconds(period)))
         status, (times, rows, known) = seen["status"], charts.trimmed(seen["load"])
         running, waiting = [row for row in rows if row["site"]], [row for row in rows if not row["site"]]
@@ -47,17 +46,14 @@ def add(pages: Pages, pool: Pool) -> None:
 
     @pages.route("GET", "/sites")
     def sites(given: Given) -> Page:
-        pool.ping()
         return Page("sites", {"status": pool.status()})
 
     @pages.route("GET", "/shares")
     def shares(given: Given) -> Page:
-        pool.ping()
         return Page("shares", {"vos": pool.shares()})
 
     @pages.route("GET", "/nodes")
     def nodes(given: Given) -> Page:
-        pool.ping()
         seen, wanted = together(status=pool.status, nodes=pool.nodes), given.get("find", "").strip()
         found = [node for node in seen["nodes"] if wanted.lower() in f"{node['site']}/{node['name']}".lower()]
         found.sort(key=lambda node: (node["state"] == "ok", not node["banned"]))

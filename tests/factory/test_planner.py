@@ -115,6 +115,27 @@ def test_cores_that_are_freed_for_a_small_vo_go_to_it(share, pilots, cores):
     assert ([send.vo for send in made.send], made.retire) == (["b"], {})
 
 
+def test_a_floor_is_not_taken_for_another_vos_wide_jobs():
+    here = site(cores=(1, 2), max_cores=2, a={"floor": 1, "lag": -999}, b={"share": 30, "lag": 999})
+    waiting = {jobs(vo="a"): 9, jobs(vo="b", cores=2): 9}
+    assert not plan(snapshot(waiting, [here], busy(2, cores=1))).retire
+    assert list(plan(snapshot(waiting, [here], busy(1, "b", cores=2))).retire) == ["b0"]
+
+
+def test_a_job_that_no_pilot_within_its_vos_caps_could_hold_can_never_run():
+    wide, capped = jobs(cores=4), site(cores=(1, 4), a={"cap": 3})
+    reason = Reason(Cause.TOO_LARGE, "needs a pilot of 4 cores, and a has a cap of 3 cores at s")
+    assert plan(snapshot({wide: 1}, [capped])).reasons == {wide: {reason: 1}}
+    assert causes(plan(snapshot({wide: 1}, [capped, site("t", closed="down")])), wide) == {Cause.SITE_CLOSED: 1}
+    assert causes(plan(snapshot({jobs(): 1}, vos={"a": VO(max_cores=1)})), jobs()) == {Cause.TOO_LARGE: 1}
+    assert causes(plan(snapshot({jobs(): 1}, vos={"a": VO(max_cores=0)})), jobs()) == {Cause.CAP: 1}
+
+
+def test_after_a_restart_a_free_pilot_goes_to_the_vo_that_has_had_least_of_its_share():
+    here = site(max_cores=8, a={"share": 9, "usage": 5}, b={"usage": 0.1})
+    assert [send.vo for send in plan(snapshot(BOTH, [here])).send] == ["b"]
+
+
 def test_smaller_pilots_are_used_before_turns_are_taken():
     here = site(cores=(1, 8), max_cores=8, a={"share": 7})
     assert list(plan(snapshot(BOTH, [here], busy(1))).retire) == ["a0"]

@@ -1,5 +1,7 @@
 """What `status`, `doctor` and `node list` tell the operator. tests/sites/test_browser_states.py has the pages."""
 
+from contextlib import suppress
+
 import psutil
 
 from glidepool.pool import daemons
@@ -48,7 +50,7 @@ def test_a_ban_says_what_it_covers_and_one_unban_lifts_it(lab):
     assert lab.cli("node", "ban", "z9").stdout.startswith("No known node matches z9")
     assert "z9 * matches no known node" in " ".join(lab.cli("node", "list").stdout.split())
     assert lab.cli("node", "ban", "a1").stdout.startswith("Banned here/a1 for everybody")
-    lab.cli("node", "ban", "a1", "--site", "here")
+    lab.cli("node", "ban", "here/a1")
     assert lab.attention() == "", "the operator knows of their own bans"
     assert lab.cli("node", "unban", "a1", "--site", "here").stdout == "2 bans lifted.\n"
     assert list(lab.bans()) == ["z9"]
@@ -75,11 +77,15 @@ def test_a_pool_that_can_run_nothing_says_so_first(lab):
     assert [(node["name"], node["state"]) for node in lab.pool.nodes()] == [("only", "failing")]
 
 
-def test_held_jobs_are_named_and_a_removed_sites_nodes_are_not(lab):
+def test_held_jobs_are_named_and_a_removed_sites_nodes_go_with_its_last_pilot(lab):
     lab.up(site("old", nodes=["n"]))
-    lab.run()
-    lab.pool.ban("n", "old")
+    first = lab.submit(lab.gated_script())
+    lab.started()
     lab.up(site("new", nodes=["m"]))
+    assert (lab.pool.ban("n", "old"), list(lab.bans())) == (["old/n"], ["n"])
+    lab.release()
+    lab.outputs(first)
+    until(lambda: lab.rows(state="ended"))
     tasks = [lab.submit(count=2, more="hold = true") for _ in range(2)]
     assert lab.attention() == "4 jobs held, in tasks 2, 3. See: glidepool why 2"
     assert lab.pool.nodes() == []
@@ -108,14 +114,21 @@ def test_a_queue_that_cannot_be_read_is_unknown_and_not_empty(lab):
     until(lambda: lab.pool.status()["sites"][0]["busy_cores"] == 4)
 
 
-def test_a_frozen_factory_is_named(lab):
+def test_a_frozen_factory_is_named_and_stops_no_command_for_jobs(lab):
     lab.up(site())
     factory = psutil.Process(lab.pool.status()["pid"])
     factory.suspend()
     try:
-        assert "the factory runs, but does not answer" in lab.cli("doctor", status=1).stdout
+        advice = f"does not answer. To have it started again: kill -9 {factory.pid}"
+        assert advice in lab.cli("doctor", status=1).stdout
+        assert advice in lab.cli("node", "list", status=1).stderr
+        task = lab.submit(count=2)
+        assert [(row.task, row.waiting) for row in lab.pool.tasks().tasks] == [(task, 2)]
+        lab.pool.down()
+        assert not daemons.alive(factory)
     finally:
-        factory.resume()
+        with suppress(psutil.NoSuchProcess):
+            factory.resume()
 
 
 def test_a_vo_that_long_has_none_of_its_due_is_named(lab):

@@ -33,7 +33,12 @@ def test_an_alias_carries_waiting_jobs_over_to_a_new_or_renamed_vo(lab):
     assert lab.outputs(task) + lab.outputs(late) == ["ran"] * 7
 
     held = lab.submit("echo later", more="hold = true")
+    busy = lab.submit(lab.gated_script())
+    until(lambda: lab.pool.shares()[0]["delivered"])
+    lab.release()
+    lab.outputs(busy)
     lab.up(site(), '[vos.CMS2]\naliases = ["cms"]\n[vos.other]\n')
+    until(lambda: lab.pool.shares()[0]["delivered"] == 1)
     lab.pool.release(held)
     assert lab.outputs(held) == ["later"]
     assert [job.vo for job in lab.pool.history(task, held)] == ["cms"] * 3 + ["CMS2"]
@@ -68,7 +73,7 @@ def test_a_factory_that_cannot_start_is_tried_ever_more_seldom_and_the_doctor_sa
 
     until(has_ended_four_times)
     assert endings[3] - endings[2] > 4
-    assert "the factory keeps ending" in lab.cli("doctor", status=1).stdout
+    assert "the factory has ended: " in lab.cli("doctor", status=1).stdout
     payload.write_bytes(good)
     until(lambda: factory_pid(lab))
 
