@@ -61,7 +61,7 @@ class Room:
         if pilots * self.site.offers[0].asked.cores >= cores:  # pilots are not what it is short of
             return offers[0].asked.cores
         filled = {size: size + self._fill(cores - size, pilots - 1) for size in fitting}
-        enough = max(filled.values(), default=0) - tuning.UNFILLED * self.site.max_cores
+        enough = min(max(filled.values(), default=0), cores - tuning.UNFILLED * self.site.max_cores)
         return next((size for size in fitting if filled[size] >= enough), offers[0].asked.cores)
 
     def _fill(self, cores: int, pilots: int) -> int:

@@ -1,12 +1,13 @@
 """The factory's own observer and planner, cycle after cycle, on a simulated pool."""
 
+import gc
 import math
 import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
-from glidepool.factory import observer, planner
+from glidepool.factory import observer, planner, tuning
 from glidepool.factory.experience import Experience
 from glidepool.factory.quarantine import Barriers
 from glidepool.factory.standing import Standing
@@ -192,6 +193,7 @@ class Factory:
 
 
 def run(grid: Grid, works: dict[str, Work], seconds: float, seed: int = 1) -> Record:
+    gc.set_threshold(tuning.GARBAGE)
     world, draw = Recorded(grid, seed, seconds), random.Random(seed)
     step = max(work.runtime for work in works.values())
     world.begin(Factory(world, period=step / 20))
