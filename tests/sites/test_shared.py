@@ -138,6 +138,7 @@ def test_the_factory_feeds_an_existing_pool_with_two_schedds(lab, htcondor):
             submit = [*owner.become(account("gp-batch")), "condor_submit", "-name", f"{name}@campus", "-terse", "-"]
             subprocess.run(submit, input=text, text=True, env=env, cwd=lab.public, check=True)
             until(lambda: "GLIDEPOOL_SITE=here" in "".join(f.read_text() for f in lab.public.glob(name)))  # noqa: B023
+        lab.kill_factory()
         assert lab.pool.status()["problems"] == []
         assert "existing pool" in lab.cli("q", status=1).stderr
         assert lab.json("site", "test", "here")["passed"][-1] == "joined"
@@ -202,6 +203,14 @@ def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_fol
         as_user("gp-batch", "exec", "condor_qedit", task, attribute, '"x"', status=1)
     as_user("gp-ssh", "exec", "condor_qedit", f"{task}.0", "RequestMemory", "1", status=1)
     as_user("gp-batch", "exec", "condor_qedit", f"{task}.0", "RequestMemory", "1")
+
+
+def test_a_shared_pools_factory_comes_back_and_carries_a_users_jobs_over_to_a_renamed_vo(lab, as_user):
+    lab.up("[pool]\nshared = true\n", site(max_cores=0), '[vos.old]\nusers = ["gp-batch"]\n')
+    as_user("gp-batch", "run", "--force", "--", "true")
+    lab.kill_factory()
+    lab.up("[pool]\nshared = true\n", site(), '[vos.new]\nusers = ["gp-batch"]\naliases = ["old"]\n')
+    assert [(job.state, job.vo) for job in lab.pool.wait(1, timeout=120).jobs] == [("succeeded", "new")]
 
 
 def test_a_user_of_a_shared_pool_works_from_afar_as_that_account_and_within_their_groups(lab, as_user):

@@ -157,6 +157,17 @@ class Lab:
         factory.send_signal(how)
         until(lambda: not daemons.alive(factory) and not files.is_locked(self.home.factory_lock))
 
+    def factory_pid(self):
+        with suppress(control.FactoryDown):
+            return self.pool.status()["pid"]
+        return None
+
+    def kill_factory(self, how=signal.SIGKILL):
+        """And wait until it is back by itself."""
+        dead = self.factory_pid()
+        psutil.Process(dead).send_signal(how)
+        until(lambda: self.factory_pid() not in (dead, None), 60)
+
     def set_clock(self, monkeypatch, seconds):
         """Move the factory's view of the machine's clock. Call it first before the factory starts."""
         self.home.make()

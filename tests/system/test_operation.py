@@ -16,11 +16,6 @@ from support import until
 from support.lab import GLIDEPOOL, site
 
 
-def factory_pid(lab):
-    done = lab.cli("status", "--json", status=None)
-    return lab.json("status")["pid"] if done.returncode == 0 else None
-
-
 def test_an_alias_carries_waiting_jobs_over_to_a_new_or_renamed_vo(lab):
     lab.up(site(max_cores=0))
     task = lab.submit("echo ran", 3)
@@ -48,9 +43,7 @@ def test_an_alias_carries_waiting_jobs_over_to_a_new_or_renamed_vo(lab):
 def test_a_factory_that_dies_is_back_by_itself_each_time(lab, how):
     lab.up(site())
     for _ in range(2):
-        dying = factory_pid(lab)
-        psutil.Process(dying).send_signal(how)
-        until(lambda dead=dying: factory_pid(lab) not in (dead, None), 40)
+        lab.kill_factory(how)
     assert lab.run("echo fine") == ["fine"]
     assert "the factory is started again" in lab.home.factory_log.read_text()
     lab.cli("down")
@@ -59,11 +52,10 @@ def test_a_factory_that_dies_is_back_by_itself_each_time(lab, how):
 
 def test_a_factory_that_cannot_start_is_tried_ever_more_seldom_and_the_doctor_says_why(lab):
     lab.up(site())
-    payload = lab.home.keys / "gateway.key"
-    assert payload.exists(), list(lab.home.keys.iterdir())
-    good = payload.read_bytes()
-    payload.write_text("spoiled")
-    psutil.Process(factory_pid(lab)).kill()
+    key = lab.home.keys / "gateway.key"
+    good = key.read_bytes()
+    key.write_text("spoiled")
+    psutil.Process(lab.factory_pid()).kill()
     endings = []
 
     def has_ended_four_times():
@@ -74,8 +66,8 @@ def test_a_factory_that_cannot_start_is_tried_ever_more_seldom_and_the_doctor_sa
     until(has_ended_four_times)
     assert endings[3] - endings[2] > 4
     assert "the factory has ended: " in lab.cli("doctor", status=1).stdout
-    payload.write_bytes(good)
-    until(lambda: factory_pid(lab))
+    key.write_bytes(good)
+    until(lab.factory_pid)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -98,8 +90,7 @@ def test_jobs_are_told_when_an_interrupted_down_is_why_they_wait(lab):
         down.send_signal(signal.SIGINT)
     task = lab.submit("echo ran", more="request_cpus = 2")
     assert "the pool is going down, until its operator runs: glidepool up" in lab.pool.why(task).reason
-    psutil.Process(dead := factory_pid(lab)).kill()
-    until(lambda: factory_pid(lab) not in (dead, None))
+    lab.kill_factory()
     assert lab.cli("status").stdout.startswith("The pool is going down.")
     lab.release()
     lab.up()
