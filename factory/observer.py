@@ -49,7 +49,7 @@ def access(site: Site, name: str, vo: VO, usage: float, outlook: Outlook, turns:
         outlook=outlook,
         own_account=name in site.per_vo,
         lag=turns.lags.get(name),
-        promised=turns.promised.get(name, 0),
+        promised=turns.promised.get(name, ()),
     )
 
 

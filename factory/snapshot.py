@@ -46,8 +46,8 @@ class Access(NamedTuple):
     """The site tells this VO's pilots from the others'."""
     lag: float | None = None
     """The seconds of its due that it is owed here. None until it has run beside other VOs."""
-    promised: int = 0
-    """Cores for which other pilots have been dismissed."""
+    promised: Sequence[int] = ()
+    """The cores of each pilot that others have been dismissed to make room for."""
     granted: float = 1
     """The part of the cores that its pilots asked for which they got."""
 
@@ -186,7 +186,7 @@ class Plan:
     """The cores of its VO's pilots that each account should have now."""
     site_dues: dict[str, dict[str, float]] = field(default_factory=dict)
     """By site and VO, the cores that it should have on average. Only where several compete."""
-    promised: dict[str, dict[str, int]] = field(default_factory=dict)
-    """By site and VO, the cores that are being freed for it."""
+    promised: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    """By site and VO, the cores of each pilot that room is being made for."""
     shorten: dict[Shape, float] = field(default_factory=dict)
     """Jobs whose estimated run time is more than any pilot has, and the most that they can be given."""

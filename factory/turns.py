@@ -14,8 +14,8 @@ class Turns:
     def __init__(self, now: float) -> None:
         self.lags: dict[str, float] = {}
         """By VO, the seconds of its due that it is owed; less than 0 if it has had more. One that is new has none."""
-        self.promised: Mapping[str, int] = {}
-        """By VO, the cores that are being freed for it."""
+        self.promised: Mapping[str, Sequence[int]] = {}
+        """By VO, the cores of each pilot that room is being made for."""
         self._dues: dict[str, float] = {}
         self._rates: dict[str, float] = {}
         self._idle_cores = self._idle_time = self._cores_retired = 0.0
@@ -70,7 +70,7 @@ class Turns:
             self._cores_retired = self._cores_retired * tuning.DRAIN_RECALLED + cores
         draining = [pilot for pilot in pilots if pilot.tag in self._draining and pilot.state is State.RETIRING]
         self._draining = {pilot.tag for pilot in pilots if pilot.tag in retired or pilot.tag in self._draining}
-        kept_free = min(max(0, site.max_cores - sum(site.held.values())), sum(self.promised.values()))
+        kept_free = min(max(0, site.max_cores - sum(site.held.values())), sum(map(sum, self.promised.values())))
         self._idle_cores = sum(pilot.free.cores for pilot in draining) + kept_free
 
 

@@ -91,7 +91,7 @@ class Division:
     def claim(self, vo: str) -> Rank:
         """The VO's claim to one more pilot."""
         cores = self._size(vo, self._wants[vo].size if vo in self._wants else 1)
-        if self._room.promised[vo] > 0:
+        if vo in self._room.promised:
             return Rank(Tier.PROMISED, -cores)
         if vo not in self.due:
             return Rank(Tier.WHOLE, 0)
@@ -132,7 +132,7 @@ class Division:
         if not self._is_short or vo not in self.due or not offers:
             return offers
         least = self._room.least_size(vo, offers)
-        if self._room.promised[vo] >= offers[0].asked.cores:
+        if self._room.next_promised(vo) >= offers[0].asked.cores:
             least = min(least, max(o.asked.cores for o in offers if o.asked.cores <= self._room.unpromised(vo)))
         most = max(least, self.due[vo] - self._room.held[vo] + ROUNDING)
         return [offer for offer in offers if least <= offer.asked.cores <= most]

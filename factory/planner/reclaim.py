@@ -1,6 +1,6 @@
 """Taking back what was lent. Pilots are cancelled, or retired so that their jobs finish; no job is ever killed."""
 
-from collections import Counter
+from collections import defaultdict
 
 from glidepool.factory import tuning
 from glidepool.factory.planner import supply
@@ -12,6 +12,8 @@ from glidepool.factory.snapshot import Cause, Offer, PilotView, Reason
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE, State
 
+Promises = dict[str, list[int]]
+"""By VO, the cores of each pilot that room is being made for."""
 Victims = dict[str, list[PilotView]]
 """By VO; the one that is cheapest to lose comes last."""
 
@@ -21,12 +23,12 @@ def shares(draft: Draft) -> None:
         _enforce_caps(draft, room)
         wants, unused = draft.wanting(room), _unused(draft, room)
         room.division = Division(room, wants, unused)
-        freeing: Counter[str] = Counter()
+        made: Promises = {}
         may_dismiss = len(draft.plan.retire) + len(draft.plan.cancel) < tuning.RECLAIMED_PER_CYCLE
         if may_dismiss and room.site.max_cores and (wants or room.division.beyond_capacity > room.cores):
-            freeing = _Reclaimer(draft, room, unused).run(list(wants))
+            made = _Reclaimer(draft, room, unused).run(list(wants))
         # An earlier promise holds until the pilot is sent, which the site's limits may put off.
-        if promised := {vo: cores for vo in wants if (cores := freeing[vo] + max(0, room.promised[vo]))}:
+        if promised := {vo: sizes for vo in wants if (sizes := made.get(vo, []) + room.promised.get(vo, []))}:
             draft.plan.promised[room.site.name] = promised
         if room.division.due:
             draft.plan.site_dues[room.site.name] = room.division.due
@@ -73,16 +75,15 @@ class _Reclaimer:
         self.draft, self.room, self.division = draft, room, room.division
         self.unused = unused
         self.victims: Victims = {}
-        self.freeing: Counter[str] = Counter()
+        self.promises: Promises = defaultdict(list)
         self.stalled: dict[str, list[PilotView]] = {}
         """By VO, pilots in a queue that holds more than the site will start. Each has to win its place."""
 
-    def run(self, takers: list[str]) -> Counter[str]:
-        """Returns, by VO, the cores that are being freed for it."""
+    def run(self, takers: list[str]) -> Promises:
         draft, room = self.draft, self.room
         if room.cores + room.freeing < self.division.beyond_capacity:
             if room.tried:
-                return self.freeing  # what has just been sent can be judged only in the next cycle
+                return self.promises  # what has just been sent can be judged only in the next cycle
             self._cancel_the_queue()
         pickers = {vo: draft.picker(vo, room) for vo in takers}
         losers = []
@@ -95,7 +96,7 @@ class _Reclaimer:
         is_settled = not room.queued_cores.total() and room.freeing_pilots == len(self._cancelled())
         if is_settled and (small := [pilot for pilot in losers if pilot.cores <= self.division.smallest]):
             draft.recall(small[0])  # in case the site has grown
-        return self.freeing
+        return self.promises
 
     def _cancel_the_queue(self) -> None:
         """Under one account the site starts pilots as they come, so only those may wait that are to go next."""
@@ -124,7 +125,7 @@ class _Reclaimer:
             if fitting and self._lacks(fitting[0].asked.cores, freeing=False):
                 if self._make_room(shape, fitting[0], picker):
                     return True
-                room.promised[vo] = 0
+                room.promised.pop(vo, None)
             if fitting and fitting[0] is allowed[0] and not any(draft.starved.values()):
                 break  # no other job can do with less
             picker.skip(shape)
@@ -137,10 +138,8 @@ class _Reclaimer:
         if not self._clear(vo, cores, is_starved=draft.starved[key] > 0):
             return False
         draft.starved[key] -= min(cores, draft.starved[key])
-        if room.promised[vo] > 0:
-            self.freeing[vo] += min(cores, room.promised[vo])
-        elif room.held.total() - room.held[vo] < others:
-            self.freeing[vo] += cores
+        if vo in room.promised or room.held.total() - room.held[vo] < others:
+            self.promises[vo].append(room.next_promised(vo) or cores)
         _, load = supply.choose(draft, vo, room, picker, [offer])
         text = f"pilots at {room.site.name} are finishing their jobs to make room for it"
         draft.place(load, Reason(Cause.MAKING_ROOM, text))
@@ -172,7 +171,7 @@ class _Reclaimer:
             if not self._is_dismissed(pilot):
                 return pilot, "it is unused, and jobs that cannot use it wait for its cores"
         # A VO whose next pilot is on its way gives that one back first, once it can be cancelled.
-        expecting = self.room.tried | (+self.room.promised).keys()
+        expecting = self.room.tried | self.room.promised.keys()
         givers = sorted(self.division.due.keys() - expecting - {taker})
         for pilot in sorted(filter(None, map(self._cheapest, givers)), key=self.division.hold, reverse=True):
             if self.division.may_take(taker, cores, pilot):

@@ -36,8 +36,8 @@ class Room:
         self.saved = False
         """What is free is kept for a pilot that needs more."""
         self.tried: set[str] = set()
-        self.promised = Counter({vo: access.promised for vo, access in site.vos.items() if access.promised})
-        """By VO, the cores that an earlier plan freed for it, and that it has yet to be sent."""
+        self.promised = {vo: list(access.promised) for vo, access in site.vos.items() if access.promised}
+        """By VO, the cores of each pilot that an earlier plan made room for, and that has yet to be sent."""
         self.division = Division(self)
 
     def account(self, vo: str) -> str:
@@ -92,11 +92,15 @@ class Room:
 
     def unpromised(self, vo: str) -> float:
         """The cores that the VO may be sent without taking those that were freed for another."""
-        others = [cores for other, cores in self.promised.items() if other != vo and cores > 0]
+        others = [cores for other, sizes in self.promised.items() if other != vo for cores in sizes]
         if not others:
             return math.inf
         has_pilot = self.pilots + self.freeing_pilots > len(others)
-        return max(self.promised[vo], self.free() + self.freeing - sum(others) if has_pilot else 0)
+        return max(self.next_promised(vo), self.free() + self.freeing - sum(others) if has_pilot else 0)
+
+    def next_promised(self, vo: str) -> int:
+        """The cores of the next pilot that it has been promised, if any."""
+        return self.promised[vo][-1] if vo in self.promised else 0
 
     def is_open(self) -> bool:
         return not self.saved and min(self.pilots, self.places, self.sends, self.free()) > 0
@@ -104,7 +108,8 @@ class Room:
     def add(self, vo: str, cores: int) -> None:
         self.held[vo] += cores
         self.queued_cores[vo] += cores
-        self.promised[vo] -= cores
+        if sizes := self.promised.pop(vo, [])[:-1]:
+            self.promised[vo] = sizes
         self.cores -= cores
         self.pilots -= 1
         self.places -= 1

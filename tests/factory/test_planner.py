@@ -109,8 +109,8 @@ def test_a_vo_that_comes_back_takes_only_a_pilot_that_has_paid_for_its_start():
 def test_cores_that_are_freed_for_a_small_vo_go_to_it(share, pilots, cores):
     waiting, sizes = {jobs(vo="a"): 999, jobs(vo="b"): 1}, {"cores": (cores,), "max_cores": pilots * cores}
     made = plan(snapshot(waiting, [site(a={"share": share}, **sizes)], busy(pilots, cores=cores)))
-    assert (len(made.retire), made.promised) == (1, {"s": {"b": cores}})
-    here = site(a={"share": share, "lag": 500}, b={"promised": cores, "lag": 0}, **sizes)
+    assert (len(made.retire), made.promised) == (1, {"s": {"b": [cores]}})
+    here = site(a={"share": share, "lag": 500}, b={"promised": [cores], "lag": 0}, **sizes)
     made = plan(snapshot(waiting, [here], busy(pilots - 1, cores=cores)))
     assert ([send.vo for send in made.send], made.retire) == (["b"], {})
 
@@ -283,7 +283,7 @@ ways = st.fixed_dictionaries(
         "usage": st.sampled_from([0.01, 30]),
         "own_account": st.booleans(),
         "lag": st.sampled_from([-900, 0, 900]),
-        "promised": st.sampled_from([1, 8]),
+        "promised": st.sampled_from([[1], [8], [1, 4]]),
         "granted": st.just(0.25),
     },
 )
