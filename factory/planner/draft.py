@@ -150,6 +150,7 @@ class Draft:
         self, room: Room, vo: str, asked: Resources, why: str, reserved: Width = ANY_WIDTH, node: str = ""
     ) -> None:
         self.plan.send.append(Send(room.site.name, vo, asked, why, reserved, node))
+        room.redeem(vo, asked.cores)
         room.add(vo, asked.cores)
         self.held[vo] += asked.cores
 

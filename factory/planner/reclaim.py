@@ -139,7 +139,7 @@ class _Reclaimer:
             return False
         draft.starved[key] -= min(cores, draft.starved[key])
         if vo in room.promised or room.held.total() - room.held[vo] < others:
-            self.promises[vo].append(room.next_promised(vo) or cores)
+            self.promises[vo] += room.redeem(vo, cores) or [cores]
         _, load = supply.choose(draft, vo, room, picker, [offer])
         text = f"pilots at {room.site.name} are finishing their jobs to make room for it"
         draft.place(load, Reason(Cause.MAKING_ROOM, text))

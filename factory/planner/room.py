@@ -102,14 +102,21 @@ class Room:
         """The cores of the next pilot that it has been promised, if any."""
         return self.promised[vo][-1] if vo in self.promised else 0
 
+    def redeem(self, vo: str, cores: int) -> list[int]:
+        """Take off the promised pilots whose room one of so many cores uses, and return their sizes."""
+        sizes, used = self.promised.pop(vo, []), list[int]()
+        while sizes and sum(used) < cores:
+            used.append(sizes.pop())
+        if sizes:
+            self.promised[vo] = sizes
+        return used
+
     def is_open(self) -> bool:
         return not self.saved and min(self.pilots, self.places, self.sends, self.free()) > 0
 
     def add(self, vo: str, cores: int) -> None:
         self.held[vo] += cores
         self.queued_cores[vo] += cores
-        if sizes := self.promised.pop(vo, [])[:-1]:
-            self.promised[vo] = sizes
         self.cores -= cores
         self.pilots -= 1
         self.places -= 1
