@@ -64,7 +64,8 @@ def choose(
         if best[0].asked.cores >= enough:
             break
         load = load_of(offer)
-        if _cores(load) / offer.asked.cores >= _cores(best[1]) / best[0].asked.cores:
+        # By what the site is expected to grant: half of a large pilot may still be more than a small one.
+        if _cores(load) > _cores(best[1]) and _cores(load) / offer.size.cores >= _cores(best[1]) / best[0].size.cores:
             best = offer, load
     return best
 

@@ -16,7 +16,7 @@ from glidepool.pool.ledger.records import IN_QUEUE, State
 from glidepool.pool.resources import ANY_WIDTH, Resources, Width
 from glidepool.pool.settings import VO
 
-from support.snapshots import HOUR, busy, jobs, pilot, queued, site, snapshot
+from support.snapshots import HOUR, busy, jobs, pilot, queued, site, size, snapshot
 
 
 def causes(made, shape):
@@ -196,6 +196,10 @@ def test_pilots_are_as_small_as_the_jobs_and_the_limit_on_their_number_allow():
     assert sizes({jobs(): 16, jobs(cores=8): 1, jobs(cores=4): 1}) == {1: 16, 8: 1, 4: 1}
     assert sizes({jobs(): 16}, more_pilots=2) == {8: 2}
     assert sizes({jobs(): 1}, more_pilots=1) == {1: 1}
+    for granted, asked in ((4, 8), (1, 1)):
+        here = site(cores=(1, 8), more_pilots=1)
+        here = here._replace(offers=(here.offers[0], here.offers[1]._replace(size=size(granted))))
+        assert [send.asked.cores for send in plan(snapshot({jobs(): 16}, [here])).send] == [asked]
 
 
 def test_pilots_are_sized_for_the_jobs_that_will_run_next():
