@@ -56,6 +56,8 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
         path(name, node).write_bytes(b"1 61\n" + kept[5:])
         return kept
 
+    # The node that dies may come under suspicion, and `data verify` would then wait five minutes to read from it.
+    lab.up('[pool]\nfirst_ban = "3 s"\n', lab.home.settings.read_text())
     # One node dies with its disk, mid-task. On another, a file is corrupt; its twin's node takes no job yet.
     spoil("150.txt", "n4")
     assert path("150.txt", "n3").exists()
