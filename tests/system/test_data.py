@@ -16,7 +16,7 @@ import pytest
 from glidepool.frontend.api import Needs, Over
 
 from support import until
-from support.lab import site
+from support.lab import kill, site
 from support.web import serving
 
 EXAMPLE = Path(__file__).parents[2] / "config/histogram"
@@ -73,8 +73,7 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
     shutil.rmtree(lab.public / "glidepool-example-disks/n2")
     for pilot in lab.rows(node="n2", state="running"):
         dying = psutil.Process(int(pilot["site_id"]))
-        for process in (dying, *dying.children(recursive=True)):
-            process.kill()
+        kill([dying, *dying.children(recursive=True)])  # some end by themselves meanwhile
     lab.release()
     assert not lab.pool.wait(task, timeout=200).ok
     assert held.id in lab.pool.retry(task)
