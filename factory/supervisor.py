@@ -66,6 +66,8 @@ def stop(home: Home) -> list[psutil.Process]:
             process.suspend()  # or it could start another meanwhile
             children = process.children()
             process.kill()
+            while daemons.alive(process):
+                time.sleep(0.01)
             return [child for child in children if daemons.alive(child)]
     return []
 
