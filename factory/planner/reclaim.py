@@ -74,6 +74,8 @@ class _Reclaimer:
     def __init__(self, draft: Draft, room: Room, unused: list[PilotView]) -> None:
         self.draft, self.room, self.division = draft, room, room.division
         self.unused = unused
+        self.saving: set[str] = set()
+        """VOs whose first job needs more than the unused pilots have. Their narrower jobs must not take those."""
         self.victims: Victims = {}
         self.promises: Promises = defaultdict(list)
         self.stalled: dict[str, list[PilotView]] = {}
@@ -161,6 +163,7 @@ class _Reclaimer:
             if not (victim := self._victim(vo, cores, is_starved)):
                 for pilot in reversed(chosen):
                     self.draft.recall(pilot)
+                self.saving.add(vo)
                 return False
             chosen.append(victim[0])
             self.draft.dismiss(*victim)
@@ -168,7 +171,7 @@ class _Reclaimer:
 
     def _victim(self, taker: str, cores: int, is_starved: bool) -> tuple[PilotView, str] | None:
         for pilot in reversed(self.unused):
-            if not self._is_dismissed(pilot):
+            if taker not in self.saving and not self._is_dismissed(pilot):
                 return pilot, "it is unused, and jobs that cannot use it wait for its cores"
         # A VO whose next pilot is on its way gives that one back first, once it can be cancelled.
         expecting = self.room.tried | self.room.promised.keys()
