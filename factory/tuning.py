@@ -94,6 +94,7 @@ UNKNOWN_DELAY = 15  # hopeful, so that a new site is tried
 STARTS_RECALLED = 20
 STALL_AFTER = 15  # a queue stands still if nothing has started for this long,
 STALL_FACTOR = 3  # plus this many times the usual wait
+STALLS_TO_SHRINK = 3  # a site has shrunk once its queued pilots have together waited so many times as long
 SHORTFALLS = 3  # when this many pilots running got less than they asked for, that is what the site gives
 MEMORY = 3600  # and that is believed for this long; after it, one pilot may also look for new kinds of node
 NODES_KNOWN = 100  # the latest nodes of a site stand for all of them

@@ -66,7 +66,7 @@ class Division:
         self.own_accounts = any(vos[vo].own_account for vo in active)
         self.is_stalled = any(room.spare(vo) <= 0 for vo in active)
         if not self.own_accounts:
-            self.beyond_capacity = int(max(0, site.max_cores - vos[active[0]].outlook.capacity))
+            self.beyond_capacity = int(max(0, site.max_cores - vos[active[0]].outlook.proven_capacity))
         total = self._attainable()
         most = {vo: room.held[vo] + (wants[vo].cores if vo in wants else 0) for vo in active}
         for pilot in unused:

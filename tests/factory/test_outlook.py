@@ -29,6 +29,19 @@ def test_a_queue_that_stands_still_tells_the_capacity_until_a_pilot_passes_it():
     assert forecaster.observe(620, [], [620], 24).capacity == math.inf
 
 
+def test_one_unlucky_pilot_does_not_prove_that_a_site_has_shrunk():
+    def capacities(seconds, queued, ran_before):
+        forecaster = Forecaster([60, 180] * 10, 0)
+        forecaster.observe(0, [], [], ran_before)
+        outlook = forecaster.observe(seconds, [0] * queued, [], 1)
+        return outlook.capacity, outlook.proven_capacity
+
+    assert capacities(500, queued=1, ran_before=2) == (1, math.inf)
+    assert capacities(1500, queued=1, ran_before=2) == (1, 1)
+    assert capacities(500, queued=3, ran_before=2) == (1, 1)
+    assert capacities(500, queued=1, ran_before=1) == (1, 1)
+
+
 def test_old_knowledge_is_stale_and_one_pilot_outweighs_it():
     forecaster = Forecaster([30, *[9000] * 19], 0)
     assert not forecaster.observe(60, [], [], 0).stale

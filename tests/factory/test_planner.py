@@ -161,7 +161,7 @@ def test_with_accounts_of_their_own_at_a_full_site_each_vo_stays_queued_and_none
 
 
 def test_under_one_account_the_shares_divide_what_the_site_really_gives():
-    here = site(max_cores=800, outlook=Outlook(5, 32, 900), a={"share": 3})
+    here = site(max_cores=800, outlook=Outlook(5, 32, 900, proven_capacity=32), a={"share": 3})
     made = plan(snapshot(BOTH, [here], busy(4) + queued(20) + queued(20, "b")))
     assert (len(made.retire), len(made.cancel), made.send) == (1, 39, [])
     assert "queued b0" not in made.cancel

@@ -11,9 +11,10 @@ from support import closed_loop, random_pools
 from support.closed_loop import Work
 
 POOLS = int(os.environ.get("GLIDEPOOL_RANDOM_POOLS", "25"))
+UNLUCKY = {1491, 1966}  # a pilot queues long by chance while room is being made for another
 
 
-@pytest.mark.parametrize("seed", range(POOLS))
+@pytest.mark.parametrize("seed", sorted({*range(POOLS), *UNLUCKY}))
 def test_a_random_pool_is_shared_fairly_and_stays_busy(seed):
     pool = random_pools.make(seed)
     assert random_pools.faults(pool) == [], pool
