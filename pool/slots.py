@@ -104,5 +104,10 @@ def withdraw(tools: Tools, tags: list[str]) -> None:
 
 def negotiate(tools: Tools) -> None:
     """Ask for a negotiation now. The negotiator is asked itself: a schedd ignores the request."""
-    for ad in tools.ads("condor_status", "-negotiator", attributes=["MyAddress"]):
-        tools.run("condor_reschedule", "-addr", ad["MyAddress"], check=False)
+    own = tools.home.condor / "log/.negotiator_address"
+    if own.exists():
+        addresses = own.read_text().splitlines()[:1]
+    else:
+        addresses = [ad["MyAddress"] for ad in tools.ads("condor_status", "-negotiator", attributes=["MyAddress"])]
+    for address in addresses:
+        tools.run("condor_reschedule", "-addr", address, check=False)

@@ -113,12 +113,16 @@ def test_a_jump_of_the_clock_ends_no_pilot_and_stalls_no_site(lab, monkeypatch):
 
 
 def test_idle_pilots_are_reminded_to_advertise_when_the_collector_has_restarted(lab):
+    """Neither the pilot's own update, a minute after its last, nor the negotiator's regular cycle is waited for."""
+    lab.home.make()
+    (lab.home.condor / "config.d").mkdir(parents=True)
+    (lab.home.condor / "config.d/slow").write_text("NEGOTIATOR_INTERVAL = 3600\n")
     lab.up(site(linger="10 min"))
     lab.run()
     joined = time.monotonic()
     lab.daemon("collector").kill()
     lab.run()
-    assert time.monotonic() - joined < 45, "it has waited for the pilot's own update, a minute after its last"
+    assert time.monotonic() - joined < 45
     assert len(lab.rows()) == 1
 
 
