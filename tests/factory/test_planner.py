@@ -291,7 +291,8 @@ ways = st.fixed_dictionaries(
         "granted": st.just(0.25),
     },
 )
-outlooks = st.builds(Outlook, st.sampled_from([5, 900]), st.sampled_from([16, math.inf]), st.just(HOUR), st.booleans())
+capacities = st.sampled_from([16, math.inf])
+outlooks = st.builds(Outlook, st.sampled_from([5, 900]), capacities, st.just(HOUR), st.booleans(), capacities)
 site_views = st.builds(
     site,
     name=SITES,
