@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCE := $(shell find frontend sim factory data pool pilot -type f -not -name '*.pyc' | sort)
 
-.PHONY: install demo test test-shares test-sites chaos services test-pilot docs lint bench scale soak clean FORCE
+.PHONY: install demo test test-fast test-shares test-sites chaos services test-pilot docs lint bench scale soak clean FORCE
 
 install: $(VENV)/linked
 
@@ -14,6 +14,10 @@ demo: install
 
 test: install $(VENV)/dev
 	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
+
+# All that needs no pool.
+test-fast: install $(VENV)/dev
+	$(BIN)/pytest -n auto --dist worksteal --ignore tests/system $(ARGS)
 
 # Fair share in a closed loop; `make test` runs the first few of these pools.
 test-shares: install $(VENV)/dev

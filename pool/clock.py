@@ -6,6 +6,8 @@ stalls no site, and its readings can still be stored and compared after a restar
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 CATCHING_UP = 0.25  # seconds in each second
@@ -30,7 +32,36 @@ def _ticks() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-now = SteadyClock().now
+class SetClock:
+    """A clock for tests, which shows what it was last set to."""
+
+    def __init__(self, time: float) -> None:
+        self.time = time
+
+    def now(self) -> float:
+        return self.time
+
+    def advance(self, seconds: float) -> None:
+        self.time += seconds
+
+
+_source: SteadyClock | SetClock = SteadyClock()
+
+
+def now() -> float:
+    return _source.now()
+
+
+@contextmanager
+def set_to(seconds: float) -> Iterator[SetClock]:
+    """Inside this, `now` reads the clock that it yields, in every thread."""
+    global _source
+    steady = _source
+    _source = SetClock(seconds)
+    try:
+        yield _source
+    finally:
+        _source = steady
 
 
 def iso(seconds: float | None) -> str | None:

@@ -68,6 +68,15 @@ def ledger_place(request, tmp_path):
 
 
 @pytest.fixture
+def set_clock():
+    """The factory's clock stands still, until the test advances it."""
+    from glidepool.pool import clock
+
+    with clock.set_to(1_800_000_000) as stopped:
+        yield stopped
+
+
+@pytest.fixture
 def open_ledger(ledger_place):
     """Opens this test's ledger, each time anew."""
     from glidepool.pool.ledger import Ledger
