@@ -34,13 +34,13 @@ chaos: services
 
 services: install $(VENV)/dev
 	tests/sites/install
-	$(BIN)/python -c 'from glidepool.pool import runtime; runtime.find(None, lambda *_: None)'
+	$(BIN)/python -c 'from glidepool.pool.condor import runtime; runtime.find(None, lambda *_: None)'
 
 # The pilot's own tests under Python 3.9, and then real pilots that it runs.
 test-pilot: install $(VENV)/dev
 	$(PYTHON39) -m venv $(VENV)/py39
 	$(VENV)/py39/bin/pip install --quiet pytest pytest-timeout
-	GLIDEPOOL_TEST_RUNTIME=$$($(BIN)/python -c 'from glidepool.pool import runtime; print(runtime.find(None, print))' | tail -1) \
+	GLIDEPOOL_TEST_RUNTIME=$$($(BIN)/python -c 'from glidepool.pool.condor import runtime; print(runtime.find(None, print))' | tail -1) \
 		PYTHONPATH=$$(echo build/__editable__.*) $(VENV)/py39/bin/pytest tests/pilot
 	GLIDEPOOL_TEST_PILOT_PYTHON=$(PYTHON39) $(BIN)/pytest -n 3 tests/system/test_worker.py
 

@@ -19,7 +19,7 @@ from bench import report
 
 from glidepool.factory import quarantine
 from glidepool.factory.evidence import WHOLE_SITE, Finding, Outcome, Place, Record
-from glidepool.pool.config import QUICK_FAILURE
+from glidepool.pool.condor.config import QUICK_FAILURE
 from glidepool.pool.ledger.records import Ban, Ground
 from glidepool.pool.settings import PoolSettings
 

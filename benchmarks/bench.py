@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from glidepool.frontend.api import Pool
-from glidepool.pool import daemons
+from glidepool.pool.condor import daemons
 
 GLIDEPOOL = str(Path(sys.executable).with_name("glidepool"))
 

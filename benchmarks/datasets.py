@@ -13,8 +13,8 @@ from glidepool.data import splitting
 from glidepool.data.catalogue import Catalogue
 from glidepool.data.files import File, Replica
 from glidepool.frontend.api import Needs, Over, Pool
-from glidepool.pool.ledger import Ledger
-from glidepool.pool.tools import Tools
+from glidepool.pool.condor.tools import Tools
+from glidepool.pool.ledger.store import Ledger
 
 JOBS, FILE, BUNDLE = 40, 5 << 20, 50 << 20
 SITE = """[sites.farm]

@@ -14,7 +14,7 @@ from bench import memory, parts, pool, report, spread
 
 from glidepool.pilot.bootstrap import Gateway
 from glidepool.pool import demand
-from glidepool.pool.tools import Tools
+from glidepool.pool.condor.tools import Tools
 
 SITE = '[sites.here]\nkind = "local"\nmemory_per_core = "128 MB"\npilots_per_minute = 500\nmax_cores = {}\n'
 STEADY = 30  # seconds

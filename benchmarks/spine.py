@@ -17,10 +17,12 @@ from pathlib import Path
 import psutil
 from bench import GLIDEPOOL, pool, report, spread
 
-from glidepool.pool import daemons, identity, owner, runtime
+from glidepool.pool import identity
+from glidepool.pool.condor import daemons, runtime
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.home import Home
+from glidepool.pool.security import unix_accounts
 from glidepool.pool.settings import PoolSettings
-from glidepool.pool.tools import Tools
 
 RUNS, WARM_RUNS = 5, 21
 SHORT_JOBS, SHORT_JOBS_OF_PEER = 600, 100  # so that each takes about half a minute
@@ -60,10 +62,10 @@ def bare_pool() -> Iterator[Tools]:
             (home.condor / name).mkdir(parents=True)
         home.runtime.symlink_to(runtime.find(None, lambda *_: None))
         port = identity.choose(home, PoolSettings()).port
-        text = BARE.format(home=home, runtime=home.runtime, port=port, account=owner.account())
+        text = BARE.format(home=home, runtime=home.runtime, port=port, account=unix_accounts.account())
         home.condor_config.write_text(text)
         try:
-            owner.hand_over(home.condor, shared=False, choose=True)
+            unix_accounts.hand_over(home.condor, shared=False, choose=True)
             tools = Tools(home)
             daemons.launch(tools)
             while "slot1" not in tools.run("condor_status", check=False).stdout:

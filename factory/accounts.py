@@ -8,12 +8,12 @@ from typing import Any
 
 from glidepool.factory import tuning
 from glidepool.pool import clock
-from glidepool.pool.accounting import Use
-from glidepool.pool.books import Books
 from glidepool.pool.demand import Demand
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger import load, pruning
-from glidepool.pool.ledger.hours import HOUR, Hours
+from glidepool.pool.ledger import job_counts, pruning
+from glidepool.pool.ledger.core_time import Use
+from glidepool.pool.ledger.history_import import Books
+from glidepool.pool.ledger.hourly_sums import HOUR, Hours
 from glidepool.pool.settings import PoolSettings, nearest
 
 KEYS = ("site", "vo", "user")
@@ -24,7 +24,7 @@ POINTS = 60  # of a chart, at most
 class Accounts:
     def __init__(self, books: Books, settings: Callable[[], PoolSettings]) -> None:
         self._books, self._ledger, self._settings = books, books.ledger, settings
-        self._hours, self._load = Hours(self._ledger.engine), load.Load(self._ledger.engine)
+        self._hours, self._load = Hours(self._ledger.engine), job_counts.Load(self._ledger.engine)
         self.jobs: Counter[tuple[str, str]] | None = None
         """Now, by site and VO; None while the queue cannot be read. Those that wait have no site."""
         self._seen = 0.0
@@ -44,7 +44,7 @@ class Accounts:
                 jobs[pilot.site, pilot.vo] += running.total()
         self.jobs, self._seen, self._queued = jobs, now, demand.tasks.keys()
         if before is not None:
-            self._load.add({**before, load.WATCHED: 1}, since, now)
+            self._load.add({**before, job_counts.WATCHED: 1}, since, now)
 
     def roll_up(self, now: float) -> None:
         """After an upgrade or a long stop there is more than one cycle has time for."""
@@ -80,7 +80,7 @@ class Accounts:
 
     def load(self, seconds: float) -> dict[str, Any]:
         """Mean numbers of jobs, for each step that is over, and lastly the numbers now. None where nobody looked."""
-        unit = load.MINUTE if seconds <= 86400 else HOUR
+        unit = job_counts.MINUTE if seconds <= 86400 else HOUR
         step = math.ceil(seconds / POINTS / unit) * unit
         count, now = math.ceil(seconds / step), clock.now()
         since = int(now // step - count) * step
@@ -89,9 +89,9 @@ class Accounts:
             if number <= count:
                 sums[site, vo][number] = job_seconds
         jobs = self.jobs
-        for key, running in ({**jobs, load.WATCHED: 1} if jobs is not None else {}).items():
+        for key, running in ({**jobs, job_counts.WATCHED: 1} if jobs is not None else {}).items():
             sums[key][-1] = running
-        watched = sums.pop(load.WATCHED, [0.0] * (count + 2))
+        watched = sums.pop(job_counts.WATCHED, [0.0] * (count + 2))
         # A step from before the ledger kept that has only its jobs to show that it was watched.
         watched = [length or (step if any(row[n] for row in sums.values()) else 0) for n, length in enumerate(watched)]
         rows = [

@@ -33,15 +33,15 @@ from glidepool.factory.strays import Strays
 from glidepool.factory.worker import Office
 from glidepool.pilot.endings import Ending
 from glidepool.pool import clock, demand, jobs, units
-from glidepool.pool.books import Books
-from glidepool.pool.epochs import Attempt
+from glidepool.pool.condor.attempt_records import Attempt
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger import Ledger
+from glidepool.pool.ledger.history_import import Books
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Origin, Pilot, State
+from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.resources import Resources
 from glidepool.pool.settings import Settings
 from glidepool.pool.setup import Setup
-from glidepool.pool.tools import Tools
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from glidepool.factory import tuning
 from glidepool.factory.messages import Lease, Origin, Stage, Staged
 from glidepool.factory.mounts import Mounts
 from glidepool.factory.reception import Reception, Refused, Reply
-from glidepool.pool import owner
 from glidepool.pool.demand import Account
 from glidepool.pool.ledger.records import ENROLLED, Pilot
+from glidepool.pool.security import unix_accounts
 
 
 @dataclass
@@ -100,7 +100,7 @@ class Depot:
         if not file or (ANYWHERE, message.location) not in (replica[:2] for replica in file.replicas):
             raise Refused("that is no file of this part")
         uid = self._catalogue.get(split.dataset).owner
-        with owner.reading_as(pwd.getpwuid(uid)) if uid != os.getuid() else nullcontext():
+        with unix_accounts.reading_as(pwd.getpwuid(uid)) if uid != os.getuid() else nullcontext():
             opened = os.fdopen(os.open(message.location, os.O_RDONLY | os.O_NONBLOCK), "rb")
         about = os.fstat(opened.fileno())
         if not stat.S_ISREG(about.st_mode) or about.st_size != file.size:

@@ -9,9 +9,9 @@ import classad2
 
 from glidepool.factory import tuning
 from glidepool.factory.snapshot import Plan, Snapshot
-from glidepool.pool.epochs import Attempt, Blame
+from glidepool.pool.condor.attempt_records import Attempt, Blame
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.ledger.records import State
-from glidepool.pool.tools import Tools
 
 
 @dataclass

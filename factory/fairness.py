@@ -10,7 +10,8 @@ from glidepool.factory.shares import Claim
 from glidepool.factory.snapshot import Snapshot
 from glidepool.factory.usage import Key, Usage
 from glidepool.pool.demand import Account, Demand
-from glidepool.pool.ledger import Ledger, usage
+from glidepool.pool.ledger import usage
+from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.settings import Settings
 
 

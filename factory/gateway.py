@@ -17,7 +17,8 @@ from glidepool.factory import messages, tuning
 from glidepool.factory.depot import Depot
 from glidepool.factory.reception import PIECE, Reception, Refused, Reply
 from glidepool.factory.relay import Relay
-from glidepool.pool import clock, config, daemons
+from glidepool.pool import clock
+from glidepool.pool.condor import config, daemons
 from glidepool.pool.ledger.records import Pilot
 
 MAX_REQUEST = 64 * 1024  # bytes

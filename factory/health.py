@@ -12,10 +12,10 @@ from glidepool.factory.evidence import WHOLE_SITE, Finding, Outcome, Place, Reco
 from glidepool.factory.quarantine import EVERYBODY, Barriers
 from glidepool.pilot.endings import Ending
 from glidepool.pool import clock, units
-from glidepool.pool.books import Books
+from glidepool.pool.condor.attempt_records import Attempt, Blame
 from glidepool.pool.demand import Shape
-from glidepool.pool.epochs import Attempt, Blame
 from glidepool.pool.home import Home
+from glidepool.pool.ledger.history_import import Books
 from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
 from glidepool.pool.settings import Settings
 

@@ -8,8 +8,8 @@ from importlib import resources
 import jinja2
 
 from glidepool.pool.identity import Identity
-from glidepool.pool.keys import Keys
 from glidepool.pool.ledger.records import Pilot
+from glidepool.pool.security.keys import Keys
 from glidepool.pool.settings import Site
 
 PYTHONS = ("python3", "/usr/bin/python3", *(f"python3.{minor}" for minor in range(14, 8, -1)))

@@ -14,8 +14,8 @@ from glidepool.data.changes import Change
 from glidepool.data.files import ANYWHERE, File, Replica
 from glidepool.data.splitting import Part
 from glidepool.factory.daemon import Factory
-from glidepool.pool import owner
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.security import unix_accounts
 from glidepool.pool.settings import nearest
 from glidepool.pool.task_files.store import stamp
 
@@ -78,7 +78,7 @@ class Library:
         """The replicas that may have changed since they were measured: paths that have, and URLs."""
         dataset, sources = self._find(name, caller), []
         files = self._catalogue.with_sources(dataset.id)
-        with owner.reading_as(pwd.getpwuid(dataset.owner)) if dataset.owner != os.getuid() else nullcontext():
+        with unix_accounts.reading_as(pwd.getpwuid(dataset.owner)) if dataset.owner != os.getuid() else nullcontext():
             for number, file in files.items():
                 for replica in (replica for replica in file.replicas if replica.place == ANYWHERE):
                     is_in_use = bad_too or not replica.problem or not file.good_places()

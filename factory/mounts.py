@@ -8,9 +8,9 @@ from glidepool.factory.crew import Crew
 from glidepool.factory.health import Health
 from glidepool.factory.messages import Staged
 from glidepool.pool import clock
-from glidepool.pool.epochs import Blame
-from glidepool.pool.ledger import Ledger
+from glidepool.pool.condor.attempt_records import Blame
 from glidepool.pool.ledger.records import Ban, Ground, Pilot
+from glidepool.pool.ledger.store import Ledger
 
 REASON = "it cannot see the folder in which the site keeps a dataset's files"
 

@@ -7,8 +7,9 @@ from typing import Any
 from glidepool.factory import lifecycle, quarantine
 from glidepool.factory.daemon import Factory
 from glidepool.pilot.endings import Ending
-from glidepool.pool import clock, slots
+from glidepool.pool import clock
 from glidepool.pool.clock import iso
+from glidepool.pool.condor import slots
 from glidepool.pool.ledger.records import Ban, Ground, Pilot
 
 FAILURES_SHOWN_FOR = 86400  # seconds

@@ -2,10 +2,10 @@
 
 from glidepool.factory import tuning
 from glidepool.factory.snapshot import Cause, Plan
-from glidepool.pool import slots
+from glidepool.pool.condor import slots
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Demand
-from glidepool.pool.ledger import Ledger
-from glidepool.pool.tools import Tools
+from glidepool.pool.ledger.store import Ledger
 
 
 class Nudges:

@@ -16,11 +16,11 @@ from glidepool.factory.quarantine import Barriers
 from glidepool.factory.snapshot import Access, Cause, Offer, PilotView, Reason, SiteView, Snapshot
 from glidepool.factory.turns import Turns
 from glidepool.factory.usage import Usage
-from glidepool.pool import matching
+from glidepool.pool.condor import matching
+from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Demand, Shape
-from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import IN_QUEUE, Node, Origin, Pilot, State
-from glidepool.pool.matching import Host
+from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.resources import ANY_WIDTH, Resources
 from glidepool.pool.settings import VO, Settings, Site
 

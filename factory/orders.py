@@ -8,9 +8,10 @@ from typing import Any
 
 from glidepool.factory import node_list, observer, rotation
 from glidepool.factory.daemon import Factory
-from glidepool.pool import clock, owner, users
+from glidepool.pool import clock
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Ban, Ground, Origin, Pilot, State
+from glidepool.pool.security import unix_accounts, user_tokens
 from glidepool.pool.settings import nearest
 
 
@@ -117,15 +118,15 @@ class Orders:
 
     def issue_token(self, user: str | None, seconds: float) -> str:
         setup = self._factory.setup
-        user = user or owner.person()
-        if not setup.identity.shared and user != owner.person():
-            raise GlidepoolError(f"this pool is private, so only {owner.person()} can have a token")
+        user = user or unix_accounts.person()
+        if not setup.identity.shared and user != unix_accounts.person():
+            raise GlidepoolError(f"this pool is private, so only {unix_accounts.person()} can have a token")
         if setup.identity.shared and not _is_account(user):
             raise GlidepoolError(f"name a user who has an account on this machine, or make one: useradd {user}")
-        return users.issue(setup.home, setup.identity, user, seconds)
+        return user_tokens.issue(setup.home, setup.identity, user, seconds)
 
     def revoke_token(self, user: str | None) -> None:
-        users.revoke(self._factory.setup.home, user or owner.person())
+        user_tokens.revoke(self._factory.setup.home, user or unix_accounts.person())
 
     def _pilot(self, name: str, vo: str | None, cores: int | None, origin: Origin) -> Pilot:
         site = self._factory.settings.site(name)

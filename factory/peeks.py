@@ -10,8 +10,8 @@ from typing import Any
 from glidepool.factory import tuning
 from glidepool.factory.messages import Answer
 from glidepool.pool import jobs
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.tools import Tools
 
 
 class Peeks:

@@ -9,7 +9,8 @@ import classad2
 from glidepool.factory import planner
 from glidepool.factory.planner.draft import Draft
 from glidepool.factory.snapshot import Cause, Snapshot
-from glidepool.pool import demand, habits, matching
+from glidepool.pool import demand
+from glidepool.pool.condor import matching, submit_dialects
 from glidepool.pool.demand import Shape
 from glidepool.pool.settings import Settings, nearest
 
@@ -23,7 +24,7 @@ def judge(text: str, user: str, settings: Settings, snapshot: Snapshot) -> dict[
     vo = _vo(ad, user, settings)
     if not vo:
         return {"vo": "", "sites": [], "warnings": warnings, "refusal": ""}
-    groups, part = settings.vos[vo].groups, [*str(_value(ad, habits.PAYER)).split("."), ""][1]
+    groups, part = settings.vos[vo].groups, [*str(_value(ad, submit_dialects.PAYER)).split("."), ""][1]
     if groups and part and "AcctGroup" in ad and part.lower() not in map(str.lower, groups):
         warnings.append(f"{vo} has no group {part!r}, so the job is in none; {nearest(part, groups)}")
     ad["GlidepoolVO"], ad["GlidepoolUser"] = vo, user
@@ -59,13 +60,13 @@ def judge(text: str, user: str, settings: Settings, snapshot: Snapshot) -> dict[
 def _translate(ad: classad2.ClassAd) -> list[str]:
     """As the schedd will. Returns what it cannot make sense of."""
     warnings = []
-    for name, lengths in habits.RUNTIME_NAMES.items():
-        if name in ad and (word := str(_value(ad, habits.word(name)))) not in lengths:
+    for name, lengths in submit_dialects.RUNTIME_NAMES.items():
+        if name in ad and (word := str(_value(ad, submit_dialects.word(name)))) not in lengths:
             warnings.append(f"{name} {word!r} is not known, and says nothing of the run time; {nearest(word, lengths)}")
-    for name in habits.RUNTIME_SECONDS[1:]:
+    for name in submit_dialects.RUNTIME_SECONDS[1:]:
         if name in ad and type(_value(ad, f"real({name})")) is not float:
             warnings.append(f"{name} is not a number of seconds, and says nothing of the run time")
-    if type(seconds := _value(ad, habits.RUNTIME)) in (int, float):
+    if type(seconds := _value(ad, submit_dialects.RUNTIME)) in (int, float):
         ad["MaxRuntime"] = seconds
     return warnings
 
@@ -73,7 +74,7 @@ def _translate(ad: classad2.ClassAd) -> list[str]:
 def _vo(ad: classad2.ClassAd, user: str, settings: Settings) -> str:
     if len(settings.vos) == 1:
         return next(iter(settings.vos))
-    names, payer = settings.vo_names(), str(_value(ad, habits.PAYER))
+    names, payer = settings.vo_names(), str(_value(ad, submit_dialects.PAYER))
     if payer:
         return names.get(payer.partition(".")[0].lower(), "")
     own = [name for name, vo in settings.vos.items() if user in vo.users]

@@ -7,14 +7,16 @@ import classad2
 
 from glidepool.factory import lifecycle, observer, tuning
 from glidepool.pilot.endings import Ending
-from glidepool.pool import clock, files, jobs, owner, programs, slots, units
+from glidepool.pool import clock, files, jobs, programs, units
+from glidepool.pool.condor import slots
+from glidepool.pool.condor.tools import TIMEOUT, Tools
 from glidepool.pool.jobs import JobState
-from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import Origin, Pilot, State
+from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.resources import Resources
+from glidepool.pool.security import unix_accounts
 from glidepool.pool.settings import Settings
 from glidepool.pool.setup import Setup
-from glidepool.pool.tools import TIMEOUT, Tools
 
 STAGES = ("submitted", "started", "payload", "checks", "joined", "job ran")
 _BEFORE_CHECKS = ("", "scratch", "architecture", "payload", "pilot")
@@ -104,7 +106,7 @@ class Probes:
             "periodic_remove": f"time() - QDate > {tuning.PROBE_PATIENCE * 2}",
             "leave_in_queue": "JobStatus == 4 && time() - EnteredCurrentStatus < 120",  # until its ending is seen
         }
-        command = [*owner.submitter(home.condor), f"{home.runtime}/bin/condor_submit", "-terse", "-"]
+        command = [*unix_accounts.submitter(home.condor), f"{home.runtime}/bin/condor_submit", "-terse", "-"]
         text = "".join(f"{key} = {value}\n" for key, value in lines.items()) + "queue\n"
         env = self._tools.environment()
         programs.run(command, name="condor_submit", stdin=text, cwd=home.condor, env=env, timeout=TIMEOUT)

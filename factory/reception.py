@@ -19,16 +19,18 @@ from glidepool.factory.messages import Caller, Enrol, Goodbye, Hello, Idle, Prin
 from glidepool.factory.peeks import Peeks
 from glidepool.pilot import processes
 from glidepool.pilot.endings import Ending
-from glidepool.pool import clock, config, owner
+from glidepool.pool import clock
+from glidepool.pool.condor import config
+from glidepool.pool.condor.slots import Slot
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Shape
-from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, IN_USE, Origin, Pilot, State
+from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.resources import ANY_WIDTH, Resources
+from glidepool.pool.security import unix_accounts
 from glidepool.pool.settings import Settings, Site
 from glidepool.pool.setup import Setup
-from glidepool.pool.slots import Slot
 from glidepool.pool.task_files import store
-from glidepool.pool.tools import Tools
 
 Reply = dict[str, Any]
 NOT_NEEDED: Reply = {"leave": "the pool no longer needs this pilot"}
@@ -126,7 +128,7 @@ class Reception:
             if not site.accept_no_sandbox:
                 why = f"{message.no_sandbox}. To use such nodes, one user to a pilot: accept_no_sandbox = true"
                 return {"leave": why, "ending": Ending.CHECK, "step": "sandbox"}
-            only_for = owner.STAND_IN if pilot.origin is Origin.PROBE else self._neediest(pilot)
+            only_for = unix_accounts.STAND_IN if pilot.origin is Origin.PROBE else self._neediest(pilot)
             if not only_for:
                 return NOT_NEEDED
         terms = {"granted": granted, "deadline": deadline, "no_sandbox": message.no_sandbox, "only_for": only_for}

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from glidepool.pool import jobs
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Queued, Shape
 from glidepool.pool.jobs import JobState
-from glidepool.pool.tools import Tools
 
 MOST = 10  # the latest; each takes two queries
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from glidepool.pool import users
 from glidepool.pool.home import Home
+from glidepool.pool.security import user_tokens
 
 AGENT = "glidepool.frontend.remote.agent"
 MOST_SENT = 4 << 30  # bytes in one call
@@ -25,7 +25,7 @@ class Relay:
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         user, _, secret = request.headers.get("Authorization", "").removeprefix("Bearer ").partition(":")
-        if not users.is_valid(self._home, user, secret):
+        if not user_tokens.is_valid(self._home, user, secret):
             self._refused(request.remote or "")
             raise web.HTTPForbidden(text="your token is wrong, expired or revoked. Ask the operator for a new one")
         if request.content_length is None or request.content_length > MOST_SENT:

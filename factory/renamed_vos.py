@@ -2,9 +2,9 @@
 
 import classad2
 
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Demand
 from glidepool.pool.settings import Settings
-from glidepool.pool.tools import Tools
 
 
 def carry_over(tools: Tools, settings: Settings, queue: Demand) -> None:

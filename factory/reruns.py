@@ -9,9 +9,9 @@ import classad2
 
 from glidepool.factory import tuning
 from glidepool.factory.snapshot import Cause, Plan, Snapshot
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_USE
-from glidepool.pool.tools import Tools
 
 
 def to_relent(snapshot: Snapshot, plan: Plan, waited: Mapping[Shape, float]) -> list[Shape]:

@@ -8,12 +8,14 @@ from collections.abc import Collection, Mapping
 
 from glidepool.factory import tuning
 from glidepool.pilot.endings import Ending
-from glidepool.pool import barring, clock, orphans, slots, units
+from glidepool.pool import clock, units
+from glidepool.pool.condor import slots
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Demand
-from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import ENROLLED, Node, Pilot, State
+from glidepool.pool.ledger.store import Ledger
+from glidepool.pool.queue import ended_pilots, requeue
 from glidepool.pool.setup import Setup
-from glidepool.pool.tools import Tools
 
 log = logging.getLogger(__name__)
 
@@ -99,10 +101,10 @@ class RollCall:
         self._orphaned = {tag: before.get(tag, now) for tag in ours if not self._is_enrolled(tag)}
         if self._orphaned.keys() - before.keys() or (self._unbarred and now - self._barred > tuning.BARRING_GAP):
             self._barred, self._unbarred = now, False
-            barring.bar(self._tools, {*self._ledger.spent(now - tuning.TOKEN_SLACK), *self._orphaned})
+            ended_pilots.bar(self._tools, {*self._ledger.spent(now - tuning.TOKEN_SLACK), *self._orphaned})
         if due := [tag for tag, since in self._orphaned.items() if now - since > tuning.ORPHAN_GRACE][:500]:
             log.info("the jobs of dead pilots go back to the queue: %s", ", ".join(due))
-            orphans.requeue(self._tools, self._ledger, due)
+            requeue.requeue(self._tools, self._ledger, due)
             self._orphaned |= dict.fromkeys(due, now)
 
     def _pilot_changed(self, pilot: Pilot) -> None:

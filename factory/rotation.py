@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterable
 
-from glidepool.pool import owner
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import ENROLLED, Pilot
+from glidepool.pool.security import unix_accounts
 from glidepool.pool.settings import Settings
 from glidepool.pool.setup import Setup, prepare
-from glidepool.pool.tools import Tools
 
 
 def rotate(setup: Setup, settings: Settings) -> str:
@@ -16,7 +16,7 @@ def rotate(setup: Setup, settings: Settings) -> str:
     if setup.identity.collector:
         raise GlidepoolError("the key of an existing pool is replaced by hand: see docs/security.md")
     key = setup.keys.rotate()
-    owner.hand_over(setup.home.condor, setup.identity.shared, choose=False)
+    unix_accounts.hand_over(setup.home.condor, setup.identity.shared, choose=False)
     Tools(setup.home).run("condor_reconfig")  # under the old key, so that the daemons learn of the new one first
     time.sleep(1)
     setup.keys.signing_key = key

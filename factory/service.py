@@ -23,11 +23,12 @@ from glidepool.factory.library import Library
 from glidepool.factory.metrics import Metrics
 from glidepool.factory.monitor import Monitor
 from glidepool.factory.orders import Orders
-from glidepool.pool import clock, daemons, files, setup
+from glidepool.pool import clock, files, setup
+from glidepool.pool.condor import daemons
+from glidepool.pool.condor.runtime.sources import Progress
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import database
-from glidepool.pool.runtime.sources import Progress
 from glidepool.pool.settings import Settings
 
 log = logging.getLogger(__name__)

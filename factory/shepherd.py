@@ -8,13 +8,14 @@ import classad2
 from glidepool.data import splitting
 from glidepool.data.catalogue import Catalogue, Split
 from glidepool.factory import tuning
-from glidepool.pool import habits, units
-from glidepool.pool.books import Books
+from glidepool.pool import units
+from glidepool.pool.condor import submit_dialects
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Demand, Queued
-from glidepool.pool.tools import Tools
+from glidepool.pool.ledger.history_import import Books
 
 NAMED = 5  # missing files in one reason
-_UNSTAGED = f"JobStatus == 5 && {habits.HELD_FOR_DATA}"
+_UNSTAGED = f"JobStatus == 5 && {submit_dialects.HELD_FOR_DATA}"
 
 
 class Shepherd:
@@ -33,7 +34,7 @@ class Shepherd:
             waiting: dict[str, int] = defaultdict(int)
             for shape, count in task.waiting.items():
                 waiting[shape.near] += count
-            for near in waiting.keys() - {"", habits.AFTER_PARTS}:
+            for near in waiting.keys() - {"", submit_dialects.AFTER_PARTS}:
                 count, since = before.get((number, near), (0, now))
                 since = since if count == waiting[near] else now
                 if (impatient := now - since > patience) or not any(map(usable, near.split(","))):
@@ -42,7 +43,7 @@ class Shepherd:
                     since = now
                 self._stood[number, near] = waiting[near], since
             unstaged = task.held and self._aim(number, split, _UNSTAGED, usable, impatient=False)
-            if list(waiting) == [habits.AFTER_PARTS] and not task.running and not unstaged:
+            if list(waiting) == [submit_dialects.AFTER_PARTS] and not task.running and not unstaged:
                 self._merge(number, split, task)
 
     def _aim(self, task: int, split: Split, which: str, usable: Callable[[str], bool], impatient: bool) -> bool:
@@ -81,7 +82,9 @@ class Shepherd:
         return bool(ads)
 
     def _merge(self, number: int, split: Split, task: Queued) -> None:
-        merge = f"ClusterId == {number} && JobStatus == 1 && GlidepoolNear == {classad2.quote(habits.AFTER_PARTS)}"
+        merge = (
+            f"ClusterId == {number} && JobStatus == 1 && GlidepoolNear == {classad2.quote(submit_dialects.AFTER_PARTS)}"
+        )
         self._books.catch_up()
         done = sum(row.succeeded for row in self._books.ledger.jobs.tasks([number]))
         # The queue may have changed since it was read: by a retry, or by a part that runs again.

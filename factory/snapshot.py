@@ -8,9 +8,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from glidepool.factory.outlook import Outlook
+from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Account, Shape
 from glidepool.pool.ledger.records import State
-from glidepool.pool.matching import Host
 from glidepool.pool.resources import ANY_WIDTH, Resources, Width
 from glidepool.pool.settings import VO, Costs
 

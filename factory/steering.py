@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from glidepool.factory import tuning
 from glidepool.factory.planner.line import Load
 from glidepool.factory.snapshot import Snapshot
-from glidepool.pool import priorities
+from glidepool.pool.condor import priorities
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Account
 from glidepool.pool.ledger.records import ENROLLED
-from glidepool.pool.tools import Tools
 
 
 @dataclass

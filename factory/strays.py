@@ -7,8 +7,8 @@ from glidepool.factory import tuning
 from glidepool.factory.lifecycle import Changes
 from glidepool.factory.snapshot import Plan, Snapshot
 from glidepool.pilot.endings import Ending
-from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import State
+from glidepool.pool.ledger.store import Ledger
 
 # It is retired first: between two looks at the queue it may have run short jobs.
 _NEXT: dict[State, Changes] = {

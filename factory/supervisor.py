@@ -11,7 +11,8 @@ from contextlib import suppress
 
 import psutil
 
-from glidepool.pool import daemons, files
+from glidepool.pool import files
+from glidepool.pool.condor import daemons
 from glidepool.pool.home import Home
 
 FIRST_PAUSE, LONGEST_PAUSE = 1, 60  # seconds; it doubles each time that the factory ends soon after it began

@@ -13,8 +13,8 @@ from glidepool.factory.sites.adapter import Adapter, Request, Seen
 from glidepool.factory.standing import Standing
 from glidepool.pool import clock
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger import Ledger
 from glidepool.pool.ledger.records import Pilot, State
+from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.resources import Resources
 
 log = logging.getLogger(__name__)

@@ -8,12 +8,14 @@ from contextlib import suppress
 
 from glidepool.frontend.submission import datasets, paths
 from glidepool.frontend.submission.dry_run import DryRun
-from glidepool.pool import control, habits, jobs, owner
+from glidepool.pool import control, jobs
+from glidepool.pool.condor import submit_dialects
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Target
+from glidepool.pool.security import unix_accounts
 from glidepool.pool.task_files import inputs
 from glidepool.pool.task_files.store import Store
-from glidepool.pool.tools import Tools
 
 _FAILED = "JobStatus == 4 && GlidepoolFailed =?= true"
 # Not by a person, and not for spooling.
@@ -71,7 +73,9 @@ def retry(
         return []
     # A merge that gave up for want of these parts must wait for them again.
     clusters = ", ".join({job.partition(".")[0] for job in ids})
-    merges = f'member(ClusterId, {{{clusters}}}) && GlidepoolNear =?= "{habits.AFTER_PARTS}" && {_HELD_BY_FAULT}'
+    merges = (
+        f'member(ClusterId, {{{clusters}}}) && GlidepoolNear =?= "{submit_dialects.AFTER_PARTS}" && {_HELD_BY_FAULT}'
+    )
     which = f"(({which}) || ({merges}))"
     ids = _ids(tools, which)
     more = {
@@ -111,7 +115,7 @@ def _read_inputs_afresh(tools: Tools, which: str) -> int:
         f"{which} && isString(GlidepoolInputList)",
         attributes=["Owner", "GlidepoolFiles", *_READ],
     ):
-        if ad["Owner"] == owner.account():
+        if ad["Owner"] == unix_accounts.account():
             by_store[ad["GlidepoolFiles"]].append(
                 {"TransferExecutable": False} | {_READ[k]: ad[k] for k in _READ if k in ad}
             )
@@ -142,7 +146,11 @@ def _act(tools: Tools, targets: Sequence[Target], state: str, words: str, *comma
         raise GlidepoolError(f"nothing of {' '.join(map(str, targets))} is {words}. See: glidepool q")
     done = tools.run(*command, "-constraint", which, check=False)
     # The tools pass over other users' jobs in silence.
-    return _confirmed(tools, ids, which) if done.returncode or set(ids.values()) != {owner.account()} else list(ids)
+    return (
+        _confirmed(tools, ids, which)
+        if done.returncode or set(ids.values()) != {unix_accounts.account()}
+        else list(ids)
+    )
 
 
 def _confirmed(tools: Tools, ids: dict[str, str], unchanged: str) -> list[str]:

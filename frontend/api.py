@@ -19,11 +19,12 @@ from glidepool.frontend.submission.command import Needs, Over
 from glidepool.frontend.submission.source import Source
 from glidepool.frontend.waiting import Outcome, Tally
 from glidepool.frontend.why import Finding, Why
-from glidepool.pool import control, daemons, jobs
+from glidepool.pool import control, jobs
+from glidepool.pool.condor import daemons
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError, Unreachable
 from glidepool.pool.home import Home
 from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
-from glidepool.pool.tools import Tools
 
 if TYPE_CHECKING:
     from glidepool.frontend.datasets import Datasets

@@ -7,11 +7,12 @@ from typing import Any
 
 from glidepool.frontend import actions, peeking, records, streams, submission, waiting, why
 from glidepool.frontend.submission.source import Source
-from glidepool.pool import control, daemons, jobs
+from glidepool.pool import control, jobs
+from glidepool.pool.condor import daemons
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.jobs import Job, JobState, Target
-from glidepool.pool.tools import Tools
 
 
 class Desk:

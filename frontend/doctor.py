@@ -12,12 +12,13 @@ from typing import Any, Literal
 from glidepool.factory import sites, supervisor
 from glidepool.factory.sites.credentials import Credential
 from glidepool.frontend import attention
-from glidepool.pool import config, control, daemons, files, identity, runtime, units
+from glidepool.pool import control, files, identity, units
+from glidepool.pool.condor import config, daemons, runtime
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import database
 from glidepool.pool.settings import Settings
-from glidepool.pool.tools import Tools
 
 FULL_DISK = 100  # megabytes
 _UNSYNCHRONISED = 5  # what adjtimex then returns

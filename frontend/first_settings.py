@@ -12,9 +12,10 @@ import jinja2
 import psutil
 
 from glidepool.factory.sites.local import this_machine
-from glidepool.pool import files, owner, programs, units
+from glidepool.pool import files, programs, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.security import unix_accounts
 
 NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "afs", "panfs", "weka", "fuse")
 LONGEST_PILOT = 86400  # seconds; a shorter request starts sooner
@@ -26,12 +27,14 @@ def write(home: Home, approve: Callable[[str], bool], force: bool = False, share
     if home.settings.exists() and not force:
         raise GlidepoolError(f"{home.settings} exists already. Edit it, or replace it with --force.")
     if shared:
-        owner.make_service_account()
+        unix_accounts.make_service_account()
     home.make(shared)
     partitions = _partitions() if shutil.which("sinfo") else []
     address = _address_for_workers() if partitions else None
     approved = bool(address and approve(address))
-    ledger = Path(f"/var/tmp/glidepool-{owner.person()}/{home.path.name}.db") if _is_on_network(home.path) else None
+    ledger = (
+        Path(f"/var/tmp/glidepool-{unix_accounts.person()}/{home.path.name}.db") if _is_on_network(home.path) else None
+    )
     template = resources.files("glidepool.frontend").joinpath("first-settings.toml.j2").read_text()
     text = jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
         shared=shared, address=address, approved=approved, ledger=ledger, partitions=partitions, here=this_machine()

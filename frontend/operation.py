@@ -8,11 +8,12 @@ from contextlib import suppress
 import psutil
 
 from glidepool.factory import supervisor
-from glidepool.pool import control, daemons, files, jobs, units
+from glidepool.pool import control, files, jobs, units
+from glidepool.pool.condor import daemons
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.jobs import JobState
-from glidepool.pool.tools import Tools
 
 UNREACHABLE_AFTER = 15  # seconds for which `down` waits on a site that does not answer
 STUCK_AFTER = 120  # and on one that answers, but does not let pilots go

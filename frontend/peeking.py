@@ -9,9 +9,9 @@ from typing import Any
 from glidepool.frontend import records, streams
 from glidepool.pilot.jobs import PIECE
 from glidepool.pool import control
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import JobState
-from glidepool.pool.tools import Tools
 
 _LOCAL_PIECE = 4 << 20  # bytes
 

@@ -8,10 +8,11 @@ from datetime import datetime
 from typing import Any
 
 from glidepool.frontend import causes as by_last_words
-from glidepool.pool import control, daemons, jobs
+from glidepool.pool import control, jobs
+from glidepool.pool.condor import daemons
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Attempt, Job, JobState, Summary, Target
-from glidepool.pool.tools import Tools
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,10 @@ def _past(tools: Tools, targets: Sequence[Target], most: int | None, causes: boo
 
 
 def _copy(tools: Tools) -> Any:
-    from glidepool.pool import books  # slow to import
+    from glidepool.pool.ledger import history_import  # slow to import
 
     tools.command([])  # is there a pool?
-    return books.copy(tools.home, bool(daemons.master(tools.home)))
+    return history_import.copy(tools.home, bool(daemons.master(tools.home)))
 
 
 def _job(row: dict[str, Any]) -> Job:

@@ -2,10 +2,11 @@
 
 from glidepool.factory import sites, supervisor
 from glidepool.frontend.operation import reach_factory, require_operator
-from glidepool.pool import config, control, daemons, setup
+from glidepool.pool import control, setup
+from glidepool.pool.condor import config, daemons
+from glidepool.pool.condor.runtime.sources import Progress
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.runtime.sources import Progress
 
 
 def up(home: Home, progress: Progress) -> None:

@@ -7,18 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from glidepool.frontend import causes, records, results, streams
-from glidepool.pool import control, daemons, habits, jobs, units
+from glidepool.pool import control, jobs, units
+from glidepool.pool.condor import daemons, submit_dialects
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Job, JobState, Target
 from glidepool.pool.programs import ProgramError
-from glidepool.pool.tools import Tools
 
 _GIVE_UP = ". It waits until the sites change; to give it up: glidepool rm"
 _ON_THEIR_WAY = ("matching", "coming", "making-room", "cap", "share", "parts")
 # Spooling ends by itself, as does a hold that may be the node's fault, and so may one with a periodic_release.
 _HELD_FOR_NOW = (
     "JobStatus == 5 && (HoldReasonCode =?= 16 || GlidepoolWillRelease =?= true"
-    f" || ({habits.HELD_FOR_DATA})"
+    f" || ({submit_dialects.HELD_FOR_DATA})"
     ' || !member(unparse(PeriodicRelease), {"", "false"}))'
 )
 _ALIVE = f"member(JobStatus, {{1, 2, 6, 7}}) || ({_HELD_FOR_NOW})"

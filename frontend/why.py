@@ -10,9 +10,9 @@ from pathlib import Path
 
 from glidepool.frontend import records, results, streams
 from glidepool.pool import control, files, jobs, units
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Job, JobState, Target
-from glidepool.pool.tools import Tools
 
 CAUSES_TOLD = 5  # of one task's failures, and of its holds
 HELD_SAMPLED = 1000

@@ -10,7 +10,7 @@ from pathlib import Path
 from glidepool.pool import identity, programs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.ledger import moving
+from glidepool.pool.ledger import copying
 
 KEPT = ("glidepool.toml", "last-good-settings", "keys", "sites", "staging", "tasks")
 KEPT_OF_HTCONDOR = ("condor/config.d", "condor/passwords.d", "condor/spool")
@@ -26,7 +26,7 @@ def write(home: Home, file: Path) -> None:
         raise GlidepoolError(f"there is no folder {file.parent}")
     with tempfile.TemporaryDirectory(prefix=".glidepool-", dir=file.parent) as name:
         copy, draft = Home(name), Path(name, "archive")
-        moving.copy(known.ledger or home.ledger, copy.ledger)
+        copying.copy(known.ledger or home.ledger, copy.ledger)
         identity.remember(copy, replace(known, ledger=""))  # the next up moves it to where the settings say
         draft.touch(mode=0o600)
         parts = ["-C", copy.path, copy.identity.name, copy.ledger.name, "-C", home.path]

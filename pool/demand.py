@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from glidepool.pool import habits
-from glidepool.pool.classads import classad2
+from glidepool.pool.condor import submit_dialects
+from glidepool.pool.condor.classads import classad2
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.resources import Resources
-from glidepool.pool.tools import Tools
 
 REMEMBERED = 600  # seconds
 PATIENCE = 600  # seconds; the schedd groups about 8,000 jobs in one
@@ -211,7 +211,7 @@ def shape(ad: classad2.ClassAd) -> Shape:
     near = ad.get("GlidepoolNear")
     # The user's own, and what their other attributes imply; the planner has its own word for the rest of ours.
     own = repr(ad.lookup("GlidepoolRequirements" if "GlidepoolRequirements" in ad else "Requirements"))
-    implied = [clause for name, clause in habits.CLAUSES.items() if isinstance(ad.get(name), str) and ad[name]]
+    implied = [clause for name, clause in submit_dialects.CLAUSES.items() if isinstance(ad.get(name), str) and ad[name]]
     own = own.replace("(GlidepoolPlaced)", "true")
     ad["Requirements"] = classad2.ExprTree(" && ".join([f"({own})", *implied]) if implied else own)
     for name in [name for name in ad if _BOOKKEEPING.fullmatch(name)]:

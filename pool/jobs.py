@@ -10,9 +10,9 @@ from pathlib import PurePath
 from typing import Any
 
 from glidepool.pilot import outbox
-from glidepool.pool import epochs
+from glidepool.pool.condor import attempt_records
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError, NotFound
-from glidepool.pool.tools import Tools
 
 Target = str | int
 """A task, such as 12, or one of its jobs, such as "12.3"."""
@@ -202,11 +202,11 @@ def from_ad(ad: Any) -> Job:
     state = _STATES.get(status, JobState.RUNNING)
     exit_code, reason = None, ""
     if status == 4:
-        exit_code, _, reason = epochs.outcome({name: ad[name] for name in _EXIT if name in ad})
+        exit_code, _, reason = attempt_records.outcome({name: ad[name] for name in _EXIT if name in ad})
         state = JobState.SUCCEEDED if exit_code == ad.get("JobSuccessExitCode", 0) else JobState.FAILED
         reason = "" if state is JobState.SUCCEEDED else reason or f"exit code {exit_code}"
     elif state is JobState.WAITING:
-        reason = epochs.outcome(ad)[2] if isinstance(ad.get("VacateReason"), str) else ""
+        reason = attempt_records.outcome(ad)[2] if isinstance(ad.get("VacateReason"), str) else ""
     elif state is not JobState.RUNNING:
         reason = _text(ad, "HoldReason" if state is JobState.HELD else "RemoveReason")
         for theirs, ours in _IN_OUR_WORDS.items():

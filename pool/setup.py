@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
-from glidepool.pool import config, daemons, files, identity, owner, runtime
+from glidepool.pool import files, identity
+from glidepool.pool.condor import config, daemons, runtime
+from glidepool.pool.condor.runtime.sources import Progress
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
-from glidepool.pool.keys import Keys
-from glidepool.pool.ledger import moving
-from glidepool.pool.runtime.sources import Progress
+from glidepool.pool.ledger import copying
+from glidepool.pool.security import unix_accounts
+from glidepool.pool.security.keys import Keys
 from glidepool.pool.settings import Settings
-from glidepool.pool.tools import Tools
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,11 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         running = daemons.master(home)
         if known:
             _check_change(home, known, chosen, settings, bool(running))
-            moving.move(known.ledger or str(home.ledger), chosen.ledger or str(home.ledger))
+            copying.move(known.ledger or str(home.ledger), chosen.ledger or str(home.ledger))
         elif chosen.ledger:
-            moving.require_empty(chosen.ledger)
+            copying.require_empty(chosen.ledger)
         if chosen.shared:
-            owner.service_account()
+            unix_accounts.service_account()
         runtime.install(home.runtime, settings.pool.htcondor, progress)
         if not running:
             runtime.check(home.runtime)
@@ -48,10 +50,10 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         if not chosen.collector and not running:
             daemons.stop(home)  # children of a master that was killed may still hold the queue and the port
             daemons.require_free(config.resolve(chosen.address), chosen.port, "port")
-            owner.hand_over(home.condor, chosen.shared, choose=True)
+            unix_accounts.hand_over(home.condor, chosen.shared, choose=True)
             daemons.launch(Tools(home))
         elif running:
-            owner.hand_over(home.condor, chosen.shared, choose=False)
+            unix_accounts.hand_over(home.condor, chosen.shared, choose=False)
             if changed:
                 Tools(home).run("condor_reconfig")
     return Setup(home, chosen, keys)

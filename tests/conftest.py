@@ -13,7 +13,7 @@ def htcondor():
     """The cached runtime, fetched if this machine has none. Python 3.9 cannot fetch it, and is told where it is."""
     if "GLIDEPOOL_TEST_RUNTIME" in os.environ:
         return Path(os.environ["GLIDEPOOL_TEST_RUNTIME"])
-    from glidepool.pool import runtime
+    from glidepool.pool.condor import runtime
 
     return runtime.find(None, lambda *_: None)
 
@@ -79,7 +79,7 @@ def set_clock():
 @pytest.fixture
 def open_ledger(ledger_place):
     """Opens this test's ledger, each time anew."""
-    from glidepool.pool.ledger import Ledger
+    from glidepool.pool.ledger.store import Ledger
 
     opened = []
     yield lambda: opened.append(Ledger(ledger_place)) or opened[-1]

@@ -9,9 +9,9 @@ from glidepool.factory.planner.division import Want
 from glidepool.factory.planner.line import Line, Load, Picker
 from glidepool.factory.planner.room import Room
 from glidepool.factory.snapshot import Offer, PilotView, Plan, Reason, Send, SiteView, Snapshot
+from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE
-from glidepool.pool.matching import Host
 from glidepool.pool.resources import ANY_WIDTH, Resources, Width
 
 

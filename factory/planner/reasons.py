@@ -8,7 +8,8 @@ from glidepool.factory import tuning
 from glidepool.factory.planner.draft import Draft, nodes_near
 from glidepool.factory.planner.room import Room
 from glidepool.factory.snapshot import Cause, Offer, Reason, SiteView
-from glidepool.pool import habits, matching, units
+from glidepool.pool import units
+from glidepool.pool.condor import matching, submit_dialects
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_USE, State
 
@@ -35,7 +36,7 @@ def explain_the_rest(draft: Draft) -> None:
 
 
 def _unplaced(draft: Draft, shape: Shape) -> Reason:
-    if shape.near == habits.AFTER_PARTS:
+    if shape.near == submit_dialects.AFTER_PARTS:
         return Reason(Cause.PARTS, "it merges, once every part has succeeded")
     rooms = [room for room in draft.rooms_of[shape.vo] if not shape.near or nodes_near(shape, room.site.name) != ()]
     fitting = (room for room in rooms if any(draft.fits(shape, offer) for offer in room.site.offers))

@@ -8,10 +8,9 @@ from pathlib import Path
 from glidepool.factory.sites.adapter import Adapter
 from glidepool.factory.sites.credentials import Credential
 from glidepool.factory.sites.local import this_machine
-from glidepool.pool import settings_file
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.settings import Settings, Site
+from glidepool.pool.settings import Settings, Site, parsing
 
 
 def adapter(kind: str) -> type[Adapter]:
@@ -28,7 +27,7 @@ def settings_text(path: Path) -> str:
 
 
 def parse_settings(text: str, origin: Path) -> Settings:
-    return settings_file.parse(text, {kind: partial(_keys, kind) for kind in _kinds().names}, str(origin))
+    return parsing.parse(text, {kind: partial(_keys, kind) for kind in _kinds().names}, str(origin))
 
 
 def load_settings(path: Path) -> Settings:

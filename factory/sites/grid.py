@@ -13,11 +13,13 @@ from glidepool.factory.sites.adapter import Place, Request
 from glidepool.factory.sites.batch import LocalUser
 from glidepool.factory.sites.schedd import Schedd, SubmitLines
 from glidepool.factory.sites.shell import account_for
-from glidepool.pool import config, daemons, files, owner
+from glidepool.pool import files
+from glidepool.pool.condor import config, daemons
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.security import unix_accounts
 from glidepool.pool.settings import FullPath, Line, Name, Section, Site
-from glidepool.pool.tools import Tools
 
 
 class GridIdentity(Section):
@@ -65,7 +67,7 @@ class Grid(Schedd):
     @contextmanager
     def stage(self) -> Iterator[Path]:
         self._start()
-        with owner.files_as(self._account):
+        with unix_accounts.files_as(self._account):
             yield self._home.path / "pilots"
 
     def tool(self, name: str, *arguments: str, stdin: str = "", check: bool = True) -> str:
@@ -87,7 +89,7 @@ class Grid(Schedd):
         # Its own copy of the runtime, since its account may not be able to read the pool's.
         runtime = {path.relative_to(source): path.read_bytes() for path in source.rglob("*") if path.is_file()}
         text = config.gridmanager(home, self._account.pw_name)
-        with owner.files_as(self._account):
+        with unix_accounts.files_as(self._account):
             home.make()
             if home.path.stat().st_uid != self._account.pw_uid:
                 raise GlidepoolError(f"{home.path} belongs to another account; name another folder for the site")

@@ -12,10 +12,11 @@ from pydantic import model_validator
 from glidepool.factory.sites import credentials
 from glidepool.factory.sites.adapter import Place, Request
 from glidepool.factory.sites.schedd import Schedd, SubmitLines, among
-from glidepool.pool import owner, programs
-from glidepool.pool.classads import NO_LOOKUP
+from glidepool.pool import programs
+from glidepool.pool.condor.classads import NO_LOOKUP
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
+from glidepool.pool.security import unix_accounts
 from glidepool.pool.settings import FullPath, Line, Name, Site, matching
 
 CE_PORT = 9619
@@ -75,7 +76,7 @@ class Ce(Schedd):
         site = self.settings
         host, _, port = site.host.partition(":")
         where = ["-pool", f"{host}:{port or CE_PORT}", "-remote" if name == "condor_submit" else "-name"]
-        command = [*owner.disguise(), f"{self.home.runtime}/bin/{name}", *where, site.schedd or host]
+        command = [*unix_accounts.disguise(), f"{self.home.runtime}/bin/{name}", *where, site.schedd or host]
         env = self._environment()
         try:
             return programs.run(

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from glidepool.pool import owner, programs
+from glidepool.pool import programs
+from glidepool.pool.security import unix_accounts
 
 # What a batch system's commands need. The rest of our environment could hold secrets, and jobs inherit it.
 _KEPT = ("PATH", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "KRB5CCNAME", "SLURM_CONF", "SLURM_CONF_SERVER")
@@ -30,7 +31,7 @@ class Shell:
             account = account_for(self._user)
             env = {k: v for k, v in os.environ.items() if k in _KEPT or k.startswith("SGE_")}
             env |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
-            command = [*owner.become(account) * (account.pw_uid != os.getuid()), "/bin/sh"]
+            command = [*unix_accounts.become(account) * (account.pw_uid != os.getuid()), "/bin/sh"]
             done = programs.run(command, name=name, stdin=script, env=env, cwd=Path("/"), timeout=self._timeout)
         return done.stdout.partition(f"{_BEGIN}\n")[2]
 

@@ -116,7 +116,7 @@ def exec_(command: tuple[str, ...]) -> None:
     """
     import shutil
 
-    from glidepool.pool.tools import Tools
+    from glidepool.pool.condor.tools import Tools
 
     tools = Tools(pool().home)
     words, environment = tools.command(command), tools.environment()

@@ -25,12 +25,12 @@ from glidepool.frontend.streams import Replaced
 from glidepool.frontend.submission.datasets import BUNDLES, MERGED
 from glidepool.frontend.submission.paths import MissingInputs
 from glidepool.pool import jobs
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.task_files import stores
 from glidepool.pool.task_files.record import Kind
 from glidepool.pool.task_files.store import INBOXES
-from glidepool.pool.tools import Tools
 
 KEPT = 30 * 86400  # seconds for which a stage is kept once all of it has been fetched
 LONGEST_CALL = 256 << 20  # bytes, without the files

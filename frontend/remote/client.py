@@ -23,9 +23,10 @@ from glidepool.frontend.remote import fetching
 from glidepool.frontend.streams import Replaced
 from glidepool.frontend.submission import Task
 from glidepool.frontend.submission.source import Source
-from glidepool.pool import files, users, walking
+from glidepool.pool import files, walking
 from glidepool.pool.errors import GlidepoolError, Unreachable
 from glidepool.pool.home import Home
+from glidepool.pool.security import user_tokens
 from glidepool.pool.task_files.record import Kind
 from glidepool.pool.task_files.store import INBOXES
 
@@ -46,7 +47,7 @@ def log_in(home: Home, token: str) -> str:
 class Client:
     def __init__(self, token: str) -> None:
         try:
-            self.token = json.loads(base64.urlsafe_b64decode(token.removeprefix(users.PREFIX)))
+            self.token = json.loads(base64.urlsafe_b64decode(token.removeprefix(user_tokens.PREFIX)))
             self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             self._tls.check_hostname = False  # it trusts the one certificate
             self._tls.load_verify_locations(cadata=self.token["certificate"])

@@ -10,10 +10,10 @@ from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.frontend.submission.paths import Folders
 from glidepool.frontend.submission.queueing import Task
 from glidepool.frontend.submission.source import Source
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.task_files import inputs, stores
 from glidepool.pool.task_files.record import Kind, Record
 from glidepool.pool.task_files.store import STAND_IN_TASK, Store
-from glidepool.pool.tools import Tools
 
 __all__ = ["Task", "submit"]
 

@@ -8,9 +8,9 @@ from glidepool.frontend.submission import queue_statements, source
 from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.frontend.submission.paths import Folders
 from glidepool.frontend.submission.source import Source
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.task_files.store import STAND_IN_TASK
-from glidepool.pool.tools import Tools
 
 _FOLDER_KEYS = r"initial_?dir|iwd"
 _LATE = re.compile(r"^[ \t]*(max_idle|max_materialize|materialize_max_idle)[ \t]*=.*$", re.IGNORECASE | re.MULTILINE)

@@ -11,10 +11,10 @@ from glidepool.frontend.submission.condor import CondorSubmit
 from glidepool.frontend.submission.paths import Folders, MissingInputs
 from glidepool.frontend.submission.queueing import Task
 from glidepool.frontend.submission.source import Source
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.task_files import stores
 from glidepool.pool.task_files.record import Kind
-from glidepool.pool.tools import Tools
 
 NODES_CHECKED = 100  # each is a dry run; `why` tells of any further ones
 DEEPEST = 20  # files within files

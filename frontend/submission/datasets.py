@@ -14,7 +14,8 @@ from glidepool.data.files import ANYWHERE, measure
 from glidepool.frontend.submission import command, shell
 from glidepool.frontend.submission.paths import MissingInputs
 from glidepool.frontend.submission.source import Source
-from glidepool.pool import control, habits, units
+from glidepool.pool import control, units
+from glidepool.pool.condor import submit_dialects
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.task_files.store import INBOXES
@@ -154,7 +155,7 @@ def _merge(keys: dict[str, str], software: bool, text: str, parts: int) -> list[
         f'transfer_output_remaps = "{MERGED} = {output}"',
         "output = task-$(Cluster)/merge.log",
         "error = task-$(Cluster)/merge.err",
-        f'MY.GlidepoolNear = "{habits.AFTER_PARTS}"',
+        f'MY.GlidepoolNear = "{submit_dialects.AFTER_PARTS}"',
         "MY.GlidepoolPart = false",
         "queue",
     ]

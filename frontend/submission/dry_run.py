@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 
 from glidepool.frontend.submission.command import FILES
-from glidepool.pool import habits
+from glidepool.pool.condor import submit_dialects
 
 _JUDGED = re.compile(
     "Request.*|Require.*|Want.*|Acct.*|AccountingGroup|ProjectName|TransferInputSizeMB|DiskUsage|ImageSize|GPUs.*|"
-    + "|".join((*habits.RUNTIME_SECONDS, *habits.RUNTIME_NAMES, *habits.CLAUSES)),
+    + "|".join((*submit_dialects.RUNTIME_SECONDS, *submit_dialects.RUNTIME_NAMES, *submit_dialects.CLAUSES)),
     re.IGNORECASE,
 )
 

@@ -4,9 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from glidepool.frontend.submission.dry_run import DryRun
-from glidepool.pool import control, owner, units
+from glidepool.pool import control, units
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.tools import Tools
+from glidepool.pool.security import unix_accounts
 
 KINDS_JUDGED = 200  # of the jobs of one submission; `why` tells of any further ones
 
@@ -15,7 +16,9 @@ def judge(tools: Tools, jobs: DryRun) -> list[dict[str, Any]]:
     """Its jobs by what they need, each kind with the factory's verdict. Nothing while the factory is down."""
     kinds = jobs.kinds()[:KINDS_JUDGED]
     with suppress(control.FactoryDown):
-        verdicts = control.ask(tools.home, "preview", ads=[(ad, user or owner.person()) for ad, user, _ in kinds])
+        verdicts = control.ask(
+            tools.home, "preview", ads=[(ad, user or unix_accounts.person()) for ad, user, _ in kinds]
+        )
         return [{"jobs": count, **verdict} for (*_, count), verdict in zip(kinds, verdicts, strict=False)]
     return []
 

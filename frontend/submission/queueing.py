@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from glidepool.frontend.submission.command import quoted
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.task_files import stores
 from glidepool.pool.task_files.record import Kind
 from glidepool.pool.task_files.store import Store
-from glidepool.pool.tools import Tools
 
 
 @dataclass(frozen=True)

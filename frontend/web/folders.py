@@ -17,7 +17,7 @@ from aiohttp.web import FileField
 
 from glidepool.frontend.api import GlidepoolError, Job, Pool, Task
 from glidepool.frontend.streams import Replaced
-from glidepool.pool import owner
+from glidepool.pool.security import unix_accounts
 
 NOTES = ".glidepool.json"
 TYPED = "typed.sub"  # the submit file that was typed into the form
@@ -107,7 +107,7 @@ class Folders:
 
     def is_mine(self, user: str) -> bool:
         """In a shared pool root could read any user's, and be led by it to any file."""
-        return not self._is_shared or user == owner.person()
+        return not self._is_shared or user == unix_accounts.person()
 
     def _notes(self, task: int) -> dict[str, Any]:
         with suppress(OSError, ValueError):

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import ColumnElement, Engine, bindparam, or_, select
 
-from glidepool.pool.epochs import Attempt, Blame
+from glidepool.pool.condor.attempt_records import Attempt, Blame
+from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.ledger import cursors, schema
-from glidepool.pool.tail import Cursor
 
 _TABLE = schema.attempts
 _COLUMN = _TABLE.c

@@ -2,8 +2,8 @@
 
 from sqlalchemy import Connection, select
 
+from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.ledger import schema
-from glidepool.pool.tail import Cursor
 
 
 def load(connection: Connection, name: str) -> Cursor:

@@ -8,9 +8,9 @@ from typing import Any
 from sqlalchemy import BigInteger, ColumnElement, Connection, Engine, and_, bindparam, cast, func, or_, select, true
 
 from glidepool.pool import jobs
+from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
 from glidepool.pool.ledger import cursors, schema
-from glidepool.pool.tail import Cursor
 
 _JOBS, _TASKS, _ATTEMPTS = schema.jobs.c, schema.tasks.c, schema.attempts.c
 _COPIED = [name for name in Job.__dataclass_fields__ if name in _JOBS and name != "submitted"]

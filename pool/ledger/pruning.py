@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from sqlalchemy import Engine, func, select, true, tuple_
 
-from glidepool.pool.ledger import load, schema
+from glidepool.pool.ledger import job_counts, schema
 from glidepool.pool.ledger.records import State
 
 MINUTES_KEPT = 2 * 86400  # seconds
@@ -29,7 +29,9 @@ def prune(engine: Engine, before: float, queued: Container[int], now: float) -> 
         connection.execute(schema.jobs.delete().where(_JOBS.task.in_(tasks)))
         connection.execute(schema.parts.delete().where(schema.parts.c.ticket.in_(tickets)))
         connection.execute(schema.splits.delete().where(schema.splits.c.task.in_(tasks)))
-        connection.execute(schema.load.delete().where(_LOAD.step == load.MINUTE, _LOAD.start < now - MINUTES_KEPT))
+        connection.execute(
+            schema.load.delete().where(_LOAD.step == job_counts.MINUTE, _LOAD.start < now - MINUTES_KEPT)
+        )
         gone = connection.execute(schema.attempts.delete().where(tuple_(*key).in_(attempts))).rowcount
         gone += connection.execute(schema.pilots.delete().where(_PILOTS.tag.in_(pilots.limit(AT_ONCE)))).rowcount
     return bool(tasks) or gone >= AT_ONCE

@@ -18,9 +18,9 @@ from sqlalchemy import (
 )
 
 from glidepool.pilot.endings import Ending
-from glidepool.pool.accounting import Use
-from glidepool.pool.epochs import Blame
+from glidepool.pool.condor.attempt_records import Blame
 from glidepool.pool.jobs import JobState
+from glidepool.pool.ledger.core_time import Use
 from glidepool.pool.ledger.records import Ground, Origin, State
 from glidepool.pool.resources import Resources
 

@@ -10,9 +10,9 @@ from glidepool.factory.experience import Experience
 from glidepool.factory.outlook import Forecaster, Outlook
 from glidepool.factory.snapshot import Offer, PilotView, SiteView, Snapshot
 from glidepool.factory.usage import Key, Usage
+from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import State
-from glidepool.pool.matching import Host
 from glidepool.pool.resources import ANY_WIDTH, Resources, Width
 from glidepool.pool.settings import Site
 from glidepool.sim.world import Kind, Pilot, World

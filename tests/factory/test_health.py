@@ -5,12 +5,12 @@ import time
 import pytest
 
 from glidepool.factory.health import Health
-from glidepool.pool.books import Books
-from glidepool.pool.epochs import Attempt, Blame
+from glidepool.pool.condor.attempt_records import Attempt, Blame
+from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.home import Home
+from glidepool.pool.ledger.history_import import Books
 from glidepool.pool.ledger.records import Ban, Ground
 from glidepool.pool.settings import Settings
-from glidepool.pool.tail import Cursor
 
 
 @pytest.mark.parametrize(("apart", "bans"), [(0, 0), (2, 1)])

@@ -4,7 +4,7 @@ import time
 from types import SimpleNamespace
 
 from glidepool.factory.roll_call import RollCall
-from glidepool.pool import slots
+from glidepool.pool.condor import slots
 from glidepool.pool.home import Home
 from glidepool.pool.ledger.records import Pilot, State
 from glidepool.pool.resources import Resources

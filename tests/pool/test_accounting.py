@@ -7,14 +7,14 @@ import pytest
 
 from glidepool.factory import lifecycle
 from glidepool.pilot.endings import Ending
-from glidepool.pool.epochs import Attempt, Blame
+from glidepool.pool.condor.attempt_records import Attempt, Blame
+from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.jobs import Job, JobState, moment
 from glidepool.pool.ledger import pruning
-from glidepool.pool.ledger.hours import HOUR, Hours
-from glidepool.pool.ledger.load import Load
+from glidepool.pool.ledger.hourly_sums import HOUR, Hours
+from glidepool.pool.ledger.job_counts import Load
 from glidepool.pool.ledger.records import Pilot, State
 from glidepool.pool.resources import Resources
-from glidepool.pool.tail import Cursor
 
 T = 1000 * HOUR
 

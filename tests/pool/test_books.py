@@ -4,8 +4,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from glidepool.pool import jobs
-from glidepool.pool.books import Books
 from glidepool.pool.home import Home
+from glidepool.pool.ledger.history_import import Books
 
 
 def test_attempts_are_read_while_somebody_waits_for_the_queue(open_ledger, tmp_path, monkeypatch):

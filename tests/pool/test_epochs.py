@@ -1,6 +1,6 @@
 """Following HTCondor's record of attempts."""
 
-from glidepool.pool import epochs, tail
+from glidepool.pool.condor import attempt_records, history_file
 
 
 def record(number):
@@ -9,12 +9,12 @@ def record(number):
 
 
 def test_each_record_is_read_once_across_half_written_ones_and_rotations(tmp_path):
-    current, cursor, seen = tmp_path / "epoch_history", tail.Cursor(), []
+    current, cursor, seen = tmp_path / "epoch_history", history_file.Cursor(), []
 
     def read():
         nonlocal cursor
-        while (found := tail.read(current, cursor))[0]:
-            seen.extend(epochs.attempt(record).number for record in found[0])
+        while (found := history_file.read(current, cursor))[0]:
+            seen.extend(attempt_records.attempt(record).number for record in found[0])
             cursor = found[1]
         return seen
 

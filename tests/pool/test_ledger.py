@@ -14,8 +14,9 @@ from sqlalchemy import create_engine
 
 from glidepool.pilot.endings import Ending
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger import Ledger, database, moving, schema
+from glidepool.pool.ledger import copying, database, schema
 from glidepool.pool.ledger.records import IN_QUEUE, Node, Pilot, State
+from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.resources import Resources
 
 
@@ -109,19 +110,19 @@ def test_a_ledger_moves_whole_and_never_back_to_an_older_copy(ledger_place, open
     first, last = str(tmp_path / "first"), str(tmp_path / "last")
     with closing(ledger := Ledger(first)):
         ledger.add([pilot("a")])
-    moving.move(first, str(ledger_place))
+    copying.move(first, str(ledger_place))
     assert open_ledger().live() == [pilot("a")]
     open_ledger().add([later := replace(pilot("b"), created=2)])
     with pytest.raises(GlidepoolError, match="holds an older or a newer ledger"):
-        moving.move(str(ledger_place), f"{first}.moved")
-    moving.move(str(ledger_place), last)
+        copying.move(str(ledger_place), f"{first}.moved")
+    copying.move(str(ledger_place), last)
     assert Ledger(last).live() == [pilot("a"), later]
 
 
 def test_a_copy_is_in_the_ledgers_own_version_and_leaves_it_there(ledger_place, tmp_path):
     with older(ledger_place, "5") as write:
         write("insert into pauses values ('site', 'repairs')")
-    moving.copy(ledger_place, tmp_path / "copy")
+    copying.copy(ledger_place, tmp_path / "copy")
     for place in (ledger_place, tmp_path / "copy"):
         with database.reading(place) as (_, version):
             assert version == "5"

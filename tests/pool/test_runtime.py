@@ -12,11 +12,11 @@ from functools import partial
 import jwt
 import pytest
 
-from glidepool.pool import runtime
+from glidepool.pool.condor import runtime
+from glidepool.pool.condor.runtime import bundle, sources
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.keys import Keys
-from glidepool.pool.runtime import bundle, sources
+from glidepool.pool.security.keys import Keys
 
 from support import until
 
@@ -81,7 +81,7 @@ def test_the_official_tarball_is_fetched_once_and_a_pool_keeps_its_copy(server, 
 
 
 def test_an_interrupted_fetch_and_two_at_once_leave_one_whole_runtime(server):
-    program = f"from glidepool.pool import runtime; print(runtime.find({server.url!r}, lambda *_: None))"
+    program = f"from glidepool.pool.condor import runtime; print(runtime.find({server.url!r}, lambda *_: None))"
     fetch = [sys.executable, "-c", program]
     server.flowing.clear()
     with subprocess.Popen(fetch) as interrupted:

@@ -1,8 +1,8 @@
 """How HTCondor's tools are run."""
 
 from glidepool.pool import demand, files
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.home import Home
-from glidepool.pool.tools import Tools
 
 
 def test_condor_q_is_told_to_wait_for_a_large_queue(tmp_path):

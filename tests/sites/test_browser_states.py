@@ -8,7 +8,7 @@ import psutil
 import pytest
 from selenium.webdriver import ActionChains
 
-from glidepool.pool import daemons
+from glidepool.pool.condor import daemons
 
 from support import until
 from support.browser import chromium, resize

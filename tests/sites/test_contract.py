@@ -9,7 +9,7 @@ import pytest
 
 from glidepool.factory import sites
 from glidepool.factory.sites.adapter import Condition, Place, Request
-from glidepool.pool import runtime
+from glidepool.pool.condor import runtime
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.resources import Resources
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from glidepool.frontend.api import GlidepoolError, Needs, Pool
-from glidepool.pool import owner
+from glidepool.pool.security import unix_accounts
 
 from support import until
 from support.lab import site
@@ -75,7 +75,8 @@ def test_roots_shared_pool_serves_each_user_as_that_user(lab, as_user):
     lab.cli("site", "test", "here")
     lab.cli("rm", task)
     readable = subprocess.run(
-        [*owner.become(account("gp-ssh")), "find", lab.home.path, "-type", "f", "-readable"], capture_output=True
+        [*unix_accounts.become(account("gp-ssh")), "find", lab.home.path, "-type", "f", "-readable"],
+        capture_output=True,
     ).stdout.decode()
     assert "condor_config" in readable
     assert not [word for word in ("keys/", "passwords.d", "tokens.d", "ledger", "job_queue.log") if word in readable]
@@ -135,7 +136,14 @@ def test_the_factory_feeds_an_existing_pool_with_two_schedds(lab, htcondor):
         lab.up()
         for name in ("first", "second"):
             text = f"executable = /usr/bin/env\noutput = {name}\nshould_transfer_files = YES\nqueue\n"
-            submit = [*owner.become(account("gp-batch")), "condor_submit", "-name", f"{name}@campus", "-terse", "-"]
+            submit = [
+                *unix_accounts.become(account("gp-batch")),
+                "condor_submit",
+                "-name",
+                f"{name}@campus",
+                "-terse",
+                "-",
+            ]
             subprocess.run(submit, input=text, text=True, env=env, cwd=lab.public, check=True)
             until(lambda: "GLIDEPOOL_SITE=here" in "".join(f.read_text() for f in lab.public.glob(name)))  # noqa: B023
         lab.kill_factory()
@@ -283,7 +291,7 @@ def test_a_shared_pool_keeps_a_jobs_environment_inputs_and_output_from_other_use
     assert "SECRET-input" in as_user("gp-batch", "why", 1)
     for words in (["why", 1], ["history", 1, "--json"], ["exec", "condor_history", "-epochs", "-long"]):
         assert "SECRET" not in as_user("gp-ssh", *words, status=None)
-    search = [*owner.become(account("gp-ssh")), "grep", "-rlsI", "SECRET-", lab.home.path]
+    search = [*unix_accounts.become(account("gp-ssh")), "grep", "-rlsI", "SECRET-", lab.home.path]
     assert subprocess.run(search, capture_output=True, text=True).stdout == ""
 
 

@@ -15,8 +15,9 @@ import psutil
 
 from glidepool.factory import supervisor
 from glidepool.frontend.api import Pool
-from glidepool.pool import control, daemons, files
-from glidepool.pool.tools import Tools
+from glidepool.pool import control, files
+from glidepool.pool.condor import daemons
+from glidepool.pool.condor.tools import Tools
 
 from support import until
 

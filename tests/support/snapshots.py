@@ -2,9 +2,9 @@
 
 from glidepool.factory.outlook import Outlook
 from glidepool.factory.snapshot import Access, Offer, PilotView, SiteView, Snapshot
+from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import State
-from glidepool.pool.matching import Host
 from glidepool.pool.resources import Resources
 from glidepool.pool.settings import VO
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import psutil
 
-from glidepool.pool import daemons
+from glidepool.pool.condor import daemons
 
 from support import until
 from support.lab import check, site

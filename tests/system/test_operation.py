@@ -10,7 +10,8 @@ import pytest
 
 from glidepool.factory import supervisor
 from glidepool.frontend.api import Pool
-from glidepool.pool import daemons, files
+from glidepool.pool import files
+from glidepool.pool.condor import daemons
 
 from support import until
 from support.lab import GLIDEPOOL, site

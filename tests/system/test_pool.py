@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from glidepool.frontend.api import GlidepoolError
-from glidepool.pool import daemons, identity
-from glidepool.pool.keys import Keys
+from glidepool.pool import identity
+from glidepool.pool.condor import daemons
+from glidepool.pool.security.keys import Keys
 
 from support import until
 from support.lab import GLIDEPOOL, site

@@ -13,9 +13,10 @@ import classad2
 import pytest
 import requests
 
-from glidepool.pool import identity, slots
+from glidepool.pool import identity
+from glidepool.pool.condor import slots
 from glidepool.pool.home import Home
-from glidepool.pool.keys import Keys
+from glidepool.pool.security.keys import Keys
 
 from support import until
 from support.lab import site

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from glidepool.pool import owner
+from glidepool.pool.security import unix_accounts
 
 from support import until
 from support.services import account, daemon
@@ -19,7 +19,7 @@ class Postgres:
         self._programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
 
     def command(self, name, *words):
-        return [*owner.become(account("postgres")), self._programs / name, *words]
+        return [*unix_accounts.become(account("postgres")), self._programs / name, *words]
 
     def start(self):
         command = self.command("postgres", "-D", self.folder / "data", "-k", self.folder, "-h", "", "-F")

@@ -8,9 +8,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Engine, and_, bindparam, case, false, func, or_, select
 
-from glidepool.pool import accounting
-from glidepool.pool.accounting import Span, Use
-from glidepool.pool.ledger import database, schema
+from glidepool.pool.ledger import core_time, database, schema
+from glidepool.pool.ledger.core_time import Span, Use
 from glidepool.pool.ledger.records import State
 
 HOUR = 3600
@@ -95,10 +94,10 @@ def _during(connection: Connection, start: float, end: float, now: float) -> Ite
 
 def _spans(pilots: Iterable[Any], attempts: Iterable[Any], now: float) -> Iterator[Span]:
     for pilot in pilots:
-        yield from accounting.of_pilot(pilot, now)
+        yield from core_time.of_pilot(pilot, now)
     for attempt, pilot in attempts:
         if pilot.started:
-            yield from accounting.of_attempt(attempt, pilot, now)
+            yield from core_time.of_attempt(attempt, pilot, now)
 
 
 def _pilots(connection: Connection, *which: ColumnElement[bool], most: int | None = None) -> Sequence[Any]:

@@ -13,14 +13,16 @@ import jinja2
 import glidepool
 from glidepool.pilot import enclosure
 from glidepool.pilot import environment as job_environment
-from glidepool.pool import daemons, files, habits, owner, priorities
+from glidepool.pool import files
+from glidepool.pool.condor import daemons, priorities, submit_dialects
+from glidepool.pool.condor.slots import START, Slot
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
-from glidepool.pool.keys import Keys
 from glidepool.pool.resources import Width
+from glidepool.pool.security import unix_accounts
+from glidepool.pool.security.keys import Keys
 from glidepool.pool.settings import Settings
-from glidepool.pool.slots import START, Slot
 from glidepool.pool.task_files import store
 
 WALLTIME_CUTS = 3  # how often a job may outlive its pilot before it is held
@@ -41,7 +43,7 @@ def _quote(text: str) -> str:
 
 
 _templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("glidepool.pool"),
+    loader=jinja2.PackageLoader("glidepool.pool.condor"),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,
@@ -63,17 +65,17 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
         token = keys.token(_factory(identity), ["READ", "ADVERTISE_STARTD", "ADVERTISE_SCHEDD"])
         files.write(home.condor / daemons.FEEDS, "")
     else:
-        token = keys.token(f"{'condor' if identity.shared else owner.account()}@{identity.name}")
+        token = keys.token(f"{'condor' if identity.shared else unix_accounts.account()}@{identity.name}")
     ours = home.condor / f"tokens.d/{keys.signing_key.name}"
     if not ours.exists():
         files.write(ours, token + "\n", 0o600)
         for outdated in set(ours.parent.iterdir()) - {ours}:
             outdated.unlink()
     if identity.shared or identity.collector:
-        files.write(home.condor / owner.AS_CALLER, "")
+        files.write(home.condor / unix_accounts.AS_CALLER, "")
     if not identity.collector:
         _write_file_programs(home, identity.shared)
-    template = "client.j2" if identity.collector else "condor_config.j2"
+    template = "existing_pool_client.j2" if identity.collector else "condor_config.j2"
     return files.write(home.condor_config, _render(template, home, settings, identity, key=keys.signing_key))
 
 
@@ -100,7 +102,7 @@ def _write_file_programs(home: Home, shared: bool) -> None:
 
 def for_existing_pool(home: Home, settings: Settings, identity: Identity, keys: Keys) -> str:
     """What the administrator of an existing pool must add to it."""
-    return _render("existing.j2", home, settings, identity, key=keys.signing_key, factory=_factory(identity))
+    return _render("existing_pool_admin.j2", home, settings, identity, key=keys.signing_key, factory=_factory(identity))
 
 
 def gridmanager(home: Home, account: str) -> str:
@@ -121,12 +123,12 @@ def _render(template: str, home: Home, settings: Settings, identity: Identity, *
         settings=settings,
         identity=identity,
         ip=resolve(identity.address),
-        account=owner.account(),
-        person=owner.person(),
-        service=owner.service_account() if identity.shared else None,
-        stand_in=owner.STAND_IN,
+        account=unix_accounts.account(),
+        person=unix_accounts.person(),
+        service=unix_accounts.service_account() if identity.shared else None,
+        stand_in=unix_accounts.STAND_IN,
         members=members,
-        habits=habits,
+        dialects=submit_dialects,
         limit_name=limit_name,
         default_factor=priorities.factor(priorities.NEWCOMER),
         cuts=WALLTIME_CUTS,

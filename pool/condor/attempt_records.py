@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from glidepool.pool import tail
+from glidepool.pool.condor import history_file
 
 
 class Blame(StrEnum):
@@ -49,7 +49,7 @@ class Attempt:
     """After a schedd's restart HTCondor counts a new run, though it only looks for the one that was under way."""
 
 
-_LINES = tail.lines_of(
+_LINES = history_file.lines_of(
     *("ClusterId", "ProcId", "NumShadowStarts", "EpochAdType", "ShadowBday", "EpochWriteDate", "Glidepool(?:VO|User)"),
     *("MachineAttrGlidepool(?:Site|Node|Pilot|Hardware)0", "Exit(?:Code|BySignal|Signal)", "JobSuccessExitCode"),
     *("VacateReason(?:Code|SubCode)?", "GlidepoolProbe", "JobCurrentStartExecutingDate", "Remote(?:User|Sys)Cpu"),
@@ -86,7 +86,7 @@ def outcome(ad: Any) -> tuple[int | None, Blame, str]:
 
 
 def attempt(record: bytes) -> Attempt | None:
-    ad = tail.parse(record, _LINES)
+    ad = history_file.parse(record, _LINES)
     if ad.get("EpochAdType") not in ("SPAWN", "EPOCH") or "MachineAttrGlidepoolPilot0" not in ad:
         return None
     over = ad["EpochAdType"] == "EPOCH"

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from glidepool.pilot.endings import Ending
-from glidepool.pool.epochs import Blame
+from glidepool.pool.condor.attempt_records import Blame
 from glidepool.pool.ledger.records import State
 
 WITH_PILOT = 30  # seconds; an attempt that is cut short this near its pilot's end was lost to that

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import classad2
 
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.resources import Resources
-from glidepool.pool.tools import Tools
 
 START = (
     "TARGET.GlidepoolVO =?= MY.GlidepoolVO"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from glidepool.pool import files
-from glidepool.pool.tools import Tools
+from glidepool.pool.condor.tools import Tools
 
 
 def bar(tools: Tools, keys: Iterable[str]) -> None:

@@ -10,20 +10,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from glidepool.pool import epochs, identity, jobs, tail
+from glidepool.pool import identity, jobs
+from glidepool.pool.condor import attempt_records, history_file
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.home import Home
-from glidepool.pool.ledger import Ledger, moving
+from glidepool.pool.ledger import copying
+from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.programs import ProgramError
-from glidepool.pool.tools import Tools
 
-_JOB_LINES = tail.lines_of(*jobs.ATTRIBUTES, "GlidepoolProbe")
+_JOB_LINES = history_file.lines_of(*jobs.ATTRIBUTES, "GlidepoolProbe")
 
 
 class Books:
     def __init__(self, home: Home, ledger: Ledger, rotates: bool = False) -> None:
         self.ledger, self._home = ledger, home
         self._rotates = rotates
-        self.listeners: list[Callable[[list[epochs.Attempt]], None]] = []
+        self.listeners: list[Callable[[list[attempt_records.Attempt]], None]] = []
         self.lock = threading.RLock()
         """Of the attempts. It is never held while the schedd is asked, since bans wait for it."""
         self._jobs_lock = threading.Lock()
@@ -34,7 +36,7 @@ class Books:
     def read_attempts(self) -> None:
         with self.lock:
             while (found := self._next("epoch_history"))[0]:
-                attempts = list(filter(None, map(epochs.attempt, found[0])))
+                attempts = list(filter(None, map(attempt_records.attempt, found[0])))
                 self.ledger.attempts.store(attempts, found[1])
                 for listener in self.listeners:
                     listener(attempts)
@@ -53,7 +55,7 @@ class Books:
                     self._read_queue()
                     self._caught_up = began
             while (found := self._next("history"))[0]:
-                ads = (tail.parse(record, _JOB_LINES) for record in found[0])
+                ads = (history_file.parse(record, _JOB_LINES) for record in found[0])
                 ended = [jobs.from_ad(ad) for ad in ads if "ClusterId" in ad and "GlidepoolProbe" not in ad]
                 self.ledger.jobs.store(ended, found[1])
             self.read_attempts()
@@ -77,7 +79,7 @@ class Books:
         """Left to HTCondor, two shadows may rotate the file at once, and the second replaces what the first kept."""
         path = self._home.spool / "epoch_history"
         if path.exists() and path.stat().st_size > self._largest_file:
-            tail.rotate(path, kept=self._setting("MAX_EPOCH_HISTORY_ROTATIONS"))
+            history_file.rotate(path, kept=self._setting("MAX_EPOCH_HISTORY_ROTATIONS"))
 
     @cached_property
     def _largest_file(self) -> int:
@@ -86,8 +88,8 @@ class Books:
     def _setting(self, name: str) -> int:
         return int(Tools(self._home).run("condor_config_val", "-macro", f"$INT({name})").stdout)
 
-    def _next(self, name: str) -> tuple[list[bytes], tail.Cursor]:
-        return tail.read(self._home.spool / name, self.ledger.cursor(name))
+    def _next(self, name: str) -> tuple[list[bytes], history_file.Cursor]:
+        return history_file.read(self._home.spool / name, self.ledger.cursor(name))
 
 
 @contextmanager
@@ -97,7 +99,7 @@ def copy(home: Home, schedd_runs: bool) -> Iterator[Books]:
     with tempfile.TemporaryDirectory(prefix="glidepool-") as folder:
         # Users of a shared pool cannot read it, and get what HTCondor's own files still hold.
         if os.getuid() in (0, home.path.stat().st_uid) and known and (known.ledger or home.ledger.exists()):
-            moving.copy(known.ledger or home.ledger, Path(folder, "ledger"))
+            copying.copy(known.ledger or home.ledger, Path(folder, "ledger"))
         books = Books(home, Ledger(Path(folder, "ledger")))
         books.catch_up(schedd_runs)
         yield books

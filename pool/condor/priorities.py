@@ -1,7 +1,7 @@
 """Telling the negotiator how many cores each account should have. It divides in inverse proportion to their factors."""
 
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Account
-from glidepool.pool.tools import Tools
 
 NEWCOMER = 4  # cores that an account is taken to be due until the factory has seen it
 LEAST = 1e-3  # cores; with none at all it could not use what the others leave

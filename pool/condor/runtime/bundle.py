@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from glidepool.pool import programs
+from glidepool.pool.condor.runtime import sources
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.runtime import sources
 
 LAYOUT = 2  # raise it when a runtime's content changes, so that cached ones are built again
 PILOT_PROGRAMS = (

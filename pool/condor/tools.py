@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from glidepool.pilot.environment import INHERITED_TEMP, TEMP
-from glidepool.pool import owner, programs
+from glidepool.pool import programs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.security import unix_accounts
 
 TIMEOUT = 120  # a schedd that is busy with a large submission answers late
 OWN_PATIENCE = 20  # seconds after which a tool gives up by itself, unless it is told otherwise
@@ -36,7 +37,7 @@ class Tools:
         if not self.home.condor_config.exists():
             raise GlidepoolError(f"there is no pool in {self.home.path} yet. Start one with: glidepool up")
         other = self._account if os.getuid() == 0 else None
-        return [*(owner.become(other) if other else owner.prefix(self.home.condor)), *map(str, words)]
+        return [*(unix_accounts.become(other) if other else unix_accounts.prefix(self.home.condor)), *map(str, words)]
 
     def run(
         self,

@@ -6,10 +6,11 @@ from contextlib import suppress
 import classad2
 import psutil
 
-from glidepool.pool import daemons, files
+from glidepool.pool import files
+from glidepool.pool.condor import daemons
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.jobs import constraint
-from glidepool.pool.ledger import Ledger
-from glidepool.pool.tools import Tools
+from glidepool.pool.ledger.store import Ledger
 
 
 def requeue(tools: Tools, ledger: Ledger, tags: list[str]) -> None:

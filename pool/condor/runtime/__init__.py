@@ -11,9 +11,9 @@ from pathlib import Path
 import platformdirs
 
 from glidepool.pool import files
+from glidepool.pool.condor.runtime import bundle, sources
+from glidepool.pool.condor.runtime.sources import Progress
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.runtime import bundle, sources
-from glidepool.pool.runtime.sources import Progress
 
 BINDINGS = importlib.metadata.version("htcondor")
 OLDEST = "25.10"  # earlier ones lay a job's folder out in another way than the pilot expects

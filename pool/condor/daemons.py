@@ -12,9 +12,9 @@ from contextlib import suppress
 import psutil
 
 from glidepool.pool import files
+from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.tools import Tools
 
 FEEDS = "feeds-existing-pool"  # a file in HTCondor's folder, when there are no daemons to run
 START_TIMEOUT = 300  # a schedd reads its whole queue before it answers

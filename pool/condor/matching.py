@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import classad2
 
+from glidepool.pool.condor.runtime import BINDINGS
+from glidepool.pool.condor.slots import Slot
 from glidepool.pool.demand import Shape
 from glidepool.pool.resources import Resources
-from glidepool.pool.runtime import BINDINGS
-from glidepool.pool.slots import Slot
 
 _CACHED = 1 << 18
 _ANY_STARTDS = re.compile(

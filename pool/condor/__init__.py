@@ -1,0 +1,1 @@
+"""HTCondor itself: its runtime, configuration, daemons, tools and records."""

@@ -1,0 +1,1 @@
+"""Keys, tokens, and the Unix accounts that things run as."""
