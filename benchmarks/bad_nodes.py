@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from bench import report
 
-from glidepool.factory import quarantine
-from glidepool.factory.evidence import WHOLE_SITE, Finding, Outcome, Place, Record
+from glidepool.factory.health import ban_terms
+from glidepool.factory.health.failure_statistics import WHOLE_SITE, Finding, Outcome, Place, Record
 from glidepool.pool.condor.config import QUICK_FAILURE
 from glidepool.pool.ledger.records import Ban, Ground
 from glidepool.pool.settings import PoolSettings
@@ -112,7 +112,7 @@ class Replay:
 
     def judge(self, user: str, now: float) -> None:
         tried = (
-            Place("", str(n)) for (u, n), ban in self.bans.items() if u == user and quarantine.on_probation(ban, now)
+            Place("", str(n)) for (u, n), ban in self.bans.items() if u == user and ban_terms.on_probation(ban, now)
         )
         before, self.suspended[user] = self.suspended[user], {}
         for place, verdict in self.records[user].judge(frozenset(tried)).items():
@@ -122,7 +122,7 @@ class Replay:
             if verdict.finding is Finding.GUILTY:
                 self.records[user].pardon(place)
                 earlier = self.bans.get((user, node))
-                self.bans[user, node] = quarantine.sentence(earlier, "", "", user, Ground.JOBS, "", FIRST_BAN, now)
+                self.bans[user, node] = ban_terms.sentence(earlier, "", "", user, Ground.JOBS, "", FIRST_BAN, now)
             else:
                 self.suspended[user][node] = self.last_failure[user, node] + FIRST_BAN
             if node == self.hole:

@@ -8,12 +8,13 @@ from collections import Counter
 from types import SimpleNamespace
 from typing import Any
 
-from glidepool.factory import observer, planner, tuning
-from glidepool.factory.experience import Experience
-from glidepool.factory.quarantine import Barriers
+from glidepool.factory import planner, tuning
+from glidepool.factory.health.ban_terms import Barriers
+from glidepool.factory.pilots.site_backoff import Standing
+from glidepool.factory.planner.memory import Experience
+from glidepool.factory.planner.usage import Usage
 from glidepool.factory.sites.adapter import Adapter
-from glidepool.factory.standing import Standing
-from glidepool.factory.usage import Usage
+from glidepool.factory.snapshots import builder
 from glidepool.pool.demand import Demand, Shape
 from glidepool.pool.ledger.records import Node, Pilot, State
 from glidepool.pool.resources import Resources
@@ -22,7 +23,7 @@ from glidepool.pool.settings import VO, Settings, Site
 VOS = [f"vo{number}" for number in range(10)]
 
 
-def pool(jobs: int, shapes: int, sites: int, pilots: int) -> tuple[observer.Observer, Demand]:
+def pool(jobs: int, shapes: int, sites: int, pilots: int) -> tuple[builder.Observer, Demand]:
     """Half of the sites are full. A fifth of the pilots are queued, and of the rest a tenth have free cores."""
     draw, now, each = random.Random(1), time.time(), pilots // sites
     tables = {f"s{n}": Site(kind="x", cores=(1, 4, 8), max_cores=each * 8 * (1 + n % 2)) for n in range(sites)}
@@ -36,7 +37,7 @@ def pool(jobs: int, shapes: int, sites: int, pilots: int) -> tuple[observer.Obse
     live, nodes, running = [], {}, {}
     for number in range(pilots):
         site, vo, tag, node = f"s{number % sites}", draw.choice(VOS), f"p{number}", f"n{number // sites // 4}"
-        asked = observer.asked(tables[site], 8)
+        asked = builder.asked(tables[site], 8)
         if number > pilots * 0.8:
             live.append(Pilot(tag, site, vo, asked, 43200, now - 5, State.QUEUED))
             continue
@@ -51,7 +52,7 @@ def pool(jobs: int, shapes: int, sites: int, pilots: int) -> tuple[observer.Obse
         standing=lambda site, vo: standing, worker=lambda site: SimpleNamespace(adapter=Adapter)
     )
     settings = Settings(sites=tables, vos={vo: VO(share=1 + number % 3) for number, vo in enumerate(VOS)})
-    return observer.Observer(settings, ledger, crew, Barriers([], now), Experience(), now), Demand(waiting, running)
+    return builder.Observer(settings, ledger, crew, Barriers([], now), Experience(), now), Demand(waiting, running)
 
 
 def measure(part: int) -> float:

@@ -15,14 +15,15 @@ from typing import Any
 
 from sqlalchemy.exc import DBAPIError
 
-from glidepool.factory import bulletin, logs, node_list, sites, supervisor, tuning
-from glidepool.factory.answers import Answers
-from glidepool.factory.api import Api, Verb
-from glidepool.factory.daemon import Factory
-from glidepool.factory.library import Library
-from glidepool.factory.metrics import Metrics
-from glidepool.factory.monitor import Monitor
-from glidepool.factory.orders import Orders
+from glidepool.factory import logs, sites, supervisor, tuning
+from glidepool.factory.control import node_list, status_report
+from glidepool.factory.control.dataset_commands import Library
+from glidepool.factory.control.job_queries import Answers
+from glidepool.factory.control.operator_commands import Orders
+from glidepool.factory.control.server import Api, Verb
+from glidepool.factory.cycle import Factory
+from glidepool.factory.monitoring.metrics import Metrics
+from glidepool.factory.monitoring.server import Monitor
 from glidepool.pool import clock, files, setup
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.runtime.sources import Progress
@@ -127,7 +128,7 @@ class Service:
 
     def status(self, caller: int) -> dict[str, Any]:
         self._catch_up()
-        return bulletin.status(self.factory) | {"operator": caller in (0, os.getuid())}
+        return status_report.status(self.factory) | {"operator": caller in (0, os.getuid())}
 
     def _catch_up(self) -> None:
         """A small queue is looked at again first, if it may have changed; a large one is not waited for."""
@@ -161,7 +162,7 @@ class Service:
         return node_list.nodes(self.factory)
 
     def attempts(self, node: str, site: str | None, since: float, until: float) -> list[dict[str, Any]]:
-        return bulletin.attempts(self.factory, node, site, since, until)
+        return status_report.attempts(self.factory, node, site, since, until)
 
     def close(self, how: str) -> None:
         with suppress(OSError):  # only a factory that is started again reads it, and the disk may be full

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from glidepool.factory.protocol import client
 from glidepool.frontend.submission import datasets, paths
 from glidepool.frontend.submission.dry_run import DryRun
-from glidepool.pool import control, jobs
+from glidepool.pool import jobs
 from glidepool.pool.condor import submit_dialects
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
@@ -101,7 +102,7 @@ def _require_unchanged_datasets(tools: Tools, which: str) -> None:
     parts = f"{which} && isString(GlidepoolData)"
     ads = tools.ads("condor_q", "-allusers", "-constraint", parts, attributes=["GlidepoolData"])
     for ticket in {ad["GlidepoolData"] for ad in ads}:
-        if name := control.ask(tools.home, "data_name", ticket=ticket):
+        if name := client.ask(tools.home, "data_name", ticket=ticket):
             datasets.require_unchanged("nothing is retried", name, tools.home)
 
 
@@ -133,8 +134,8 @@ def _refuse_the_impossible(tools: Tools, which: str, more: Mapping[str, float | 
     asked = "".join(f"{name} = {value}; " for name, value in more.items() if value)
     for job in jobs.in_schedd(tools, which, most=1) if asked else ():
         ad = f'[{asked}Requirements = true; AcctGroup = "{job.vo}"]'
-        with suppress(control.FactoryDown):
-            for verdict in control.ask(tools.home, "preview", ads=[(ad, job.user)]):
+        with suppress(client.FactoryDown):
+            for verdict in client.ask(tools.home, "preview", ads=[(ad, job.user)]):
                 if verdict["refusal"]:
                     raise GlidepoolError(f"{job.id} could then never run: {verdict['refusal']}. Nothing is changed.")
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from glidepool.factory.protocol import client
 from glidepool.frontend import operation, reports, site_test
 from glidepool.frontend.desk import Desk
 from glidepool.frontend.peeking import Output
@@ -19,7 +20,7 @@ from glidepool.frontend.submission.command import Needs, Over
 from glidepool.frontend.submission.source import Source
 from glidepool.frontend.waiting import Outcome, Tally
 from glidepool.frontend.why import Finding, Why
-from glidepool.pool import control, jobs
+from glidepool.pool import jobs
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError, Unreachable
@@ -132,7 +133,7 @@ class Pool:
         """Why jobs wait, each reason with its number of jobs. Nothing is known while the factory is down."""
         try:
             return list(self._ask("reasons", targets=targets))
-        except control.FactoryDown:
+        except client.FactoryDown:
             return []
 
     def wait(

@@ -5,9 +5,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from glidepool.factory.protocol import client
 from glidepool.frontend import actions, peeking, records, streams, submission, waiting, why
 from glidepool.frontend.submission.source import Source
-from glidepool.pool import control, jobs
+from glidepool.pool import jobs
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
@@ -73,7 +74,7 @@ class Desk:
 
     def ask(self, verb: str, arguments: dict[str, Any]) -> Any:
         """The factory, which knows who is asking."""
-        return control.ask(self._home, verb, **arguments)
+        return client.ask(self._home, verb, **arguments)
 
     def _change(self, action: Callable[[Tools, Sequence[Target]], list[str]], targets: Sequence[Target]) -> list[str]:
         ids = action(self._running(), targets)
@@ -83,7 +84,7 @@ class Desk:
     def _tell_factory(self, tasks: list[int]) -> None:
         """It reads a large queue seldom, and would go on showing these tasks as they were."""
         with suppress(GlidepoolError):
-            control.ask(self._home, "changed", tasks=tasks)
+            client.ask(self._home, "changed", tasks=tasks)
 
     def _running(self) -> Tools:
         daemons.require_running(self._home)

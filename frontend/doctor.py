@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from glidepool.factory import sites, supervisor
+from glidepool.factory.protocol import client
 from glidepool.factory.sites.credentials import Credential
 from glidepool.frontend import attention
-from glidepool.pool import control, files, identity, units
+from glidepool.pool import files, identity, units
 from glidepool.pool.condor import config, daemons, runtime
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
@@ -35,10 +36,10 @@ class Diagnosis:
 def examine(home: Home) -> Iterator[Diagnosis]:
     status, frozen = None, ""
     try:
-        status = control.ask(home, "status")
-    except control.FactoryFrozen as error:
+        status = client.ask(home, "status")
+    except client.FactoryFrozen as error:
         frozen = str(error)
-    except control.FactoryDown:
+    except client.FactoryDown:
         pass
     try:
         settings = sites.pool_settings(home)

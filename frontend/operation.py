@@ -8,7 +8,8 @@ from contextlib import suppress
 import psutil
 
 from glidepool.factory import supervisor
-from glidepool.pool import control, files, jobs, units
+from glidepool.factory.protocol import client
+from glidepool.pool import files, jobs, units
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
@@ -44,7 +45,7 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
                 stuck.kill()
         note(f"Pilots are left to go by themselves, since the factory cannot be used: {error}")
     else:
-        control.ask(home, "close", how=how)
+        client.ask(home, "close", how=how)
         _wait_for_pilots(home, note)
         _end([*supervisor.stop(home), factory])
     daemons.stop(home)
@@ -59,7 +60,7 @@ def _running_jobs(home: Home) -> int:
 
 def _has_busy_pilots(home: Home) -> bool:
     reach_factory(home)
-    return any(pilot["jobs"] != 0 for pilot in control.ask(home, "status")["pilots"])
+    return any(pilot["jobs"] != 0 for pilot in client.ask(home, "status")["pilots"])
 
 
 def _end(factories: list[psutil.Process]) -> None:
@@ -81,10 +82,10 @@ def require_operator(home: Home) -> None:
 
 def _factory(home: Home) -> psutil.Process | None:
     try:
-        return psutil.Process(control.ask(home, "status")["pid"])
-    except control.FactoryFrozen:
+        return psutil.Process(client.ask(home, "status")["pid"])
+    except client.FactoryFrozen:
         raise
-    except (control.FactoryDown, psutil.NoSuchProcess):
+    except (client.FactoryDown, psutil.NoSuchProcess):
         return None
 
 
@@ -124,8 +125,8 @@ def _wait_for_pilots(home: Home, note: Callable[[str], None]) -> None:
     said = 0
     while True:
         try:
-            status = control.ask(home, "status")
-        except control.FactoryDown:
+            status = client.ask(home, "status")
+        except client.FactoryDown:
             reach_factory(home, home.closing.read_text())
             continue
         if not status["closing"]:

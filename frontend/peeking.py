@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from glidepool.factory.protocol import client
 from glidepool.frontend import records, streams
 from glidepool.pilot.jobs import PIECE
-from glidepool.pool import control
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import JobState
@@ -33,7 +33,7 @@ def output(tools: Tools, name: str, error: bool, offset: int | None) -> Output:
     if not path:
         raise GlidepoolError(f"{name} keeps no such output: its submit file has no line {stream} = FILE")
     if job.state is JobState.RUNNING:
-        answer = control.ask(tools.home, "peek", job=name, what=stream, offset=-1 if offset is None else offset)
+        answer = client.ask(tools.home, "peek", job=name, what=stream, offset=-1 if offset is None else offset)
         if not answer.get("elsewhere"):
             data = base64.b64decode(answer.get("data", ""))
             return Output(data, answer["offset"] if data else offset or 0, job.state, len(data) == PIECE)
@@ -54,7 +54,7 @@ def output(tools: Tools, name: str, error: bool, offset: int | None) -> Output:
 
 def inside(tools: Tools, name: str) -> dict[str, Any]:
     job = records.find(tools, name)
-    answer = control.ask(tools.home, "peek", job=name, what="inside", offset=0)
+    answer = client.ask(tools.home, "peek", job=name, what="inside", offset=0)
     if not answer or answer["problem"]:
         raise GlidepoolError(f"{name} is not running: {answer.get('problem') or f'it is {job.state}'}")
     return {"site": job.site, "node": job.node, "processes": answer["processes"], "files": answer["files"]}

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from glidepool.factory.protocol import client
 from glidepool.frontend import causes as by_last_words
-from glidepool.pool import control, jobs
+from glidepool.pool import jobs
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
@@ -31,8 +32,8 @@ class Past:
 
 def overview(tools: Tools, numbers: Sequence[int]) -> Overview:
     """These tasks; with none, those in the queue."""
-    with suppress(control.FactoryDown, control.LedgerDown):
-        seen = control.ask(tools.home, "tasks", numbers=numbers)
+    with suppress(client.FactoryDown, client.LedgerDown):
+        seen = client.ask(tools.home, "tasks", numbers=numbers)
         return Overview([Summary(**row) for row in seen["tasks"]], seen["age"])
     rows = {row.task: row for row in past(tools, numbers, None, causes=False).tasks} if numbers else {}
     queued = jobs.queued_of(tools, numbers)
@@ -56,11 +57,11 @@ def history(
 ) -> list[Job]:
     for target in targets:
         jobs.parse(target)
-    with suppress(control.FactoryDown):
+    with suppress(client.FactoryDown):
         return list(
             map(
                 _job,
-                control.ask(
+                client.ask(
                     tools.home, "history", targets=targets, attempts=attempts, state=state, most=most, skip=skip
                 ),
             )
@@ -80,7 +81,7 @@ def find(tools: Tools, name: str) -> Job:
 
 
 def with_attempts(tools: Tools, job: Job) -> Job:
-    return replace(job, attempts=_attempts(control.ask(tools.home, "attempts_of", job=job.id)))
+    return replace(job, attempts=_attempts(client.ask(tools.home, "attempts_of", job=job.id)))
 
 
 def past(tools: Tools, targets: Sequence[Target], most: int | None, causes: bool = True) -> Past:
@@ -93,8 +94,8 @@ def past(tools: Tools, targets: Sequence[Target], most: int | None, causes: bool
 
 
 def _past(tools: Tools, targets: Sequence[Target], most: int | None, causes: bool) -> Past:
-    with suppress(control.FactoryDown):
-        seen = control.ask(tools.home, "past", targets=targets, most=most, causes=causes)
+    with suppress(client.FactoryDown):
+        seen = client.ask(tools.home, "past", targets=targets, most=most, causes=causes)
         return Past([Summary(**row) for row in seen["tasks"]], seen["causes"])
     with _copy(tools) as books:
         return Past(**books.past(targets, most, causes))

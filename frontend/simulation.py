@@ -8,7 +8,8 @@ from pathlib import Path
 
 from glidepool import sim
 from glidepool.factory import sites
-from glidepool.pool import control, units
+from glidepool.factory.protocol import client
+from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.settings import nearest
@@ -74,6 +75,6 @@ class Simulation:
 
 def _learnt(home: Home) -> dict[str, float]:
     with suppress(GlidepoolError):
-        known = (site for site in control.ask(home, "status")["sites"] if site["start_delay"])
+        known = (site for site in client.ask(home, "status")["sites"] if site["start_delay"])
         return {site["name"]: min(site["start_delay"].values()) for site in known}
     return {}

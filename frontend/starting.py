@@ -1,8 +1,9 @@
 """Starting a pool. It is slow to import, since the settings are checked against every kind of site."""
 
 from glidepool.factory import sites, supervisor
+from glidepool.factory.protocol import client
 from glidepool.frontend.operation import reach_factory, require_operator
-from glidepool.pool import control, setup
+from glidepool.pool import setup
 from glidepool.pool.condor import config, daemons
 from glidepool.pool.condor.runtime.sources import Progress
 from glidepool.pool.errors import GlidepoolError
@@ -17,7 +18,7 @@ def up(home: Home, progress: Progress) -> None:
         setup.prepare(home, settings, progress)
         progress("Starting the pool", 0, 0)
         reach_factory(home)
-        control.ask(home, "open")
+        client.ask(home, "open")
     except BaseException:
         if not was_running and not supervisor.find(home):
             daemons.stop(home)

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from glidepool.factory.protocol import client
 from glidepool.frontend import causes, records, results, streams
-from glidepool.pool import control, jobs, units
+from glidepool.pool import jobs, units
 from glidepool.pool.condor import daemons, submit_dialects
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
@@ -151,14 +152,14 @@ def _are_stuck_dags(tools: Tools, targets: Sequence[Target]) -> bool:
         if not is_up_to_date or dagman.get("DAG_NodesQueued") != len(nodes) or any(map(dagman.get, _AT_WORK)):
             return False
     stuck = jobs.tally(tools, f"{which} && !({jobs.IS_DAGMAN}) && !({_ALIVE})")[JobState.HELD]
-    with suppress(control.FactoryDown):
-        stuck += sum(r["jobs"] for r in control.ask(tools.home, "reasons", targets=targets) if r["hopeless"])
+    with suppress(client.FactoryDown):
+        stuck += sum(r["jobs"] for r in client.ask(tools.home, "reasons", targets=targets) if r["hopeless"])
     return stuck >= sum(ad["JobUniverse"] != 7 for ad in ads)
 
 
 def _notes(tools: Tools, targets: Sequence[Target]) -> tuple[str, ...]:
     try:
-        reasons = control.ask(tools.home, "reasons", targets=targets)
+        reasons = client.ask(tools.home, "reasons", targets=targets)
     except GlidepoolError as error:
         return (str(error),)
     held = jobs.queued(tools, f"{jobs.constraint(targets)} && JobStatus == 5", most=1)

@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from glidepool.factory.protocol import client
 from glidepool.frontend import records, results, streams
-from glidepool.pool import control, files, jobs, units
+from glidepool.pool import files, jobs, units
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import Job, JobState, Target
@@ -154,8 +155,8 @@ def _waiting(tools: Tools, target: str, count: int) -> list[Finding]:
         return f"{target} is waiting" if "." in target else f"{units.count(jobs, 'job')} waiting"
 
     try:
-        reasons = control.ask(tools.home, "reasons", targets=[target])
-    except control.FactoryDown:
+        reasons = client.ask(tools.home, "reasons", targets=[target])
+    except client.FactoryDown:
         text = f"{subject(count)}: the factory is not running, so no pilot is sent."
         return [Finding("factory-down", count, text, "The operator starts it with: glidepool up")]
     unseen = Finding("unseen", count, f"{subject(count)}: the factory has not seen it yet.", "Ask again in a moment.")

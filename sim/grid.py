@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from glidepool.factory import observer, tuning
+from glidepool.factory import tuning
+from glidepool.factory.snapshots import builder
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.settings import Settings, Site
 from glidepool.sim.trace import Job
@@ -54,7 +55,7 @@ class Grid:
         groups = Counter(job.group for job in jobs).most_common()
         vo_of = {group: vos[index % len(vos)] for index, (group, _) in enumerate(groups)}
         pilots = {
-            vo: [(max(sizes), observer.usable(s.walltime)) for n, s in sites.items() if (sizes := self.sizes(n, vo))]
+            vo: [(max(sizes), builder.usable(s.walltime)) for n, s in sites.items() if (sizes := self.sizes(n, vo))]
             for vo in vos
         }
         fitted, shortened = [], 0

@@ -4,9 +4,9 @@ Each waiting job is counted once: against a running pilot with room, else whiche
 or new, else room that is being made for it.
 """
 
-from glidepool.factory.planner import reasons, reclaim, reserve, supply
+from glidepool.factory.planner import placement, reasons, reclaim, wide_jobs
 from glidepool.factory.planner.draft import Draft
-from glidepool.factory.snapshot import Plan, Snapshot
+from glidepool.factory.planner.snapshot import Plan, Snapshot
 from glidepool.pool.ledger.records import IN_QUEUE
 
 
@@ -14,9 +14,9 @@ def plan(snapshot: Snapshot) -> Plan:
     if snapshot.waiting is None:
         return Plan(wanted={pilot.tag for pilot in snapshot.pilots})
     draft = Draft(snapshot)
-    supply.use_started_pilots(draft)
-    supply.use_queues(draft)
-    reserve.for_wide_jobs(draft)
+    placement.use_started_pilots(draft)
+    placement.use_queues(draft)
+    wide_jobs.for_wide_jobs(draft)
     if snapshot.is_complete:
         reclaim.shares(draft)
     reasons.explain_the_rest(draft)

@@ -9,13 +9,14 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from glidepool.factory import shares, tuning
-from glidepool.factory.shares import Claim
-from glidepool.factory.snapshot import Offer, PilotView
+from glidepool.factory import tuning
+from glidepool.factory.planner import shares
+from glidepool.factory.planner.shares import Claim
+from glidepool.factory.planner.snapshot import Offer, PilotView
 from glidepool.pool.ledger.records import IN_QUEUE
 
 if TYPE_CHECKING:
-    from glidepool.factory.planner.room import Room
+    from glidepool.factory.planner.site_capacity import Room
 
 ROUNDING = 1e-6  # cores
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from glidepool.factory.planner.division import Want
-from glidepool.factory.planner.line import Line, Load, Picker
-from glidepool.factory.planner.room import Room
-from glidepool.factory.snapshot import Offer, PilotView, Plan, Reason, Send, SiteView, Snapshot
+from glidepool.factory.planner.job_order import Line, Load, Picker
+from glidepool.factory.planner.site_capacity import Room
+from glidepool.factory.planner.snapshot import Offer, PilotView, Plan, Reason, Send, SiteView, Snapshot
 from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE

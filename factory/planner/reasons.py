@@ -6,8 +6,8 @@ from itertools import islice
 
 from glidepool.factory import tuning
 from glidepool.factory.planner.draft import Draft, nodes_near
-from glidepool.factory.planner.room import Room
-from glidepool.factory.snapshot import Cause, Offer, Reason, SiteView
+from glidepool.factory.planner.site_capacity import Room
+from glidepool.factory.planner.snapshot import Cause, Offer, Reason, SiteView
 from glidepool.pool import units
 from glidepool.pool.condor import matching, submit_dialects
 from glidepool.pool.demand import Shape

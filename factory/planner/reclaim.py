@@ -3,12 +3,12 @@
 from collections import defaultdict
 
 from glidepool.factory import tuning
-from glidepool.factory.planner import supply
+from glidepool.factory.planner import placement
 from glidepool.factory.planner.division import Division
 from glidepool.factory.planner.draft import Draft
-from glidepool.factory.planner.line import Picker
-from glidepool.factory.planner.room import Room
-from glidepool.factory.snapshot import Cause, Offer, PilotView, Reason
+from glidepool.factory.planner.job_order import Picker
+from glidepool.factory.planner.site_capacity import Room
+from glidepool.factory.planner.snapshot import Cause, Offer, PilotView, Reason
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE, State
 
@@ -142,7 +142,7 @@ class _Reclaimer:
         draft.starved[key] -= min(cores, draft.starved[key])
         if vo in room.promised or room.held.total() - room.held[vo] < others:
             self.promises[vo] += room.redeem(vo, cores) or [cores]
-        _, load = supply.choose(draft, vo, room, picker, [offer])
+        _, load = placement.choose(draft, vo, room, picker, [offer])
         text = f"pilots at {room.site.name} are finishing their jobs to make room for it"
         draft.place(load, Reason(Cause.MAKING_ROOM, text))
         room.add(vo, cores)

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from glidepool.data.files import ANYWHERE, measure
+from glidepool.factory.protocol import client
 from glidepool.frontend.submission import command, shell
 from glidepool.frontend.submission.paths import MissingInputs
 from glidepool.frontend.submission.source import Source
-from glidepool.pool import control, units
+from glidepool.pool import units
 from glidepool.pool.condor import submit_dialects
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -70,7 +71,7 @@ def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Ho
     require_unchanged(given.name, keys["dataset"], home)
     output = Path(keys.get("merge_output", ""))
     rule = _rule(given.name, keys) | {"replaces": str(output.resolve()) if output.is_file() else ""}
-    split = control.ask(home, "data_split", name=keys["dataset"], **rule, dry_run=given.dry_run)
+    split = client.ask(home, "data_split", name=keys["dataset"], **rule, dry_run=given.dry_run)
     text = "\n".join((*given.assignments, _QUEUE.sub("", given.text)))
     lines = [
         *more,
@@ -98,13 +99,13 @@ def require_unchanged(name: str, dataset: str, home: Home) -> None:
     """A pilot's cache, or a site's copy, would give a job what the file used to hold."""
     from glidepool.data import changes  # slow to import
 
-    found = changes.find(control.ask(home, "data_sources", name=dataset), most_changed=1)
+    found = changes.find(client.ask(home, "data_sources", name=dataset), most_changed=1)
     if changed := [change for change in found if change.is_real]:
         how = f"To take in what has changed: glidepool data update {dataset}"
         raise GlidepoolError(f"{name}: {changed[0].replica} has changed since it was added to {dataset}. {how}")
     if found:
         with suppress(GlidepoolError):  # only its owner may note that they were merely touched
-            control.ask(home, "data_update", name=dataset, changes=found[: changes.NOTED_AT_ONCE])
+            client.ask(home, "data_update", name=dataset, changes=found[: changes.NOTED_AT_ONCE])
 
 
 def _part_lines(split: dict[str, Any], text: str = "") -> list[str]:
@@ -200,10 +201,10 @@ def _software(path: Path, given: Source, home: Home, warnings: list[str]) -> lis
     archive = _pack(path, warnings) if path.is_dir() else path
     with archive.open("rb") as file:
         size, digest = measure(file)
-    dataset = control.ask(home, "data_begin", name=None, vo=None)
+    dataset = client.ask(home, "data_begin", name=None, vo=None)
     listed = ["the software", size, digest, None, [(ANYWHERE, str(archive.resolve()))]]
-    control.ask(home, "data_extend", dataset=dataset, first=0, files=[listed])
-    ticket = control.ask(home, "data_bundle", dataset=dataset)
+    client.ask(home, "data_extend", dataset=dataset, first=0, files=[listed])
+    ticket = client.ask(home, "data_bundle", dataset=dataset)
     return [f"glidepool_software = glidepool://{ticket}/0/software", f'MY.GlidepoolWarmKey = "{digest[:12]}"']
 
 

@@ -3,8 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
+from glidepool.factory.protocol import client
 from glidepool.frontend.submission.dry_run import DryRun
-from glidepool.pool import control, units
+from glidepool.pool import units
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.security import unix_accounts
@@ -15,8 +16,8 @@ KINDS_JUDGED = 200  # of the jobs of one submission; `why` tells of any further 
 def judge(tools: Tools, jobs: DryRun) -> list[dict[str, Any]]:
     """Its jobs by what they need, each kind with the factory's verdict. Nothing while the factory is down."""
     kinds = jobs.kinds()[:KINDS_JUDGED]
-    with suppress(control.FactoryDown):
-        verdicts = control.ask(
+    with suppress(client.FactoryDown):
+        verdicts = client.ask(
             tools.home, "preview", ads=[(ad, user or unix_accounts.person()) for ad, user, _ in kinds]
         )
         return [{"jobs": count, **verdict} for (*_, count), verdict in zip(kinds, verdicts, strict=False)]

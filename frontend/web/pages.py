@@ -9,9 +9,9 @@ from urllib.parse import quote
 import jinja2
 from aiohttp import web
 
+from glidepool.factory.protocol.client import FactoryDown
 from glidepool.frontend import attention, reports
 from glidepool.pool import units
-from glidepool.pool.control import FactoryDown
 from glidepool.pool.errors import GlidepoolError, NotFound
 
 Given = Mapping[str, Any]

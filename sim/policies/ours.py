@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from glidepool.factory import observer, planner, tuning
-from glidepool.factory.experience import Experience
-from glidepool.factory.outlook import Forecaster, Outlook
-from glidepool.factory.snapshot import Offer, PilotView, SiteView, Snapshot
-from glidepool.factory.usage import Key, Usage
+from glidepool.factory import planner, tuning
+from glidepool.factory.planner.memory import Experience
+from glidepool.factory.planner.queue_forecast import Forecaster, Outlook
+from glidepool.factory.planner.snapshot import Offer, PilotView, SiteView, Snapshot
+from glidepool.factory.planner.usage import Key, Usage
+from glidepool.factory.snapshots import builder
 from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import State
@@ -31,12 +32,12 @@ class Glidepool:
             name: {cores: _offer(name, site, cores) for cores in sorted(site.cores)} for name, site in sites.items()
         }
         self._default = {
-            n: observer.default_runtime(self.settings, observer.usable(s.walltime)) for n, s in sites.items()
+            n: builder.default_runtime(self.settings, builder.usable(s.walltime)) for n, s in sites.items()
         }
         self._forecasters = {(n, a): Forecaster([], 0) for n, site in sites.items() for a in ("", *site.per_vo)}
         self._delays: dict[str, list[float]] = defaultdict(list)
         self._waits: dict[str, float] = {}
-        self._lingers = {name: observer.linger(site, []) for name, site in sites.items()}
+        self._lingers = {name: builder.linger(site, []) for name, site in sites.items()}
         self._sent: dict[str, deque[float]] = defaultdict(deque)
         self._usage = Usage({}, 0, self.settings.costs.half_life)
         self._experience = Experience()
@@ -75,7 +76,7 @@ class Glidepool:
 
     def asks_after_cut(self, kind: Kind, ran: float) -> float:
         fitting = (n for n in self.world.sites if max(self.world.sizes(n, kind.vo), default=0) >= kind.cores)
-        return min(2 * ran, tuning.SHORTENED * max(observer.usable(self.settings.sites[n].walltime) for n in fitting))
+        return min(2 * ran, tuning.SHORTENED * max(builder.usable(self.settings.sites[n].walltime) for n in fitting))
 
     def _snapshot(self) -> Snapshot:
         world, self._known, self._looked_at_all = self.world, {}, False
@@ -111,12 +112,12 @@ class Glidepool:
         outlooks = {account: self._outlook(name, account) for account in ("", *site.per_vo)}
         if seen.started:
             self._delays[name] = self._delays[name][-tuning.STARTS_RECALLED :] + [_wait(p) for p in seen.started]
-            self._lingers[name] = observer.linger(site, self._delays[name])
-            self._waits[name] = observer.usual(self._delays[name])
+            self._lingers[name] = builder.linger(site, self._delays[name])
+            self._waits[name] = builder.usual(self._delays[name])
             seen.started.clear()
         turns = self._experience.turns(name, now)
         vos = {
-            vo: observer.access(
+            vo: builder.access(
                 site, vo, self.settings.vos[vo], usage.get((name, vo), 0), outlooks.get(vo, outlooks[""]), turns
             )
             for vo in site.vos or self.settings.vos
@@ -182,7 +183,7 @@ _PER_CORE = 2048  # megabytes at every site: a trace's jobs are limited by cores
 
 def _offer(name: str, site: Site, cores: int) -> Offer:
     size = Resources(cores, cores * _PER_CORE, 1)
-    return Offer(size, size, observer.usable(site.walltime), (Host(name, size),))
+    return Offer(size, size, builder.usable(site.walltime), (Host(name, size),))
 
 
 @cache

@@ -6,8 +6,8 @@ from math import comb
 
 import pytest
 
-from glidepool.factory import quarantine
-from glidepool.factory.evidence import WINDOW, Finding, Outcome, Place, Record, fisher
+from glidepool.factory.health import ban_terms
+from glidepool.factory.health.failure_statistics import WINDOW, Finding, Outcome, Place, Record, fisher
 from glidepool.pool.ledger.records import Ground
 
 HOLE, GOOD, FAR = Place("a", "hole"), Place("a", "good"), Place("b", "far")
@@ -83,7 +83,7 @@ def test_terms_grow_during_probation_and_start_afresh_after_it():
     ban, now, terms = None, 0, []
     for pause in (0, 1, 1, 1, 1, 1, 1, 30 * 86400):
         now += pause
-        ban = quarantine.sentence(ban, "a", "n", "", Ground.CHECK, "why", 300, now)
+        ban = ban_terms.sentence(ban, "a", "n", "", Ground.CHECK, "why", 300, now)
         terms.append(ban.until - now)
         now = ban.until
     assert terms == [300, 1200, 4800, 19200, 76800, 86400, 86400, 300]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from glidepool.factory.health import Health
+from glidepool.factory.health.auto_ban import Health
 from glidepool.pool.condor.attempt_records import Attempt, Blame
 from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.home import Home

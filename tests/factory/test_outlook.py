@@ -5,7 +5,7 @@ import random
 
 from pytest import approx
 
-from glidepool.factory.outlook import Forecaster
+from glidepool.factory.planner.queue_forecast import Forecaster
 
 
 def test_pilots_that_were_cancelled_keep_a_slow_site_from_looking_quick():

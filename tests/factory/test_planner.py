@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glidepool.factory.outlook import Outlook
 from glidepool.factory.planner import plan
-from glidepool.factory.snapshot import Access, Cause, Reason
+from glidepool.factory.planner.queue_forecast import Outlook
+from glidepool.factory.planner.snapshot import Access, Cause, Reason
 from glidepool.pool.demand import Account
 from glidepool.pool.ledger.records import IN_QUEUE, State
 from glidepool.pool.resources import ANY_WIDTH, Resources, Width

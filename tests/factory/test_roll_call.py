@@ -3,7 +3,7 @@
 import time
 from types import SimpleNamespace
 
-from glidepool.factory.roll_call import RollCall
+from glidepool.factory.pilots.liveness import RollCall
 from glidepool.pool.condor import slots
 from glidepool.pool.home import Home
 from glidepool.pool.ledger.records import Pilot, State

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from glidepool.factory.shares import Claim, divide, weigh
-from glidepool.factory.usage import Usage
+from glidepool.factory.planner.shares import Claim, divide, weigh
+from glidepool.factory.planner.usage import Usage
 from glidepool.pool.demand import Account
 
 

@@ -1,6 +1,6 @@
 """Which pilots offer their cores again, so that a VO's users get their dues."""
 
-from glidepool.factory.steering import changing_hands
+from glidepool.factory.fairshare.negotiator_priorities import changing_hands
 
 from support.snapshots import busy, jobs, snapshot
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from glidepool.factory import lifecycle
+from glidepool.factory.pilots import site_reports
 from glidepool.pilot.endings import Ending
 from glidepool.pool.condor.attempt_records import Attempt, Blame
 from glidepool.pool.condor.history_file import Cursor
@@ -127,4 +127,4 @@ def test_jobs_over_time_are_summed_by_step(open_ledger):
 
 def test_a_pilot_that_left_while_the_factory_was_down_tells_its_end_in_its_output():
     output = "It held its node for 90 s.\nglidepool pilot ended: idle\n"
-    assert lifecycle.read_output(Ending.LOST, "", T, output) == {"ending": Ending.IDLE, "detail": "", "gone": T + 90}
+    assert site_reports.read_output(Ending.LOST, "", T, output) == {"ending": Ending.IDLE, "detail": "", "gone": T + 90}

@@ -7,11 +7,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
-from glidepool.factory import observer, planner, tuning
-from glidepool.factory.experience import Experience
-from glidepool.factory.quarantine import Barriers
-from glidepool.factory.standing import Standing
-from glidepool.factory.usage import Usage
+from glidepool.factory import planner, tuning
+from glidepool.factory.health.ban_terms import Barriers
+from glidepool.factory.pilots.site_backoff import Standing
+from glidepool.factory.planner.memory import Experience
+from glidepool.factory.planner.usage import Usage
+from glidepool.factory.snapshots import builder
 from glidepool.pool.demand import Demand, Shape
 from glidepool.pool.ledger.records import Pilot, State
 from glidepool.pool.resources import Resources
@@ -89,9 +90,9 @@ class Ledger:
 
     def row(self, tag, pilot):
         site = self.world.settings.sites[pilot.site]
-        row = Pilot(tag, pilot.site, pilot.vo, observer.asked(site, pilot.cores), site.walltime, pilot.created)
+        row = Pilot(tag, pilot.site, pilot.vo, builder.asked(site, pilot.cores), site.walltime, pilot.created)
         if pilot.started is not None:
-            granted = observer.asked(site, pilot.granted)
+            granted = builder.asked(site, pilot.granted)
             row = replace(row, started=pilot.started, joined=pilot.started, node="node", granted=granted)
             row = replace(row, deadline=pilot.deadline)
         return replace(row, state=state(pilot))
@@ -130,7 +131,7 @@ class Factory:
     def cycle(self):
         world, now = self.world, self.world.now
         self.ledger.refresh()
-        seeing = observer.Observer(self.settings, self.ledger, self.crew, Barriers([], now), self.experience, now)
+        seeing = builder.Observer(self.settings, self.ledger, self.crew, Barriers([], now), self.experience, now)
         snapshot = seeing.snapshot(self.demand(), self.usage)
         plan = planner.plan(snapshot)
         self.experience.remember(snapshot, plan, now)
@@ -186,7 +187,7 @@ class Factory:
 
     def takes(self, pilot, kind):
         life = pilot.deadline - pilot.started
-        return observer.default_runtime(self.settings, life) <= pilot.deadline - self.world.now
+        return builder.default_runtime(self.settings, life) <= pilot.deadline - self.world.now
 
     def asks_after_cut(self, kind, ran):
         return 0

@@ -14,8 +14,9 @@ from pathlib import Path
 import psutil
 
 from glidepool.factory import supervisor
+from glidepool.factory.protocol import client
 from glidepool.frontend.api import Pool
-from glidepool.pool import control, files
+from glidepool.pool import files
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
 
@@ -148,7 +149,7 @@ class Lab:
         """Let the factory observe and plan this many times."""
         for _ in range(count):
             seen = self.pool.status()["observed"]
-            control.ask(self.home, "open")
+            client.ask(self.home, "open")
             until(lambda: self.pool.status()["observed"] > seen)  # noqa: B023
 
     def stop_factory(self, how=signal.SIGTERM):
@@ -159,7 +160,7 @@ class Lab:
         until(lambda: not daemons.alive(factory) and not files.is_locked(self.home.factory_lock))
 
     def factory_pid(self):
-        with suppress(control.FactoryDown):
+        with suppress(client.FactoryDown):
             return self.pool.status()["pid"]
         return None
 

@@ -5,8 +5,8 @@ import random
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from glidepool.factory import shares
-from glidepool.factory.shares import Claim
+from glidepool.factory.planner import shares
+from glidepool.factory.planner.shares import Claim
 from glidepool.pool.settings import VO, Settings, Site
 from glidepool.sim.grid import Grid, Queue
 

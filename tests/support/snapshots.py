@@ -1,7 +1,7 @@
 """Snapshots made by hand, for the planner and what acts on its plans."""
 
-from glidepool.factory.outlook import Outlook
-from glidepool.factory.snapshot import Access, Offer, PilotView, SiteView, Snapshot
+from glidepool.factory.planner.queue_forecast import Outlook
+from glidepool.factory.planner.snapshot import Access, Offer, PilotView, SiteView, Snapshot
 from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import State

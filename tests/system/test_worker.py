@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from glidepool.factory.launcher import PYTHONS
+from glidepool.factory.pilots.launcher import PYTHONS
 from glidepool.pool import identity
 
 from support import until

@@ -1,0 +1,1 @@
+"""Recording usage, and steering the negotiator by it."""

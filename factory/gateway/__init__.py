@@ -1,0 +1,1 @@
+"""What pilots and remote users call."""

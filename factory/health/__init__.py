@@ -1,0 +1,1 @@
+"""Bad nodes, bad sites, and a pool that makes no progress."""

@@ -1,0 +1,1 @@
+"""What the factory changes in the queue."""

@@ -1,0 +1,1 @@
+"""A pilot from its row in the ledger to its end, and the threads that deal with sites."""

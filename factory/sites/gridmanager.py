@@ -1,0 +1,103 @@
+"""Whatever HTCondor's gridmanager reaches: PBS, LSF, clouds and more.
+
+Its pilots wait in a small schedd of their own, so that they stay out of the users' queue and its rules.
+"""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from glidepool.factory.sites.adapter import Place, Request
+from glidepool.factory.sites.batch import LocalUser
+from glidepool.factory.sites.shell import account_for
+from glidepool.factory.sites.via_schedd import Schedd, SubmitLines
+from glidepool.pool import files
+from glidepool.pool.condor import config, daemons
+from glidepool.pool.condor.tools import Tools
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.home import Home
+from glidepool.pool.security import unix_accounts
+from glidepool.pool.settings import FullPath, Line, Name, Section, Site
+
+
+class GridIdentity(Section):
+    submit: SubmitLines = {}
+    """More lines for the pilots' submit file, such as `{ batch_queue = "long" }`. `$(launcher)` is the script."""
+    user: LocalUser | None = None
+    """For root: the account that submits. Unset, `nobody`."""
+
+
+class GridSite(GridIdentity, Site):
+    resource: Line
+    """HTCondor's `grid_resource`, such as `"batch pbs"`."""
+    folder: FullPath | None = None
+    """Where the gridmanager keeps its files; a batch system's nodes must see it. Unset, in the pool's folder, or for
+    root in `/var/tmp`."""
+    per_vo: dict[Name, GridIdentity] = {}
+
+
+class Grid(Schedd):
+    Settings = GridSite
+    settings: GridSite
+    poll = (1, 30)
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        shared = self.settings.folder or ("/var/tmp" if os.getuid() == 0 else None)  # root's pool is closed to others
+        self._home = Home(Path(shared, f"glidepool-{self.prefix}{place.folder.name}") if shared else self.folder)
+        self._account = account_for(self.settings.user)
+        self._tools = Tools(self._home, self._account)
+
+    def lines(self, request: Request) -> dict[str, object]:
+        asked = request.pilot.asked
+        return {
+            "universe": "grid",
+            "grid_resource": self.settings.resource,
+            "request_cpus": asked.cores,
+            "request_memory": asked.memory,
+            "request_gpus": asked.gpus or None,
+            "+SMPGranularity": asked.cores,
+            "+NodeNumber": asked.cores,
+            "batch_runtime": math.ceil(request.pilot.walltime / 60) * 60,
+            **self.settings.submit,
+        }
+
+    @contextmanager
+    def stage(self) -> Iterator[Path]:
+        self._start()
+        with unix_accounts.files_as(self._account):
+            yield self._home.path / "pilots"
+
+    def tool(self, name: str, *arguments: str, stdin: str = "", check: bool = True) -> str:
+        self._start()
+        return self._tools.run(name, *arguments, stdin=stdin, timeout=self.settings.timeout, check=check).stdout
+
+    def secrets(self) -> Sequence[str]:
+        return [str(self._home.path)]
+
+    def close(self) -> None:
+        """Its jobs stay at the site, and are found again when it next starts."""
+        daemons.stop(self._home)
+
+    def _start(self) -> None:
+        if daemons.master(self._home):
+            return
+        home, source = self._home, self.home.runtime
+        daemons.stop(home)
+        # Its own copy of the runtime, since its account may not be able to read the pool's.
+        runtime = {path.relative_to(source): path.read_bytes() for path in source.rglob("*") if path.is_file()}
+        text = config.gridmanager(home, self._account.pw_name)
+        with unix_accounts.files_as(self._account):
+            home.make()
+            if home.path.stat().st_uid != self._account.pw_uid:
+                raise GlidepoolError(f"{home.path} belongs to another account; name another folder for the site")
+            for name in ("pilots", "condor/log", "condor/spool", "condor/config.d"):
+                (home.path / name).mkdir(parents=True, exist_ok=True)
+            for file, content in runtime.items():
+                (home.runtime / file).parent.mkdir(parents=True, exist_ok=True)
+                files.write(home.runtime / file, content, 0o755)
+            files.write(home.condor_config, text)
+        daemons.launch(self._tools)
+        daemons.wait_until_ready(self._tools)

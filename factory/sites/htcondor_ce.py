@@ -1,0 +1,106 @@
+"""An HTCondor-CE, or any remote schedd."""
+
+import math
+import os
+import re
+from collections.abc import Container, Sequence
+from typing import Annotated, Self
+
+import classad2
+from pydantic import model_validator
+
+from glidepool.factory.sites import credentials
+from glidepool.factory.sites.adapter import Place, Request
+from glidepool.factory.sites.via_schedd import Schedd, SubmitLines, among
+from glidepool.pool import programs
+from glidepool.pool.condor.classads import NO_LOOKUP
+from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.ledger.records import Pilot
+from glidepool.pool.security import unix_accounts
+from glidepool.pool.settings import FullPath, Line, Name, Site, matching
+
+CE_PORT = 9619
+
+
+class CeIdentity(credentials.Token):
+    submit: SubmitLines = {}
+    """More lines for the pilots' submit file, such as `{ "+batch_queue" = '"long"' }`. They override ours."""
+
+
+class CeSite(CeIdentity, Site):
+    host: Annotated[str, matching(r"\w[\w.-]*(:\d+)?", "a host such as ce.example.org:9619")]
+    """The CE, or the collector that knows the schedd, as `host` or `host:port`. The port is 9619 unless given."""
+    schedd: Line | None = None
+    """The schedd's name. Unset, the host's, as on an HTCondor-CE."""
+    ca: FullPath | None = None
+    """The CAs that vouch for it, as a folder or a file. Unset, the grid's CA folder, else the system's."""
+    per_vo: dict[Name, CeIdentity] = {}
+
+    @model_validator(mode="after")
+    def _has_a_token(self) -> Self:
+        if not all(identity.token for identity in self.identities()):
+            raise ValueError("needs a token, for the site or under per_vo for each of its vos")
+        return self
+
+
+class Ce(Schedd):
+    Settings = CeSite
+    settings: CeSite
+    credential: credentials.Credential
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.credential = credentials.Credential(self.settings.token or "", self.settings.renew, self.settings.timeout)
+
+    def lines(self, request: Request) -> dict[str, object]:
+        asked = request.pilot.asked
+        return {
+            "request_cpus": asked.cores,
+            "request_memory": asked.memory,
+            "request_disk": f"{self.settings.min_scratch} MB",
+            "request_gpus": asked.gpus or None,
+            "requirements": " && ".join(f"Machine =!= {classad2.quote(n)}" for n in sorted(request.avoid)) or None,
+            # A CE's job router reads these three; a bare schedd reads the requests.
+            "+xcount": asked.cores,
+            "+maxMemory": asked.memory,
+            "+maxWallTime": math.ceil(request.pilot.walltime / 60),
+            **self.settings.submit,
+        }
+
+    def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
+        if wanted := [pilot for pilot in pilots if pilot.tag in outputs]:
+            self.tool("condor_transfer_data", "-constraint", f"JobStatus == 4 && {among(wanted)}", check=False)
+        return super().collect(pilots, outputs)
+
+    def tool(self, name: str, *arguments: str, stdin: str = "", check: bool = True) -> str:
+        site = self.settings
+        host, _, port = site.host.partition(":")
+        where = ["-pool", f"{host}:{port or CE_PORT}", "-remote" if name == "condor_submit" else "-name"]
+        command = [*unix_accounts.disguise(), f"{self.home.runtime}/bin/{name}", *where, site.schedd or host]
+        env = self._environment()
+        try:
+            return programs.run(
+                [*command, *arguments], name=name, stdin=stdin, env=env, timeout=site.timeout, check=check
+            ).stdout
+        except programs.ProgramError as error:
+            if re.search("unknown host|[Cc]an't find address", str(error)):
+                lost = f"no collector at {where[1]} knows the schedd {site.schedd or host}; check host and schedd"
+                raise GlidepoolError(lost) from error
+            raise
+
+    def _environment(self) -> dict[str, str]:
+        """A configuration that knows nothing of our own pool."""
+        self.credential.read()
+        config = {
+            "SEC_CLIENT_AUTHENTICATION_METHODS": "SCITOKENS",
+            "SEC_CLIENT_ENCRYPTION": "REQUIRED",  # the launcher holds a secret
+            "SCITOKENS_FILE": str(self.credential.path),
+            "BOOTSTRAP_SSL_SERVER_TRUST_PROMPT_USER": "false",
+            "SEC_SYSTEM_KNOWN_HOSTS": os.devnull,
+            "USER_CONFIG_FILE": "",
+        }
+        if cas := credentials.trusted_cas(self.settings.ca):
+            config["AUTH_SSL_CLIENT_CADIR" if os.path.isdir(cas) else "AUTH_SSL_CLIENT_CAFILE"] = cas  # noqa: PTH112
+        return {"CONDOR_CONFIG": NO_LOOKUP, "PATH": os.environ.get("PATH", os.defpath)} | {
+            f"_CONDOR_{key}": value for key, value in config.items()
+        }

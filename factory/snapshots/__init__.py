@@ -1,0 +1,1 @@
+"""Making the planner's snapshot from the settings, the ledger and the queue."""
