@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from glidepool.factory.protocol import client
-from glidepool.frontend import operation, reports, site_test
-from glidepool.frontend.desk import Desk
-from glidepool.frontend.peeking import Output
-from glidepool.frontend.records import Overview, Past
-from glidepool.frontend.reports import Report
-from glidepool.frontend.site_test import SiteTest
-from glidepool.frontend.submission import Task, command, dag, source
-from glidepool.frontend.submission.command import Needs, Over
-from glidepool.frontend.submission.source import Source
-from glidepool.frontend.waiting import Outcome, Tally
-from glidepool.frontend.why import Finding, Why
+from glidepool.frontend.admin import factory_process, site_probe
+from glidepool.frontend.admin.site_probe import SiteTest
+from glidepool.frontend.jobs.lookup import Overview, Past
+from glidepool.frontend.jobs.output import Output
+from glidepool.frontend.jobs.waiting import Outcome, Tally
+from glidepool.frontend.jobs.why import Finding, Why
+from glidepool.frontend.local_backend import Desk
+from glidepool.frontend.reports import core_hours
+from glidepool.frontend.reports.core_hours import Report
+from glidepool.frontend.submission import Task, dag, from_command, submit_text
+from glidepool.frontend.submission.from_command import Needs, Over
+from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool import jobs
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
@@ -28,8 +29,8 @@ from glidepool.pool.home import Home
 from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
 
 if TYPE_CHECKING:
+    from glidepool.frontend.admin.doctor import Diagnosis
     from glidepool.frontend.datasets import Datasets
-    from glidepool.frontend.doctor import Diagnosis
 
 __all__ = ["Attempt", "Finding", "GlidepoolError", "Job", "JobState", "Needs", "Outcome", "Output", "Overview"]
 __all__ += ["Over", "Past", "Pool", "Report", "SiteTest", "Summary", "Tally", "Task", "Why"]
@@ -73,7 +74,9 @@ class Pool:
         Jobs that no site could ever run are refused, unless by `force`.
         """
         if Path(file).suffix.lower() != ".dag":
-            return self._desk.submit(Source(str(file), source.read(Path(file)), assignments, queue, force, dry_run))
+            return self._desk.submit(
+                Source(str(file), submit_text.read(Path(file)), assignments, queue, force, dry_run)
+            )
         if self.is_remote:
             raise GlidepoolError("a DAG can be submitted only on the pool's own machine")
         if assignments or queue:
@@ -99,8 +102,10 @@ class Pool:
         """
         if over and each is not None:
             raise GlidepoolError("a task is over a dataset or over items, not both")
-        lines = (needs or Needs()).lines() + command.gathering(into)
-        text = command.over(words, over, inputs, lines) if over else command.describe(words, each, inputs, lines)
+        lines = (needs or Needs()).lines() + from_command.gathering(into)
+        text = (
+            from_command.over(words, over, inputs, lines) if over else from_command.describe(words, each, inputs, lines)
+        )
         return self._desk.submit(Source("run", text, force=force, dry_run=dry_run, is_run=True))
 
     def tasks(self, *numbers: int) -> Overview:
@@ -234,19 +239,19 @@ class Pool:
 
     def up(self, progress: Callable[[str, int, int], None] = lambda *_: None) -> None:
         """Start whatever is not running, and return when the pool takes jobs."""
-        from glidepool.frontend import starting  # slow to import, and most callers never need it
+        from glidepool.frontend.admin import start  # slow to import, and most callers never need it
 
-        starting.up(self.home, progress)
+        start.up(self.home, progress)
 
     def down(self, drain: bool = False, now: bool = False, note: Callable[[str], None] = lambda _: None) -> bool:
         """Stop the pool, and say whether it was up. Running jobs finish with `drain`, or wait again with `now`."""
-        return operation.down(self.home, drain, now, note)
+        return factory_process.down(self.home, drain, now, note)
 
     def back_up(self, file: str | os.PathLike[str]) -> None:
         """Write the pool's settings, keys, queue and ledger to one archive. The pool may be running."""
         from glidepool.pool import backup
 
-        operation.require_operator(self.home)
+        factory_process.require_operator(self.home)
         backup.write(self.home, Path(file))
 
     def restore(self, file: str | os.PathLike[str]) -> None:
@@ -270,7 +275,7 @@ class Pool:
     def report(self, since: datetime, until: datetime | None = None, by: Sequence[str] = ("vo",)) -> Report:
         """What became of the core-hours that sites gave in that period, `by` any of "site", "vo" and "user"."""
         found = self._ask("report", since=since.timestamp(), until=until.timestamp() if until else 1e12, by=by)
-        total = {name: round(sum(row[name] for row in found["rows"]), 6) for name in reports.AMOUNTS}
+        total = {name: round(sum(row[name] for row in found["rows"]), 6) for name in core_hours.AMOUNTS}
         since, until = (datetime.fromtimestamp(found[key], UTC) for key in ("since", "until"))
         return Report(since, until, found["rows"], total)
 
@@ -287,9 +292,9 @@ class Pool:
 
     def doctor(self) -> list["Diagnosis"]:
         """Check the pool and its machine. It works while the pool is down."""
-        from glidepool.frontend import doctor
+        from glidepool.frontend.admin import doctor
 
-        operation.require_operator(self.home)
+        factory_process.require_operator(self.home)
         return list(doctor.examine(self.home))
 
     def test_site(
@@ -301,7 +306,7 @@ class Pool:
         node: str | None = None,
     ) -> SiteTest:
         """Send one pilot and one job to a site, or to one `node` of it. `tick` is told of each stage that they pass."""
-        return site_test.run(self._ask, site, vo, node, timeout, tick)
+        return site_probe.run(self._ask, site, vo, node, timeout, tick)
 
     def pause_site(self, site: str, reason: str = "", drain: bool = False) -> None:
         """Send it no more pilots, and cancel its queued ones. With `drain`, running ones take no more jobs."""

@@ -10,7 +10,7 @@ from glidepool.data import changes, listing
 from glidepool.data.files import Replica
 from glidepool.data.listing import Progress
 from glidepool.frontend.submission import Task, datasets
-from glidepool.frontend.submission.source import Source
+from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.errors import GlidepoolError
 
 SENT_AT_ONCE = 2000  # files

@@ -8,28 +8,17 @@ from typing import Any
 
 import click
 
-from glidepool.frontend.cli import (
-    for_changing,
-    for_data,
-    for_following,
-    for_monitoring,
-    for_nodes,
-    for_operators,
-    for_remote,
-    for_shares,
-    for_sites,
-    for_submitting,
-)
+from glidepool.frontend.cli.commands import change, data, follow, monitor, node, pool, remote, share, site, submit
 from glidepool.pool.errors import GlidepoolError
 
 SECTIONS: dict[str, list[click.Command]] = {
-    "Jobs": [*for_submitting.COMMANDS, *for_following.COMMANDS, *for_changing.COMMANDS],
-    "Data": for_data.COMMANDS,
-    "The pool": for_operators.COMMANDS,
-    "Seeing the pool": for_monitoring.COMMANDS,
-    "Sites and nodes": [*for_sites.COMMANDS, *for_nodes.COMMANDS],
-    "Fair share": for_shares.COMMANDS,
-    "From another machine": for_remote.COMMANDS,
+    "Jobs": [*submit.COMMANDS, *follow.COMMANDS, *change.COMMANDS],
+    "Data": data.COMMANDS,
+    "The pool": pool.COMMANDS,
+    "Seeing the pool": monitor.COMMANDS,
+    "Sites and nodes": [*site.COMMANDS, *node.COMMANDS],
+    "Fair share": share.COMMANDS,
+    "From another machine": remote.COMMANDS,
 }
 _NO_ANSWER = re.compile(r"^condor_\w+ failed: .*(SECMAN:20(07|11)|CEDAR:6001)")
 

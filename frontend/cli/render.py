@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from glidepool.frontend import attention
+from glidepool.frontend.admin import attention
 from glidepool.frontend.api import Outcome, Overview, Past, Summary, Why
 from glidepool.frontend.cli.common import say
 from glidepool.frontend.cli.tables import print_table

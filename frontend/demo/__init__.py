@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.table import Table
 
 from glidepool.frontend.api import JobState, Pool, Tally
-from glidepool.frontend.cli import meters
+from glidepool.frontend.cli import progress_bars
 from glidepool.frontend.demo import work
 
 PATIENCE = 240  # seconds
@@ -31,7 +31,7 @@ def run() -> bool:
         pool.home.settings.write_text(resources.files(__name__).joinpath("settings.conf").read_text())
         console.print("A throw-away pool: three sites on this machine, two VOs, two bad nodes.", style="bold")
         try:
-            with meters.steps() as progress:
+            with progress_bars.steps() as progress:
                 pool.up(progress)
             tasks = [pool.submit(file) for file in work.write(folder)]
             console.print(f"{sum(t.jobs for t in tasks)} jobs are submitted. None has a site yet: pilots go first.")

@@ -9,7 +9,7 @@ from typing import Any, get_type_hints
 from pydantic import TypeAdapter
 from pydantic.config import ConfigDict
 
-from glidepool.frontend.desk import Desk
+from glidepool.frontend.local_backend import Desk
 
 VERBS = [name for name in vars(Desk) if not name.startswith("_")]
 

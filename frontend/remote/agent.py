@@ -19,9 +19,9 @@ from typing import Any
 
 import glidepool.data.changes  # noqa: F401
 from glidepool.frontend import remote, submission
-from glidepool.frontend.desk import Desk
+from glidepool.frontend.jobs.streams import Replaced
+from glidepool.frontend.local_backend import Desk
 from glidepool.frontend.remote import fetching
-from glidepool.frontend.streams import Replaced
 from glidepool.frontend.submission.datasets import BUNDLES, MERGED
 from glidepool.frontend.submission.paths import MissingInputs
 from glidepool.pool import jobs

@@ -18,11 +18,11 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from glidepool.frontend import remote
-from glidepool.frontend.desk import Desk
+from glidepool.frontend.jobs.streams import Replaced
+from glidepool.frontend.local_backend import Desk
 from glidepool.frontend.remote import fetching
-from glidepool.frontend.streams import Replaced
 from glidepool.frontend.submission import Task
-from glidepool.frontend.submission.source import Source
+from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool import files, walking
 from glidepool.pool.errors import GlidepoolError, Unreachable
 from glidepool.pool.home import Home

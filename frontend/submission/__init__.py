@@ -4,12 +4,12 @@ import os
 import tempfile
 from pathlib import Path
 
-from glidepool.frontend.submission import datasets, judging, paths, queueing, source
-from glidepool.frontend.submission.condor import CondorSubmit
+from glidepool.frontend.submission import datasets, judging, paths, queueing, submit_text
+from glidepool.frontend.submission.condor_submit import CondorSubmit
 from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.frontend.submission.paths import Folders
 from glidepool.frontend.submission.queueing import Task
-from glidepool.frontend.submission.source import Source
+from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.task_files import inputs, stores
 from glidepool.pool.task_files.record import Kind, Record
@@ -34,7 +34,7 @@ def submit(tools: Tools, given: Source, confined: bool = False) -> Task:
         kinds = judging.judge(tools, jobs)
         if not given.force and not given.dry_run:
             judging.refuse_the_impossible(kinds, given.name)
-        warnings += said + source.undefined_macros(given) + judging.warnings(kinds) + paths.shared_outputs(jobs)
+        warnings += said + submit_text.undefined_macros(given) + judging.warnings(kinds) + paths.shared_outputs(jobs)
         told = tuple(dict.fromkeys(warnings))
         if given.dry_run:
             return Task(0, len(jobs), told, kinds, jobs.commands(5), files.shown()[:INPUTS_SHOWN])

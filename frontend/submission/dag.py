@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from glidepool.frontend.submission import judging, paths, queueing, source
-from glidepool.frontend.submission.condor import CondorSubmit
+from glidepool.frontend.submission import judging, paths, queueing, submit_text
+from glidepool.frontend.submission.condor_submit import CondorSubmit
 from glidepool.frontend.submission.paths import Folders, MissingInputs
 from glidepool.frontend.submission.queueing import Task
-from glidepool.frontend.submission.source import Source
+from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.task_files import stores
@@ -38,7 +38,7 @@ class Node(NamedTuple):
 
 def submit(tools: Tools, file: Path, force: bool, dry_run: bool) -> Task:
     """After a failure DAGMan leaves a rescue file, by which the same command runs only what is left."""
-    if not re.search(r"(?im)^\s*(job|node|subdag|splice|include|final)\s", source.read(file)):
+    if not re.search(r"(?im)^\s*(job|node|subdag|splice|include|final)\s", submit_text.read(file)):
         raise GlidepoolError(f"{file} names no JOB")
     nodes = list(_nodes(file, Path(), comes_later=False, depth=0))
     warnings, kinds = [], []
@@ -70,10 +70,10 @@ def submit(tools: Tools, file: Path, force: bool, dry_run: bool) -> Task:
 def _check(tools: Tools, dag: Path, node: Node) -> tuple[list[str], list[dict[str, Any]]]:
     """Returns warnings, and the factory's verdicts."""
     if node.text is None and not (node.start / node.file).exists():
-        if re.search(r"(?im)^\s*script\s", source.read(dag)) or node.comes_later:
+        if re.search(r"(?im)^\s*script\s", submit_text.read(dag)) or node.comes_later:
             return [f"{node.start / node.file} is not there yet"], []
         raise GlidepoolError(f"{dag}: cannot find {node.start / node.file}. Nothing is queued.")
-    text = source.read(node.start / node.file) if node.text is None else f"{node.text}\nqueue"
+    text = submit_text.read(node.start / node.file) if node.text is None else f"{node.text}\nqueue"
     of_dagman = (f"JOB={node.name}", f"NODE_NAME={node.name}", "RETRY=0", "DAGManJobId=1")
     given = Source(f"{dag}: node {node.name}", text, (*of_dagman, *node.variables))
     with tempfile.TemporaryDirectory(prefix="glidepool-") as scratch, Folders() as folders:
@@ -98,7 +98,7 @@ def _nodes(file: Path, start: Path, comes_later: bool, depth: int) -> Iterator[N
     """At any depth, as far as the files are there yet."""
     if depth > DEEPEST:
         raise GlidepoolError(f"{file} includes itself")
-    text = source.read(start / file)
+    text = submit_text.read(start / file)
     if (start / file).read_bytes().startswith(b"\xef\xbb\xbf"):
         raise GlidepoolError(f"{file} begins with a byte-order mark, which DAGMan cannot read; save it without one")
     inline = {found[2]: found[4] for found in _INLINE.finditer(text)}

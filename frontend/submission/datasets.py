@@ -12,9 +12,9 @@ from typing import Any
 
 from glidepool.data.files import ANYWHERE, measure
 from glidepool.factory.protocol import client
-from glidepool.frontend.submission import command, shell
+from glidepool.frontend.submission import from_command, shell
 from glidepool.frontend.submission.paths import MissingInputs
-from glidepool.frontend.submission.source import Source
+from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool import units
 from glidepool.pool.condor import submit_dialects
 from glidepool.pool.errors import GlidepoolError
@@ -58,7 +58,7 @@ def expand(given: Source, home: Home) -> tuple[Source, list[str]]:
 def for_places(split: dict[str, Any], shown: str) -> str:
     """A task whose jobs do nothing but have their pilots copy or verify files."""
     lines = [*_part_lines(split), "executable = /bin/true", "transfer_executable = false", "request_disk = 1 MB"]
-    lines += [f"MY.GlidepoolCommand = {command.quoted(shown)}", "transfer_input_files = $(glidepool_data)"]
+    lines += [f"MY.GlidepoolCommand = {from_command.quoted(shown)}", "transfer_input_files = $(glidepool_data)"]
     return "\n".join([*lines, "queue glidepool_near from (", *(near for _, near in split["parts"]), ")"])
 
 
@@ -86,7 +86,7 @@ def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Ho
         lines += ["output = task-$(Cluster)/$(part).out", "error = task-$(Cluster)/$(part).err"]
     digits = len(str(len(split["parts"]) - 1))
     rows = [
-        command.FIELDS.join((f"{number:0{digits}}", near or " ", " ".join(_argument(f"data/{n}") for n in names)))
+        from_command.FIELDS.join((f"{number:0{digits}}", near or " ", " ".join(_argument(f"data/{n}") for n in names)))
         for number, (names, near) in enumerate(split["parts"])
     ]
     lines += [] if more else [f'MY.GlidepoolWarmKey = "{split["dataset"][:12]}"']
@@ -139,7 +139,7 @@ def _merge(keys: dict[str, str], software: bool, text: str, parts: int) -> list[
     named = shell.named(["sh", "-c", merge]).inputs
     if program.startswith("./") and not Path(program).exists():
         raise MissingInputs("merge", [program])
-    words, shown, _, files = command.row(["sh", "-c", script], named, merge, find_files=False)
+    words, shown, _, files = from_command.row(["sh", "-c", script], named, merge, find_files=False)
     sent = [files, *["$(glidepool_software)"] * software]
     cleared = ("arguments", "transfer_output_files", "output_destination")
     return [

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 
-from glidepool.frontend.submission.command import FILES
+from glidepool.frontend.submission.from_command import FILES
 from glidepool.pool.condor import submit_dialects
 
 _JUDGED = re.compile(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from glidepool.frontend.submission import source
+from glidepool.frontend.submission import submit_text
 from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.pool import walking
 from glidepool.pool.errors import GlidepoolError
@@ -126,7 +126,7 @@ def check(jobs: DryRun, name: str, confined: bool) -> Files:
         _confine({os.path.normpath(path) for path in read.keys() - programs} | folders, name)
     _check_inputs(sorted(read), name)
     for program in {reading.program for reading in distinct if _is_local(reading.program)}:
-        source.check_program(_shown(program), name)
+        submit_text.check_program(_shown(program), name)
     for reading in distinct:
         _check_input_names(reading, name)
     _check_output_names(jobs, name)

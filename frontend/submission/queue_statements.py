@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from glidepool.frontend.submission import source
-from glidepool.frontend.submission.source import QUEUE, Source
+from glidepool.frontend.submission import submit_text
+from glidepool.frontend.submission.submit_text import QUEUE, Source
 
 _PARTS = re.compile(
     r"(?P<head>\s*(?P<count>\d*)(?P<names>.*?)(?:\b(?P<how>from|in|matching)\b[ \t]*(?P<slice>\[[^]]*\])?[ \t]*|$))"
@@ -31,15 +31,15 @@ def prepare(given: Source, scratch: Path, start: Path) -> tuple[str, str]:
         assert parts
         text, items = statement[0], parts["items"]
         if (parts["how"] or "").lower() == "from" and not items.startswith("(") and _is_file(start / items):
-            lines = [line for line in source.read(start / items).split("\n") if line.strip()]
+            lines = [line for line in submit_text.read(start / items).split("\n") if line.strip()]
             copy = scratch / f"items-{total}-{statement.start()}"
             copy.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
             text, count = f"queue {parts['head']}{copy}", len(lines)
         else:
             count = _count_items(parts, statement.string[statement.end() :], start)
         total += _sliced(count, parts["slice"]) * int(parts["count"][:12] or 1)
-        if total > source.MOST_JOBS:
-            raise source.too_many(given.name)
+        if total > submit_text.MOST_JOBS:
+            raise submit_text.too_many(given.name)
         return text
 
     text = QUEUE.sub(prepared, given.text)

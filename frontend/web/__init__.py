@@ -10,9 +10,9 @@ from aiohttp import web
 
 from glidepool.frontend.api import GlidepoolError, Pool
 from glidepool.frontend.web import pool_pages, task_pages
-from glidepool.frontend.web.folders import Folders
-from glidepool.frontend.web.guard import Guard
-from glidepool.frontend.web.pages import Pages
+from glidepool.frontend.web.auth import Guard
+from glidepool.frontend.web.routing import Pages
+from glidepool.frontend.web.task_folders import Folders
 
 MOST_SENT = 1 << 30  # bytes in one form
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from glidepool.frontend.api import GlidepoolError, Needs, Over, Pool, Task
-from glidepool.frontend.submission import command, queue_statements, shell, source
-from glidepool.frontend.web.folders import TYPED
-from glidepool.frontend.web.pages import Given
+from glidepool.frontend.submission import from_command, queue_statements, shell, submit_text
+from glidepool.frontend.web.routing import Given
+from glidepool.frontend.web.task_folders import TYPED
 from glidepool.pool import units
 
 _QUOTED = r"""'[^']*'|\\.|"(?:[^"\\$`]|\\.)*\""""
@@ -47,7 +47,7 @@ def submit(pool: Pool, given: Given) -> Task:
     lines = needs.lines() + (over.lines() if over else [])
     if lines and not files[0].endswith(".dag"):  # before each queue statement, so that they override the file's own
         path = Path(files[0])
-        path.write_text(queue_statements.with_lines_before(source.read(path), lines), encoding="utf-8")
+        path.write_text(queue_statements.with_lines_before(submit_text.read(path), lines), encoding="utf-8")
         lines = []
     return pool.submit(files[0], *lines)
 
@@ -81,4 +81,4 @@ def _count(text: str) -> int:
 
 def _items(text: str) -> Any:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    return command.numbers(text) if re.fullmatch(r"\d+(-|\.\.)\d+", text) else lines
+    return from_command.numbers(text) if re.fullmatch(r"\d+(-|\.\.)\d+", text) else lines

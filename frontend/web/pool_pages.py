@@ -4,10 +4,11 @@ import io
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
-from glidepool.frontend import attention, exports
+from glidepool.frontend.admin import attention
 from glidepool.frontend.api import GlidepoolError, Pool
+from glidepool.frontend.reports import csv_export
 from glidepool.frontend.web import charts
-from glidepool.frontend.web.pages import Download, Given, GoTo, Page, Pages, together
+from glidepool.frontend.web.routing import Download, Given, GoTo, Page, Pages, together
 from glidepool.pool import units
 
 PERIODS = {"1h": "1 hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}
@@ -41,7 +42,7 @@ def add(pages: Pages, pool: Pool) -> None:
     @pages.route("GET", "/report.csv")
     def report(given: Given) -> Download:
         text, keys = io.StringIO(), ["site", "vo", "user"]
-        exports.write_report(text, pool.report(_period(given)[1], by=keys), keys)
+        csv_export.write_report(text, pool.report(_period(given)[1], by=keys), keys)
         return Download("report.csv", io.BytesIO(text.getvalue().encode()))
 
     @pages.route("GET", "/sites")

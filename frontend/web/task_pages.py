@@ -3,12 +3,12 @@
 import io
 from pathlib import PurePath
 
-from glidepool.frontend import exports
 from glidepool.frontend.api import GlidepoolError, JobState, Pool
-from glidepool.frontend.streams import Replaced
+from glidepool.frontend.jobs.streams import Replaced
+from glidepool.frontend.reports import csv_export
 from glidepool.frontend.web import form
-from glidepool.frontend.web.folders import Folders
-from glidepool.frontend.web.pages import Download, Given, GoTo, Page, Pages, together
+from glidepool.frontend.web.routing import Download, Given, GoTo, Page, Pages, together
+from glidepool.frontend.web.task_folders import Folders
 from glidepool.pool import jobs, units
 
 SHOWN = 50  # tasks, jobs or files on one page
@@ -111,7 +111,7 @@ def _add_downloads(pages: Pages, pool: Pool, folders: Folders) -> None:
     @pages.route("GET", TASK + "/attempts.csv")
     def attempts(given: Given) -> Download:
         text = io.StringIO()
-        exports.write_csv(text, exports.ATTEMPT_COLUMNS, exports.attempt_rows(pool.history(given["task"])))
+        csv_export.write_csv(text, csv_export.ATTEMPT_COLUMNS, csv_export.attempt_rows(pool.history(given["task"])))
         return Download(f"task-{given['task']}.csv", io.BytesIO(text.getvalue().encode()))
 
     @pages.route("GET", JOB + "/{stream:output|error}")

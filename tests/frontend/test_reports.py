@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from glidepool.frontend.reports import moment
+from glidepool.frontend.reports.core_hours import moment
 
 
 def test_periods_are_read_as_people_name_them():

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from glidepool.factory import sites
-from glidepool.frontend import first_settings
+from glidepool.frontend.admin import first_settings
 from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from glidepool.frontend.submission import shell, source
+from glidepool.frontend.submission import shell, submit_text
 from glidepool.frontend.submission.shell import PLACE
 from glidepool.pool.errors import GlidepoolError
 
@@ -119,8 +119,8 @@ def describe(
     """The submit file. An item takes the place of {}, or comes last. Words that name local files send those along."""
     if not command:
         raise GlidepoolError("name the command to run, after --")
-    if items is not None and not 0 < len(items) <= source.MOST_JOBS:
-        raise source.too_many("run") if items else GlidepoolError("there is no item to run the command for")
+    if items is not None and not 0 < len(items) <= submit_text.MOST_JOBS:
+        raise submit_text.too_many("run") if items else GlidepoolError("there is no item to run the command for")
     words = [*command, PLACE] if items is not None and not any(PLACE in word for word in command) else list(command)
     words = words if items is None else shell.with_script_name(words)
     rows = []
@@ -153,7 +153,7 @@ def row(words: Sequence[str], inputs: Sequence[str], shown: str = "", find_files
     if _is_file_here(words[0]):
         if not os.access(words[0], os.X_OK):
             raise GlidepoolError(f"{words[0]} is not executable. Run: chmod +x {words[0]}")
-        source.check_program(words[0], "run")
+        submit_text.check_program(words[0], "run")
     if "=" in words[0]:
         raise GlidepoolError(f"{words[0]!r} is not a program; to set a variable: env {words[0]} COMMAND")
     arguments = " ".join("'" + word.replace("'", "''") + "'" for word in words)

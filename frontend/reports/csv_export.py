@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TextIO
 
-from glidepool.frontend.reports import AMOUNTS, Report
+from glidepool.frontend.reports.core_hours import AMOUNTS, Report
 from glidepool.pool.jobs import Attempt, Job
 
 _OF_JOB = ("id", "task", "state", "vo", "user", "command", "submitted")

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from glidepool.factory.protocol import client
-from glidepool.frontend import actions, peeking, records, streams, submission, waiting, why
-from glidepool.frontend.submission.source import Source
+from glidepool.frontend import submission
+from glidepool.frontend.jobs import changes, lookup, output, streams, waiting, why
+from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool import jobs
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
@@ -31,17 +32,17 @@ class Desk:
         return [job for batch in batches for job in batch][:most]
 
     def job(self, name: str) -> Job:
-        (job,) = streams.located(self._home, [records.find(self._running(), name)])
-        return records.with_attempts(self._tools, job)
+        (job,) = streams.located(self._home, [lookup.find(self._running(), name)])
+        return lookup.with_attempts(self._tools, job)
 
-    def overview(self, numbers: Sequence[int]) -> records.Overview:
-        return records.overview(self._running(), numbers)
+    def overview(self, numbers: Sequence[int]) -> lookup.Overview:
+        return lookup.overview(self._running(), numbers)
 
     def history(self, targets: Sequence[Target], state: JobState | None, most: int | None, skip: int) -> list[Job]:
-        return streams.located(self._home, records.history(self._tools, targets, True, state, most, skip))
+        return streams.located(self._home, lookup.history(self._tools, targets, True, state, most, skip))
 
-    def past(self, targets: Sequence[Target], most: int | None, causes: bool) -> records.Past:
-        return records.past(self._tools, targets, most, causes)
+    def past(self, targets: Sequence[Target], most: int | None, causes: bool) -> lookup.Past:
+        return lookup.past(self._tools, targets, most, causes)
 
     def tally(self, targets: Sequence[Target], notes: bool) -> waiting.Tally | None:
         return waiting.tally(self._running(), targets, notes)
@@ -53,24 +54,24 @@ class Desk:
         return why.explain(self._running(), target)
 
     def hold(self, targets: Sequence[Target]) -> list[str]:
-        return self._change(actions.hold, targets)
+        return self._change(changes.hold, targets)
 
     def release(self, targets: Sequence[Target]) -> list[str]:
-        return self._change(actions.release, targets)
+        return self._change(changes.release, targets)
 
     def remove(self, targets: Sequence[Target]) -> list[str]:
-        return self._change(actions.remove, targets)
+        return self._change(changes.remove, targets)
 
     def retry(
         self, targets: Sequence[Target], memory: int | None, seconds: float | None, disk: int | None
     ) -> list[str]:
-        return self._change(partial(actions.retry, memory=memory, seconds=seconds, disk=disk), targets)
+        return self._change(partial(changes.retry, memory=memory, seconds=seconds, disk=disk), targets)
 
-    def output(self, job: str, error: bool, offset: int | None) -> peeking.Output:
-        return peeking.output(self._running(), job, error, offset)
+    def output(self, job: str, error: bool, offset: int | None) -> output.Output:
+        return output.output(self._running(), job, error, offset)
 
     def inside(self, job: str) -> dict[str, Any]:
-        return peeking.inside(self._running(), job)
+        return output.inside(self._running(), job)
 
     def ask(self, verb: str, arguments: dict[str, Any]) -> Any:
         """The factory, which knows who is asking."""

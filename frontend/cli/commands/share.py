@@ -85,7 +85,7 @@ def simulate(
 
     Without --mine or --settings, the sites are a built-in grid of five. No pool need be running.
     """
-    from glidepool.frontend.cli import meters
+    from glidepool.frontend.cli import progress_bars
     from glidepool.frontend.simulation import Simulation
 
     if mine and settings:
@@ -94,7 +94,7 @@ def simulate(
     home = pool().home
     settings = settings or (home.settings if mine else None)
     simulation = Simulation(trace, settings, policies, cores or (), dict(delays), max_pilots, wide / 100, seed)
-    with meters.steps() as progress:
+    with progress_bars.steps() as progress:
         results = simulation.run(home, say, progress)
     print_json(results) if as_json else _show(results)
 

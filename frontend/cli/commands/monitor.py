@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from glidepool.frontend import reports
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
 from glidepool.frontend.cli.tables import print_table
+from glidepool.frontend.reports import core_hours
 
 
 @click.command()
@@ -40,18 +40,18 @@ def web(port: int, address: str, folder: Path) -> None:
 @click.command()
 @click.option(
     "--since",
-    type=reports.moment,
+    type=core_hours.moment,
     default="30d",
     metavar="TIME",
     help="Such as 2027-03, 2027-03-01T08:00 or today (UTC), or 7d ago as 7d. By default, 30d.",
 )
-@click.option("--until", type=reports.moment, metavar="TIME", help="Up to, not including. By default, now.")
+@click.option("--until", type=core_hours.moment, metavar="TIME", help="Up to, not including. By default, now.")
 @click.option("--by", multiple=True, default=["vo"], metavar="KEY", help="vo, user or site; or several, as vo,user.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
 def report(since: datetime, until: datetime | None, by: tuple[str, ...], as_csv: bool, as_json: bool) -> None:
     """Show what became of the core-hours that sites gave."""
-    from glidepool.frontend import exports
+    from glidepool.frontend.reports import csv_export
 
     if as_csv and as_json:
         raise click.UsageError("choose one of --csv and --json")
@@ -60,7 +60,7 @@ def report(since: datetime, until: datetime | None, by: tuple[str, ...], as_csv:
     if as_json:
         print_json(found)
     elif as_csv:
-        exports.write_report(sys.stdout, found, keys)
+        csv_export.write_report(sys.stdout, found, keys)
     else:
         period = f"from {found.since:%Y-%m-%d %H:%M} to {found.until:%Y-%m-%d %H:%M} UTC"
         say(f"Core-hours {period}" if found.rows else f"No pilot ran {period}.")
@@ -69,12 +69,12 @@ def report(since: datetime, until: datetime | None, by: tuple[str, ...], as_csv:
             [*(row.get(key) or "(no job)" * (key in row) for key in keys)]
             + [
                 f"{row[name]:{len(name)},.{digits}f}".rjust(len(f"{found.total[name]:,.{digits}f}"))
-                for name in reports.AMOUNTS
+                for name in core_hours.AMOUNTS
             ]
             for row in [*found.rows, {keys[0]: "total", **found.total}]
         ]
         if found.rows:
-            print_table((*keys, *reports.AMOUNTS), rows)
+            print_table((*keys, *core_hours.AMOUNTS), rows)
 
 
 @click.command()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from glidepool.factory.protocol import client
-from glidepool.frontend import records, results, streams
+from glidepool.frontend.jobs import file_notices, lookup, streams
 from glidepool.pool import files, jobs, units
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
@@ -64,13 +64,13 @@ class Why:
 def explain(tools: Tools, target: Target) -> Why:
     task, number = jobs.parse(target)
     if number is None:
-        seen = records.overview(tools, [task])
+        seen = lookup.overview(tools, [task])
         findings, age = [finding for row in seen.tasks for finding in _of_task(tools, row)], seen.age
     else:
-        job = records.find(tools, str(target))
+        job = lookup.find(tools, str(target))
         findings, age = _of_job(tools, job) + _of_files(tools, job.task, job.user, job.id), 0
     with suppress(GlidepoolError):
-        if not findings and number is None and records.find(tools, f"{task}.0").dag_node:
+        if not findings and number is None and lookup.find(tools, f"{task}.0").dag_node:
             return explain(tools, f"{task}.0")
     if not findings:
         raise jobs.unknown(target)
@@ -109,7 +109,7 @@ def _of_job(tools: Tools, job: Job) -> list[Finding]:
 
 
 def _of_files(tools: Tools, task: int, user: str, job: str = "") -> list[Finding]:
-    return [Finding(n.cause, n.jobs, f"{n.text}.", n.next) for n in results.notices(tools.home, task, user, job)]
+    return [Finding(n.cause, n.jobs, f"{n.text}.", n.next) for n in file_notices.notices(tools.home, task, user, job)]
 
 
 def _of_task(tools: Tools, row: jobs.Summary) -> Iterator[Finding]:
@@ -125,8 +125,8 @@ def _of_task(tools: Tools, row: jobs.Summary) -> Iterator[Finding]:
         for gist, count in Counter(map(_gist, held)).most_common(CAUSES_TOLD):
             yield _held(tools, first[gist], row.held if len(first) == 1 else count, task)
     if row.failed:
-        for cause in records.past(tools, [task], None).causes[:CAUSES_TOLD]:
-            for job in records.history(tools, [cause["first"]], attempts=False):
+        for cause in lookup.past(tools, [task], None).causes[:CAUSES_TOLD]:
+            for job in lookup.history(tools, [cause["first"]], attempts=False):
                 yield _failed(tools, job, cause["jobs"], task)
     if row.waiting:
         yield from _waiting(tools, task, row.waiting)
@@ -141,7 +141,7 @@ def _of_task(tools: Tools, row: jobs.Summary) -> Iterator[Finding]:
 
 def _of_dag(tools: Tools, row: jobs.Summary) -> Iterator[Finding]:
     if row.dag == JobState.FAILED:
-        dagman, said = records.find(tools, f"{row.task}.0"), ""
+        dagman, said = lookup.find(tools, f"{row.task}.0"), ""
         with suppress(OSError):
             log = files.tail(Path(dagman.error.removesuffix("lib.err") + "dagman.out"), 20_000)
             said = "\n".join(dict.fromkeys(re.findall(r"(?i)\bERROR:? (.*\w.*)", log)))
@@ -177,7 +177,7 @@ def _held(tools: Tools, job: Job, count: int, target: str) -> Finding:
         cause, step = "disk", f"If it needs that much, ask for it: glidepool retry {target} --disk {enough}"
     elif job.reason.endswith("has changed since the task was submitted"):
         cause, step = "input", f"To run it on the file as it is now: glidepool retry {target}"
-    elif problem := results.undelivered(tools.home, job.task, job.user, job.id):
+    elif problem := file_notices.undelivered(tools.home, job.task, job.user, job.id):
         job = replace(job, reason=f"{job.reason}: {problem}")
     elif job.reason.startswith(("no good copy", "nothing is merged", "cannot get", "cannot unpack")):
         cause, step = (

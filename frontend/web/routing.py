@@ -10,7 +10,8 @@ import jinja2
 from aiohttp import web
 
 from glidepool.factory.protocol.client import FactoryDown
-from glidepool.frontend import attention, reports
+from glidepool.frontend.admin import attention
+from glidepool.frontend.reports import core_hours
 from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError, NotFound
 
@@ -58,7 +59,7 @@ class Pages:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.globals |= {"base": base, "zip": zip, "uses": reports.USES, "closures": attention.closures}
+        self._templates.globals |= {"base": base, "zip": zip, "uses": core_hours.USES, "closures": attention.closures}
         self._templates.filters |= {"duration": units.duration, "size": units.size, "counted": units.count}
         self._templates.filters |= {"age": attention.age, "number": _number, "percent": "{:.0%}".format}
         self._templates.globals["topics"] = attention.PAGES

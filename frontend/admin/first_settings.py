@@ -35,7 +35,7 @@ def write(home: Home, approve: Callable[[str], bool], force: bool = False, share
     ledger = (
         Path(f"/var/tmp/glidepool-{unix_accounts.person()}/{home.path.name}.db") if _is_on_network(home.path) else None
     )
-    template = resources.files("glidepool.frontend").joinpath("first-settings.toml.j2").read_text()
+    template = resources.files("glidepool.frontend.admin").joinpath("first-settings.toml.j2").read_text()
     text = jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
         shared=shared, address=address, approved=approved, ledger=ledger, partitions=partitions, here=this_machine()
     )

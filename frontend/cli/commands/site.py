@@ -44,7 +44,7 @@ def test(name: str, vo: str | None, node: str | None, timeout: float | None, as_
     elif result.failed:
         click.echo(f"{click.style('FAILED', fg='red')}  {result.failed:10} {result.problem}")
     else:
-        from glidepool.frontend import attention
+        from glidepool.frontend.admin import attention
 
         for site in pool().status()["sites"]:
             for concern in attention.of_failures(site) if site["name"] == name else ():

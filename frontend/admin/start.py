@@ -2,7 +2,7 @@
 
 from glidepool.factory import sites, supervisor
 from glidepool.factory.protocol import client
-from glidepool.frontend.operation import reach_factory, require_operator
+from glidepool.frontend.admin.factory_process import reach_factory, require_operator
 from glidepool.pool import setup
 from glidepool.pool.condor import config, daemons
 from glidepool.pool.condor.runtime.sources import Progress

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from glidepool.frontend.submission import queue_statements, source
+from glidepool.frontend.submission import queue_statements, submit_text
 from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.frontend.submission.paths import Folders
-from glidepool.frontend.submission.source import Source
+from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.task_files.store import STAND_IN_TASK
@@ -49,7 +49,7 @@ class CondorSubmit:
         ads = self._scratch / "ads"
         ads.unlink(missing_ok=True)
         # Jobs that the schedd is to make later are made now, so that their files are checked too.
-        options = [f"-dry-run:cluster={STAND_IN_TASK}", str(ads), "-maxjobs", str(source.MOST_JOBS)]
+        options = [f"-dry-run:cluster={STAND_IN_TASK}", str(ads), "-maxjobs", str(submit_text.MOST_JOBS)]
         _, warnings = self._run(_LATE.sub("", text), [*options, *(a for a in assignments if not _LATE.match(a))])
         jobs = DryRun(ads.read_text(errors="surrogateescape") if ads.exists() else "")
         if not len(jobs):

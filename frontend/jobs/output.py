@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from glidepool.factory.protocol import client
-from glidepool.frontend import records, streams
+from glidepool.frontend.jobs import lookup, streams
 from glidepool.pilot.jobs import PIECE
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
@@ -28,7 +28,7 @@ class Output:
 
 def output(tools: Tools, name: str, error: bool, offset: int | None) -> Output:
     """With no offset, all of a job's that has ended, and the last piece of one that runs. With -1, the last of any."""
-    job, stream = records.find(tools, name), "error" if error else "output"
+    job, stream = lookup.find(tools, name), "error" if error else "output"
     path = job.error if error else job.output
     if not path:
         raise GlidepoolError(f"{name} keeps no such output: its submit file has no line {stream} = FILE")
@@ -53,7 +53,7 @@ def output(tools: Tools, name: str, error: bool, offset: int | None) -> Output:
 
 
 def inside(tools: Tools, name: str) -> dict[str, Any]:
-    job = records.find(tools, name)
+    job = lookup.find(tools, name)
     answer = client.ask(tools.home, "peek", job=name, what="inside", offset=0)
     if not answer or answer["problem"]:
         raise GlidepoolError(f"{name} is not running: {answer.get('problem') or f'it is {job.state}'}")

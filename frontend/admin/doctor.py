@@ -12,7 +12,7 @@ from typing import Any, Literal
 from glidepool.factory import sites, supervisor
 from glidepool.factory.protocol import client
 from glidepool.factory.sites.credentials import Credential
-from glidepool.frontend import attention
+from glidepool.frontend.admin import attention
 from glidepool.pool import files, identity, units
 from glidepool.pool.condor import config, daemons, runtime
 from glidepool.pool.condor.tools import Tools

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from glidepool.frontend.cli.common import say
-from glidepool.frontend.waiting import Tally
+from glidepool.frontend.jobs.waiting import Tally
 
 LINE_EVERY = 30  # seconds between lines, where there is no terminal
 

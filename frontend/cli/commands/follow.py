@@ -45,16 +45,16 @@ def why(target: str, as_json: bool) -> None:
 @json_option
 def history(targets: tuple[str, ...], failed: bool, as_csv: bool, as_json: bool) -> None:
     """Sum up ended jobs by task and by cause of failure, or list a task's."""
-    from glidepool.frontend import exports
     from glidepool.frontend.api import JobState
     from glidepool.frontend.cli import render
+    from glidepool.frontend.reports import csv_export
 
     if not (targets or failed or as_csv or as_json):
         render.past(pool().past(most=TASKS_SHOWN), TASKS_SHOWN)
         return
     jobs = pool().history(*targets, state=JobState.FAILED if failed else None)
     if as_csv:
-        exports.write_csv(sys.stdout, exports.ATTEMPT_COLUMNS, exports.attempt_rows(jobs))
+        csv_export.write_csv(sys.stdout, csv_export.ATTEMPT_COLUMNS, csv_export.attempt_rows(jobs))
     else:
         print_json(jobs) if as_json else render.history(jobs)
 
@@ -85,9 +85,9 @@ def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> None
 @click.argument("tasks", nargs=-1, type=click.IntRange(1, 10**9), metavar="[TASK]...")
 def watch(tasks: tuple[int, ...]) -> None:
     """Follow tasks live, with the time left, until they are done."""
-    from glidepool.frontend.cli import watching
+    from glidepool.frontend.cli import live_view
 
-    sys.exit(0 if watching.watch(pool(), tasks) else 1)
+    sys.exit(0 if live_view.watch(pool(), tasks) else 1)
 
 
 @click.command()
@@ -129,10 +129,10 @@ def wait_for(
     show_output: bool = False,
     fetch: bool = False,
 ) -> None:
-    from glidepool.frontend.cli import meters, render
+    from glidepool.frontend.cli import progress_bars, render
 
     try:
-        with meters.jobs(total) as progress:
+        with progress_bars.jobs(total) as progress:
             outcome = pool().wait(*targets, timeout=timeout, progress=progress)
     except KeyboardInterrupt:
         say(f"The jobs carry on. To wait again: glidepool wait {' '.join(targets)}")

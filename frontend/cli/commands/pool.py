@@ -29,7 +29,7 @@ def init(force: bool, yes: bool, shared: bool) -> None:
 
     On a Slurm login node its site is the default partition; elsewhere, this machine.
     """
-    from glidepool.frontend import first_settings
+    from glidepool.frontend.admin import first_settings
     from glidepool.pool.home import SHARED, Home
 
     def approve(address: str) -> bool:
@@ -62,10 +62,10 @@ def check(file: Path | None) -> None:
 @click.command()
 def up() -> None:
     """Start whatever is not running, in the background."""
-    from glidepool.frontend.cli import meters
+    from glidepool.frontend.cli import progress_bars
 
     ours = pool()
-    with meters.steps() as progress:
+    with progress_bars.steps() as progress:
         ours.up(progress)
     names = ", ".join(site["name"] for site in ours.status()["sites"])
     click.echo(f"The pool in {ours.home.path} is up. Sites: {names or 'none'}.")
@@ -102,9 +102,9 @@ def factory() -> None:
     It starts HTCondor's daemons if they are not running. Stopping it disturbs no job or pilot.
     """
     from glidepool.factory import service
-    from glidepool.frontend.cli import meters
+    from glidepool.frontend.cli import progress_bars
 
-    service.serve(pool().home, meters.step_lines(), echo=True)
+    service.serve(pool().home, progress_bars.step_lines(), echo=True)
 
 
 @click.command("exec", context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
@@ -130,9 +130,9 @@ def exec_(command: tuple[str, ...]) -> None:
 @click.command("pool-config")
 def pool_config() -> None:
     """Print what an existing HTCondor pool needs to be fed."""
-    from glidepool.frontend import starting
+    from glidepool.frontend.admin import start
 
-    click.echo(starting.existing_pools_config(pool().home), nl=False)
+    click.echo(start.existing_pools_config(pool().home), nl=False)
 
 
 @click.command("rotate-key")

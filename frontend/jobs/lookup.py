@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from glidepool.factory.protocol import client
-from glidepool.frontend import causes as by_last_words
+from glidepool.frontend.jobs import failure_causes as by_last_words
 from glidepool.pool import jobs
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools

@@ -4,8 +4,8 @@ from datetime import datetime
 
 import click
 
-from glidepool.frontend import reports
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
+from glidepool.frontend.reports import core_hours
 from glidepool.pool import units
 
 site_option = click.option("--site", metavar="NAME", help="Only at this site.")
@@ -54,9 +54,9 @@ def unban(name: str, site: str | None) -> None:
 @click.argument("name")
 @site_option
 @click.option(
-    "--since", type=reports.moment, metavar="TIME", help="Such as 2027-03-01T08:00, in UTC unless it says otherwise."
+    "--since", type=core_hours.moment, metavar="TIME", help="Such as 2027-03-01T08:00, in UTC unless it says otherwise."
 )
-@click.option("--until", type=reports.moment, metavar="TIME")
+@click.option("--until", type=core_hours.moment, metavar="TIME")
 @json_option
 def history(name: str, site: str | None, since: datetime | None, until: datetime | None, as_json: bool) -> None:
     """Show whose jobs ran on a node, and when. NAME may be a pattern."""

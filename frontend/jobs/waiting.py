@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from glidepool.factory.protocol import client
-from glidepool.frontend import causes, records, results, streams
+from glidepool.frontend.jobs import failure_causes, file_notices, lookup, streams
 from glidepool.pool import jobs, units
 from glidepool.pool.condor import daemons, submit_dialects
 from glidepool.pool.condor.tools import Tools
@@ -96,7 +96,7 @@ def outcome(tools: Tools, targets: Sequence[Target]) -> Outcome:
     # The queue first: a job that leaves it meanwhile is then in the books. Job 0 of a task may be its DAGMan.
     found = jobs.queued_of(tools, targets)
     firsts = [f"{task}.0" for task, number in map(jobs.parse, targets) if number is None]
-    found += records.history(tools, [*targets, *firsts], attempts=False)
+    found += lookup.history(tools, [*targets, *firsts], attempts=False)
     known = {name for job in found for name in (job.id, str(job.task), job.id.partition(".")[0])}
     if unknown := [target for target in targets if str(target) not in known]:
         raise jobs.unknown(unknown[0])
@@ -111,14 +111,14 @@ def outcome(tools: Tools, targets: Sequence[Target]) -> Outcome:
     return Outcome(
         counted,
         [job for job in found if job.is_dagman and not job.dag_node],
-        causes.refine(tools.home, by_reason, failed[: causes.SAMPLED]),
+        failure_causes.refine(tools.home, by_reason, failed[: failure_causes.SAMPLED]),
         tuple(_outcome_notes(tools, counted)),
     )
 
 
 def _outcome_notes(tools: Tools, ended: list[Job]) -> Iterator[str]:
     for task, user in dict.fromkeys((job.task, job.user) for job in ended):
-        yield from (f"Task {task}: {notice.text}." for notice in results.notices(tools.home, task, user))
+        yield from (f"Task {task}: {notice.text}." for notice in file_notices.notices(tools.home, task, user))
     if again := [job for job in ended if job.starts > 1]:
         others = f", and {units.count(len(again) - 1, 'other')} more than once" if again[1:] else ""
         yield f"{again[0].id} ran {again[0].starts} times{others}. See: glidepool history {again[0].task}"

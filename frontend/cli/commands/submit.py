@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from glidepool.frontend.cli.commands.follow import wait_for
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
-from glidepool.frontend.cli.for_following import wait_for
 from glidepool.frontend.cli.tables import print_table
 from glidepool.pool import units
 
@@ -63,9 +63,9 @@ def _interruptible() -> Iterator[None]:
 
 
 def _numbers(text: str) -> Sequence[object]:
-    from glidepool.frontend.submission import command
+    from glidepool.frontend.submission import from_command
 
-    return command.numbers(text)
+    return from_command.numbers(text)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -113,13 +113,13 @@ def run(
         glidepool run --range 1-100 -- ./simulate --seed {}
     """
     from glidepool.frontend.api import Needs, Over
-    from glidepool.frontend.submission import source
+    from glidepool.frontend.submission import submit_text
 
     if sum(sweep is not None for sweep in (each, each_line, numbers)) > 1:
         raise click.UsageError("choose one of --each, --each-line and --range")
     items: Sequence[object] | None = numbers
     if each is not None or each_line:
-        listed = source.read(each_line).split("\n") if each_line else str(each).split(",")
+        listed = submit_text.read(each_line).split("\n") if each_line else str(each).split(",")
         items = [item.strip() for item in listed if item.strip()]
     data = {key: needs.pop(key) for key in Over.__dataclass_fields__}
     if any(data.values()) and not data["dataset"]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from glidepool.frontend.cli.commands.follow import wait_for
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
-from glidepool.frontend.cli.for_following import wait_for
 from glidepool.frontend.cli.tables import print_table
 from glidepool.pool import units
 
@@ -26,9 +26,9 @@ def data() -> None:
 @vo_option
 def add(name: str, source: Path, vo: str | None) -> None:
     """Enter a folder's files, or a list's, as a dataset."""
-    from glidepool.frontend.cli import meters
+    from glidepool.frontend.cli import progress_bars
 
-    with meters.steps() as progress:
+    with progress_bars.steps() as progress:
         count = pool().data.add(name, source, vo, progress)
     click.echo(f"{name}: {units.count(count, 'file')}. Next: glidepool run --dataset {name} -- COMMAND")
 
@@ -88,11 +88,11 @@ def show(name: str | None, task: int | None, as_json: bool) -> None:
 @vo_option
 def verify(name: str, vo: str | None) -> None:
     """Read every replica, and mark those that are bad."""
-    from glidepool.frontend.cli import meters
+    from glidepool.frontend.cli import progress_bars
 
-    with meters.steps() as progress:
+    with progress_bars.steps() as progress:
         task = pool().data.verify(name, vo, progress)
-    with meters.jobs(task.jobs if task else 0) as tally:
+    with progress_bars.jobs(task.jobs if task else 0) as tally:
         unfinished = bool(task) and not pool().wait(task.task if task else 0, progress=tally).ok
     bad = _replicas(pool().data.files(name), only_bad=True)
     if task and unfinished:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 from aiohttp.web import FileField
 
 from glidepool.frontend.api import GlidepoolError, Job, Pool, Task
-from glidepool.frontend.streams import Replaced
+from glidepool.frontend.jobs.streams import Replaced
 from glidepool.pool.security import unix_accounts
 
 NOTES = ".glidepool.json"

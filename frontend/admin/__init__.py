@@ -1,0 +1,1 @@
+"""What the operator does: start, stop and examine the pool."""

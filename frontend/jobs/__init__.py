@@ -1,0 +1,1 @@
+"""Following and changing jobs that have been submitted."""
