@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from glidepool.data.files import ANYWHERE, File, Replica, measure
-from glidepool.pilot.sources import open_url
+from glidepool.pilot.data_replicas import open_url
 from glidepool.pool import walking
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.task_files.store import stamp

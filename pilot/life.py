@@ -10,12 +10,12 @@ import traceback
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from . import allocation, checks, enclosure, gpus, payload, plugins, printed, processes, software
+from . import allocation, checks, gpus, last_output, node_software, payload, processes, sandbox_setup, transfer_setup
+from .data_staging import Stager
 from .endings import Ended, Ending
-from .jobs import Jobs
-from .limits import Limits
+from .job_limits import Limits
+from .job_monitor import Jobs
 from .scratch import Scratch, free_megabytes
-from .staging import Stager
 from .startd import Startd
 
 if TYPE_CHECKING:
@@ -88,11 +88,11 @@ class Pilot:
         checks.built_in(folder, granted.memory, brief["clock_offset"], plain)
         self.round = checks.Round(brief["checks"], folder, {**theirs, **ours})
         (folder / "published").write_text(self.round.run(), encoding="utf-8")
-        self.enclosure = enclosure.Enclosure(folder, brief, plain)
+        self.enclosure = sandbox_setup.Enclosure(folder, brief, plain)
         self.stager = Stager(self.gateway, folder, brief, self.enclosure)
         path = {**theirs, **ours}.get("PATH", "")
-        found, no_containers = software.apptainer(folder, brief["apptainer"], path, self.enclosure.trial)
-        found += software.cvmfs(brief["cvmfs"], plain)
+        found, no_containers = node_software.apptainer(folder, brief["apptainer"], path, self.enclosure.trial)
+        found += node_software.cvmfs(brief["cvmfs"], plain)
         gpu_count, inventory = gpus.inventory(
             brief["gpus"], {**theirs, **plain}, [str(folder / "bin/condor_gpu_discovery")]
         )
@@ -114,7 +114,9 @@ class Pilot:
         self.enclosure.hide(self.terms["orders"]["hidden"])
         self.jobs = Jobs(folder)
         upload_until = self.terms["deadline"]
-        plugins.install(folder, brief["program"]["pilot.plugin"], enclosure.python(), upload_until, plain)
+        transfer_setup.install(
+            folder, brief["program"]["pilot.transfer_plugin"], sandbox_setup.python(), upload_until, plain
+        )
         self.stager.start()
         self.startd = Startd(folder, self.terms, plain, self.enclosure.enter, found + self.stager.tend())
 
@@ -150,7 +152,7 @@ class Pilot:
             if self.startd:
                 self.startd.stop(STOP_GRACE)
                 log = self.startd.last_words()
-                printed.send(self.gateway, self.startd.folder, patience=0, running_too=True)
+                last_output.send(self.gateway, self.startd.folder, patience=0, running_too=True)
         finally:
             if self.scratch:
                 self.scratch.clear()
@@ -195,7 +197,7 @@ class Pilot:
         while self.startd and self.startd.process.poll() is None:
             time.sleep(LOOK_EVERY)
             with suppress(OSError):
-                printed.send(self.gateway, self.startd.folder, FACTORY_PATIENCE)
+                last_output.send(self.gateway, self.startd.folder, FACTORY_PATIENCE)
 
     def _tend_cache(self) -> None:
         while self.startd and self.startd.process.poll() is None:

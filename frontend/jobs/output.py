@@ -8,7 +8,7 @@ from typing import Any
 
 from glidepool.factory.protocol import client
 from glidepool.frontend.jobs import lookup, streams
-from glidepool.pilot.jobs import PIECE
+from glidepool.pilot.job_monitor import PIECE
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import JobState

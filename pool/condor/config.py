@@ -11,8 +11,8 @@ import classad2
 import jinja2
 
 import glidepool
-from glidepool.pilot import enclosure
 from glidepool.pilot import environment as job_environment
+from glidepool.pilot import sandbox_setup
 from glidepool.pool import files
 from glidepool.pool.condor import daemons, priorities, submit_dialects
 from glidepool.pool.condor.slots import START, Slot
@@ -152,7 +152,7 @@ def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacat
         start=START,
         environment=dict(zip(environment, quoted, strict=True)),
         vacate_time=vacate_time,
-        wrapper=enclosure.WRAPPER,
+        wrapper=sandbox_setup.WRAPPER,
         cores_variable=job_environment.CORES,
     )
 

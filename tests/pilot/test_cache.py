@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from glidepool.pilot import bundles, software
-from glidepool.pilot.cache import PIN, Cache
+from glidepool.pilot import data_bundles, node_software
+from glidepool.pilot.data_cache import PIN, Cache
 
 
 def key(number):
@@ -71,7 +71,7 @@ def test_a_bundle_writes_nothing_outside_its_folder(tmp_path):
                 member = tarfile.TarInfo(name)
                 member.type, member.linkname, member.mode = tarfile.SYMTYPE if link else tarfile.REGTYPE, link, 0o4755
                 archive.addfile(member, io.BytesIO())
-        bundles.unpack(tmp_path / "bundle", tmp_path / folder)
+        data_bundles.unpack(tmp_path / "bundle", tmp_path / folder)
 
     unpack("fine", ("bin/tool", ""), ("tool", "bin/tool"))
     assert (tmp_path / "fine/tool").stat().st_mode & 0o7777 == 0o755
@@ -85,5 +85,5 @@ def test_a_bundle_writes_nothing_outside_its_folder(tmp_path):
 def test_only_repositories_that_can_be_read_are_published(tmp_path):
     (tmp_path / "sft.cern.ch/lcg").mkdir(parents=True)
     (tmp_path / "empty.example.org").mkdir()
-    published = software.cvmfs(["absent.example.org"], os.environ, tmp_path)
+    published = node_software.cvmfs(["absent.example.org"], os.environ, tmp_path)
     assert published == "HAS_CVMFS_sft_cern_ch = true\nPILOT_ATTRS = HAS_CVMFS_sft_cern_ch\n"

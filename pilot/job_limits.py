@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from .jobs import Job, Jobs
+from .job_monitor import Job, Jobs
 from .wrapper import FULL
 
 WEIGH_EVERY = 1  # seconds between two looks at memory and cores

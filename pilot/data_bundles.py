@@ -8,8 +8,8 @@ import tarfile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from .cache import Cache
-from .sources import Sources, Unavailable
+from .data_cache import Cache
+from .data_replicas import Sources, Unavailable
 
 BLOCK = 4096  # bytes that the smallest file takes
 MOST_UNPACKED = 100  # times its size

@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import bundles
-from .cache import Cache
-from .enclosure import Enclosure, expand
-from .jobs import read_ad
-from .sources import PATIENCE, Sources, Unavailable
+from . import data_bundles
+from .data_cache import Cache
+from .data_replicas import PATIENCE, Sources, Unavailable
+from .job_monitor import read_ad
+from .sandbox_setup import Enclosure, expand
 
 if TYPE_CHECKING:
     from .bootstrap import Gateway
@@ -109,7 +109,7 @@ class Stager:
             (scratch / "data" / file["name"]).parent.mkdir(parents=True, exist_ok=True)
             self._bring(file, sources, scratch / "data" / file["name"], holder)
         elif purpose == "software":
-            bundles.provide(file, sources, self.cache, scratch, holder, sandboxed=not self._enclosure.no_sandbox)
+            data_bundles.provide(file, sources, self.cache, scratch, holder, sandboxed=not self._enclosure.no_sandbox)
         elif purpose == "keep":
             self._keep(file, sources, place)
         else:
