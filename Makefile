@@ -25,15 +25,15 @@ test-shares: install $(VENV)/dev
 
 # As root, on Debian. Each of the workers has a network and services of its own.
 test-sites: services
-	$(BIN)/pytest --dist worksteal --tx '3*popen//python=tests/sites/isolated $(BIN)/python' \
-		tests/sites tests/pool/test_ledger.py tests/pool/test_accounting.py $(ARGS)
+	$(BIN)/pytest --dist worksteal --tx '3*popen//python=tests/services/isolated $(BIN)/python' \
+		tests/services tests/pool/ledger/test_store.py tests/pool/ledger/test_core_time.py $(ARGS)
 
 # The same.
 chaos: services
-	GLIDEPOOL_CHAOS_SEEDS='$(SEEDS)' tests/sites/isolated $(BIN)/pytest -s tests/sites/test_chaos.py
+	GLIDEPOOL_CHAOS_SEEDS='$(SEEDS)' tests/services/isolated $(BIN)/pytest -s tests/services/test_chaos.py
 
 services: install $(VENV)/dev
-	tests/sites/install
+	tests/services/install
 	$(BIN)/python -c 'from glidepool.pool.condor import runtime; runtime.find(None, lambda *_: None)'
 
 # The pilot's own tests under Python 3.9, and then real pilots that it runs.
@@ -65,7 +65,7 @@ endif
 	$(BIN)/python benchmarks/large_queue.py
 	$(BIN)/python benchmarks/datasets.py
 	$(BIN)/python benchmarks/dashboard.py
-	tests/sites/install
+	tests/services/install
 	$(BIN)/python benchmarks/slurm_peers.py
 
 scale: install

@@ -121,7 +121,7 @@ def run_once(name: str, folder: Path) -> None:
 def start(name: str, grounds: Path) -> tuple[Path, subprocess.Popen[bytes]]:
     folder = Path(tempfile.mkdtemp(dir=grounds))
     folder.chmod(0o755)
-    isolated = Path(__file__).parents[1] / "tests/sites/isolated"
+    isolated = Path(__file__).parents[1] / "tests/services/isolated"
     process = subprocess.Popen([isolated, sys.executable, __file__, name, folder], stderr=subprocess.DEVNULL)
     while process.poll() is None and not (folder / "done").exists():
         time.sleep(0.5)

@@ -1,4 +1,4 @@
-"""What `status`, `doctor` and `node list` tell the operator. tests/sites/test_browser_states.py has the pages."""
+"""What `status`, `doctor` and `node list` tell the operator. tests/services/test_browser_states.py has the pages."""
 
 from contextlib import suppress
 

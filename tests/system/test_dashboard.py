@@ -1,4 +1,4 @@
-"""The dashboard, over HTTP, against a live pool. tests/sites/test_browser.py has it in a browser."""
+"""The dashboard, over HTTP, against a live pool. tests/services/test_browser.py has it in a browser."""
 
 import csv
 import html

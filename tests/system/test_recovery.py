@@ -1,4 +1,4 @@
-"""Parts of the pool die, and no job is lost. tests/sites/test_crashes.py has those that need a real site."""
+"""Parts of the pool die, and no job is lost. tests/services/test_crashes.py has those that need a real site."""
 
 import shutil
 import signal

@@ -1,4 +1,4 @@
-"""Real site services for the tests in `tests/sites`. They run as root, and only inside `tests/sites/isolated`."""
+"""Real site services for the tests in `tests/services`. They run as root, and only inside `tests/services/isolated`."""
 
 import os
 import pwd
