@@ -15,7 +15,7 @@ from glidepool.pool.home import Home
 from glidepool.pool.settings import nearest
 
 SITE = '[sites.here]\nkind = "local"\n'
-EXAMPLES = sorted(Path(__file__).parents[2].glob("config/**/*.toml"))
+EXAMPLES = sorted(Path(__file__).parents[3].glob("config/**/*.toml"))
 
 
 def parse(text):
