@@ -18,9 +18,15 @@ from typing import NamedTuple
 from bench import report
 
 from glidepool.factory.health import ban_terms
-from glidepool.factory.health.failure_statistics import WHOLE_SITE, Finding, Outcome, Place, Record
+from glidepool.factory.health.failure_statistics import (
+    WHOLE_SITE,
+    JobResult,
+    Judgement,
+    NodeOrSite,
+    TrackRecord,
+)
 from glidepool.pool.condor.config import QUICK_FAILURE
-from glidepool.pool.ledger.records import Ban, Ground
+from glidepool.pool.ledger.records import Ban, BanCause
 from glidepool.pool.settings import PoolSettings
 
 NODES, WAYS, HOLES = 70, 2, 200
@@ -38,13 +44,16 @@ def read(path: str) -> list[Job]:
     with gzip.open(path, "rt", errors="replace") as file:
         rows = [line.split() for line in file if line.strip() and not line.startswith(";")]
     outcomes = {"1": True, "0": False}
-    return sorted(Job(int(r[1]) + max(0, int(r[2])), max(1, int(r[3])), r[11], outcomes.get(r[10])) for r in rows)
+    return sorted(
+        Job(int(r[1]) + max(0, int(r[2])), max(1, int(r[3])), r[11], outcomes.get(r[10]))
+        for r in rows
+    )
 
 
 class Replay:
     def __init__(self, jobs: list[Job], lucky_again: float, holes: int) -> None:
         self.jobs, self.lucky_again, self.dice = jobs, lucky_again, random.Random(1)
-        self.records: dict[str, Record] = defaultdict(Record)
+        self.records: dict[str, TrackRecord] = defaultdict(TrackRecord)
         self.bans: dict[tuple[str, int], Ban] = {}
         self.suspended: dict[str, dict[int, float]] = defaultdict(dict)
         self.last_failure: dict[tuple[str, int], float] = {}
@@ -68,9 +77,15 @@ class Replay:
 
     def start(self, number: int, now: float, avoid: int | None, breaks: bool = False) -> None:
         job = self.jobs[number]
-        allowed = (node for node in self.free if node != avoid and not self.barred(job.user, node, now))
+        allowed = (
+            node for node in self.free if node != avoid and not self.barred(job.user, node, now)
+        )
         # A black hole is always free, and so is offered first.
-        if self.hole is not None and self.hole != avoid and not self.barred(job.user, self.hole, now):
+        if (
+            self.hole is not None
+            and self.hole != avoid
+            and not self.barred(job.user, self.hole, now)
+        ):
             node = self.hole
         elif (node := next(allowed, None)) is not None:  # type: ignore[assignment]
             self.free.remove(node)
@@ -84,17 +99,37 @@ class Replay:
         ok = (
             False
             if in_hole
-            else job.ok or (again and job.ok is False and self.dice.random() < self.lucky_again) or job.ok
+            else job.ok
+            or (again and job.ok is False and self.dice.random() < self.lucky_again)
+            or job.ok
         )
         heapq.heappush(
-            self.events, (now + (1 if in_hole else job.runs), next(self.order), number, node, ok, in_hole, again)
+            self.events,
+            (
+                now + (1 if in_hole else job.runs),
+                next(self.order),
+                number,
+                node,
+                ok,
+                in_hole,
+                again,
+            ),
         )
 
     def barred(self, user: str, node: int, now: float) -> bool:
         ban = self.bans.get((user, node))
         return bool(ban and ban.holds(now)) or now < self.suspended[user].get(node, 0)
 
-    def end(self, now: float, _: int, number: int, node: int, ok: bool | None, in_hole: bool, again: bool) -> None:
+    def end(
+        self,
+        now: float,
+        _: int,
+        number: int,
+        node: int,
+        ok: bool | None,
+        in_hole: bool,
+        again: bool,
+    ) -> None:
         job = self.jobs[number]
         if in_hole:
             self.eaten[job.user] += node == self.hole
@@ -103,7 +138,9 @@ class Replay:
         self.ospool(node, job.runs)
         if ok is None:
             return
-        self.records[job.user].add(Outcome(str(number), int(job.start // 86400), Place("", str(node)), ok))
+        self.records[job.user].add(
+            JobResult(str(number), int(job.start // 86400), NodeOrSite("", str(node)), ok)
+        )
         if not ok:
             self.last_failure[job.user, node] = now
         self.judge(job.user, now)
@@ -112,22 +149,26 @@ class Replay:
 
     def judge(self, user: str, now: float) -> None:
         tried = (
-            Place("", str(n)) for (u, n), ban in self.bans.items() if u == user and ban_terms.on_probation(ban, now)
+            NodeOrSite("", str(n))
+            for (u, n), ban in self.bans.items()
+            if u == user and ban_terms.on_probation(ban, now)
         )
         before, self.suspended[user] = self.suspended[user], {}
         for place, verdict in self.records[user].judge(frozenset(tried)).items():
             if place.node == WHOLE_SITE:
                 continue
             node = int(place.node)
-            if verdict.finding is Finding.GUILTY:
+            if verdict.finding is Judgement.GUILTY:
                 self.records[user].pardon(place)
                 earlier = self.bans.get((user, node))
-                self.bans[user, node] = ban_terms.sentence(earlier, "", "", user, Ground.JOBS, "", FIRST_BAN, now)
+                self.bans[user, node] = ban_terms.sentence(
+                    earlier, "", "", user, BanCause.JOBS, "", FIRST_BAN, now
+                )
             else:
                 self.suspended[user][node] = self.last_failure[user, node] + FIRST_BAN
             if node == self.hole:
                 self.caught(user, node)
-            elif verdict.finding is Finding.GUILTY or node not in before:
+            elif verdict.finding is Judgement.GUILTY or node not in before:
                 self.false[verdict.finding] += 1
 
     def caught(self, user: str, node: int) -> None:
@@ -136,7 +177,7 @@ class Replay:
         self.to_catch_in_all.append(self.eaten.total())
         self.hole = None
         for record in self.records.values():
-            record.pardon(Place("", str(node)))
+            record.pardon(NodeOrSite("", str(node)))
 
     def ospool(self, node: int, ran: float) -> None:
         last = self.last_ten[node]
@@ -160,12 +201,16 @@ def main(path: str) -> None:
     per = 100_000 / len(jobs)
     for lucky, label in ((0, "always"), (0.5, "half the time"), (1, "never")):
         false = Replay(jobs, lucky, holes=0).run().false
-        figures = f"{false[Finding.GUILTY] * per:.2f} bans, {false[Finding.SUSPECT] * per:.1f} suspensions"
+        figures = f"{false[Judgement.GUILTY] * per:.2f} bans, {false[Judgement.SUSPECT] * per:.1f} suspensions"
         report(f"healthy nodes, a failed job fails again {label}", f"{figures} in 100,000 jobs")
         if not lucky:
             report("  the OSPool's old rule", f"{false['ospool'] * per:.0f} bans in 100,000 jobs")
     holes = Replay(jobs, 0, HOLES).run()
-    catches = {"of the user": holes.to_catch, "of all users": holes.to_catch_in_all, "(old rule)": ospool_catches(jobs)}
+    catches = {
+        "of the user": holes.to_catch,
+        "of all users": holes.to_catch_in_all,
+        "(old rule)": ospool_catches(jobs),
+    }
     for label, counts in catches.items():
         ninetieth = statistics.quantiles(counts, n=10)[-1]
         report(

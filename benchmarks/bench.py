@@ -57,4 +57,6 @@ def parts(ours: Pool) -> dict[str, psutil.Process]:
 
 def memory(ours: Pool) -> str:
     """Resident megabytes."""
-    return ", ".join(f"{name} {process.memory_info().rss >> 20}" for name, process in parts(ours).items())
+    return ", ".join(
+        f"{name} {process.memory_info().rss >> 20}" for name, process in parts(ours).items()
+    )

@@ -36,7 +36,10 @@ def moving(disks: str) -> None:
         ours.data.add("input", "in")
         copying, began = ours.data.replicate("input", nodes=["farm"]), time.monotonic()
         assert copying and ours.wait(copying.task).ok
-        report("Spreading the dataset, once", f"{JOBS * FILE >> 20} MB, {time.monotonic() - began:.1f} s")
+        report(
+            "Spreading the dataset, once",
+            f"{JOBS * FILE >> 20} MB, {time.monotonic() - began:.1f} s",
+        )
 
         def over_dataset() -> int:
             return ours.run(["cksum"], over=Over("input"), needs=Needs(software="software")).task
@@ -54,7 +57,10 @@ def moving(disks: str) -> None:
             assert ours.wait(task).ok
             took = time.monotonic() - began
             sent = sum(map(float, _sent(ours, task)))
-            report(name, f"{(sent + _fetched(ours.home.ledger) - fetched) / 2**20:.0f} MB, {took:.1f} s")
+            report(
+                name,
+                f"{(sent + _fetched(ours.home.ledger) - fetched) / 2**20:.0f} MB, {took:.1f} s",
+            )
 
 
 def _sent(ours: Pool, task: int) -> list[str]:
@@ -74,12 +80,20 @@ def split_a_million(folder: str) -> None:
     for first in range(0, 1_000_000, 50_000):
         names = range(first, first + 50_000)
         catalogue.extend(
-            dataset, first, [File(f"run/{n}.root", n, f"{n:064x}", 100, (Replica(f"s/{n % 50}", "/x"),)) for n in names]
+            dataset,
+            first,
+            [
+                File(f"run/{n}.root", n, f"{n:064x}", 100, (Replica(f"s/{n % 50}", "/x"),))
+                for n in names
+            ],
         )
     began = time.monotonic()
     parts = splitting.split(catalogue.entries(dataset), "files", 10)
     catalogue.add_split(dataset, "read", [[entry.number for entry in part.files] for part in parts])
-    report(f"1,000,000 files from the ledger to {len(parts):,} stored parts (s)", f"{time.monotonic() - began:.1f}")
+    report(
+        f"1,000,000 files from the ledger to {len(parts):,} stored parts (s)",
+        f"{time.monotonic() - began:.1f}",
+    )
 
 
 if __name__ == "__main__":

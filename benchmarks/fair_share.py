@@ -19,9 +19,13 @@ JOB, WINDOW = 5, 90  # seconds
 SITE = '[sites.here]\nkind = "local"\ncores = 2\nmax_cores = 8\nmemory_per_core = "256 MB"\n'
 
 
-def submit(ours: Pool, seconds: int, count: int, vo: str = "everybody", user: str = "alice") -> None:
+def submit(
+    ours: Pool, seconds: int, count: int, vo: str = "everybody", user: str = "alice"
+) -> None:
     lines = f"executable = /bin/sleep\ntransfer_executable = false\narguments = {seconds}\n"
-    Path("job.sub").write_text(f"{lines}accounting_group = {vo}\naccounting_group_user = {user}\nqueue {count}\n")
+    Path("job.sub").write_text(
+        f"{lines}accounting_group = {vo}\naccounting_group_user = {user}\nqueue {count}\n"
+    )
     ours.submit("job.sub")
 
 
@@ -50,18 +54,27 @@ def shares() -> None:
         found = used(ours, arrived + JOB + 20)
         first = dict(rows(ours, "select user, min(start) from attempts group by user"))
         report("The VO with 1 share of 4", f"{found['carol'] / found.total():.1%}")
-        report("The newcomer of two equal users", f"{found['bob'] / (found['alice'] + found['bob']):.1%}")
+        report(
+            "The newcomer of two equal users",
+            f"{found['bob'] / (found['alice'] + found['bob']):.1%}",
+        )
         report(
             "First start of the new user, the new VO",
             f"{first['bob'] - arrived:.0f} s, {first['carol'] - arrived:.0f} s",
         )
         report("Use of the cores, against one user alone", f"{found.total() / alone:.1%}")
-        report("Jobs cut short", str(len(rows(ours, "select 1 from attempts where end and exit_code is not 0"))))
+        report(
+            "Jobs cut short",
+            str(len(rows(ours, "select 1 from attempts where end and exit_code is not 0"))),
+        )
 
 
 def simulator() -> None:
     draw = random.Random(1)
-    jobs = [trace.Job(at, draw.randint(10, 30), 1, 0, "everybody") for at in [0] * 12 + [20] * 6 + [45] * 6]
+    jobs = [
+        trace.Job(at, draw.randint(10, 30), 1, 0, "everybody")
+        for at in [0] * 12 + [20] * 6 + [45] * 6
+    ]
     with pool(SITE) as ours:
         began, submitted = time.time(), []
         for job in jobs:
@@ -79,12 +92,18 @@ def simulator() -> None:
     jobs = [job._replace(submit=at - submitted[0]) for job, at in zip(jobs, submitted, strict=True)]
     result = sim.simulate(jobs, grid.Grid(settings, {"here": grid.Queue(delay, 0)}), "glidepool")
     figures = {
-        "Until the last job ends (s)": (max(end for _, end in attempts) - submitted[0], result.seconds),
+        "Until the last job ends (s)": (
+            max(end for _, end in attempts) - submitted[0],
+            result.seconds,
+        ),
         "Mean wait (s)": (
             statistics.fmean(a[0] - at for a, at in zip(attempts, submitted, strict=True)),
             result.wait_mean,
         ),
-        "Core-seconds held": (sum(2 * (left - joined) for _, joined, left in pilots), result.core_hours * 3600),
+        "Core-seconds held": (
+            sum(2 * (left - joined) for _, joined, left in pilots),
+            result.core_hours * 3600,
+        ),
         "Pilots": (len(pilots), result.pilots),
     }
     for name, (live, simulated) in figures.items():

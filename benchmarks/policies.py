@@ -15,14 +15,25 @@ from glidepool.sim.results import Result
 
 SEEDS = {"LCG.swf.gz": 5, "LPC-EGEE-2004-1.2-cln.swf.gz": 1}  # the targets are for the first
 POLICIES = ("glideinwms", "glidepool")
-CORES_PER_PILOT_ALLOWED = 3  # the cap on pilots in the mixed case: too low to fill a site with single cores
-FIGURES = ("idle_core_hours", "idle_fraction", "lost_fraction", "wait_mean", "wide_wait_p95", "pilots")
+CORES_PER_PILOT_ALLOWED = (
+    3  # the cap on pilots in the mixed case: too low to fill a site with single cores
+)
+FIGURES = (
+    "idle_core_hours",
+    "idle_fraction",
+    "lost_fraction",
+    "wait_mean",
+    "wide_wait_p95",
+    "pilots",
+)
 
 
 def check_vectors(path: Path) -> None:
     """Cases that glideinWMS's own functions computed: seven inputs and two outputs a row."""
     rows = [list(map(int, row)) for row in list(csv.reader(path.open()))[1:]]
-    print(f"{sum(request(*row[:7]) == tuple(row[7:]) for row in rows)} of {len(rows)} cases of glideinWMS reproduced")
+    print(
+        f"{sum(request(*row[:7]) == tuple(row[7:]) for row in rows)} of {len(rows)} cases of glideinWMS reproduced"
+    )
 
 
 def cases() -> dict[str, tuple[grid.Grid, float]]:
@@ -51,7 +62,10 @@ def compare(folder: Path) -> None:
     with ProcessPoolExecutor() as cores:
         runs = {
             (name, case): {
-                policy: [cores.submit(replay, folder / name, case, policy, seed + 1) for seed in range(seeds)]
+                policy: [
+                    cores.submit(replay, folder / name, case, policy, seed + 1)
+                    for seed in range(seeds)
+                ]
                 for policy in POLICIES
             }
             for name, seeds in SEEDS.items()
@@ -61,11 +75,22 @@ def compare(folder: Path) -> None:
             means: dict[str, list[float]] = {}
             for policy, futures in policies.items():
                 results, times = zip(*(future.result() for future in futures), strict=True)
-                means[policy] = [statistics.fmean(getattr(r, figure) or 0 for r in results) for figure in FIGURES]
-                said = ", ".join(f"{figure} {mean:.6g}" for figure, mean in zip(FIGURES, means[policy], strict=True))
-                print(f"{name}, {case}, {policy}: {said}; at most {max(times):.0f} s a run", flush=True)
+                means[policy] = [
+                    statistics.fmean(getattr(r, figure) or 0 for r in results) for figure in FIGURES
+                ]
+                said = ", ".join(
+                    f"{figure} {mean:.6g}"
+                    for figure, mean in zip(FIGURES, means[policy], strict=True)
+                )
+                print(
+                    f"{name}, {case}, {policy}: {said}; at most {max(times):.0f} s a run",
+                    flush=True,
+                )
             ratios = zip(FIGURES, means["glidepool"], means["glideinwms"], strict=True)
-            print("    ratios:", ", ".join(f"{what} {ours / theirs:.2f}" for what, ours, theirs in ratios if theirs))
+            print(
+                "    ratios:",
+                ", ".join(f"{what} {ours / theirs:.2f}" for what, ours, theirs in ratios if theirs),
+            )
 
 
 if __name__ == "__main__":

@@ -34,13 +34,20 @@ def pilots(count: int) -> None:
         while ours.tasks(task).tasks[0].running < count:
             time.sleep(1)
         report(f"{count} pilots: until each runs a job (s)", f"{time.monotonic() - began:.0f}")
-        report(f"{count} pilots: the factory's part of a core", f"{load(parts(ours)['factory']):.1%}")
+        report(
+            f"{count} pilots: the factory's part of a core", f"{load(parts(ours)['factory']):.1%}"
+        )
         report(f"{count} pilots: memory (MB)", memory(ours))
         shadows = [
-            child.memory_full_info().pss for child in parts(ours)["schedd"].children() if "procd" not in child.name()
+            child.memory_full_info().pss
+            for child in parts(ours)["schedd"].children()
+            if "procd" not in child.name()
         ]
         report(f"{count} pilots: a job's shadow (MB)", f"{sum(shadows) / count / 2**20:.1f}")
-        report(f"{count} pilots: all for one (MB)", f"{(free - psutil.virtual_memory().available) / count / 2**20:.0f}")
+        report(
+            f"{count} pilots: all for one (MB)",
+            f"{(free - psutil.virtual_memory().available) / count / 2**20:.0f}",
+        )
         began = time.monotonic()
         ours.down(now=True)
         report(f"{count} pilots: down --now (s)", f"{time.monotonic() - began:.0f}")
@@ -48,7 +55,9 @@ def pilots(count: int) -> None:
 
 def waiting(count: int) -> None:
     with pool(SITE.format(0)) as ours:
-        Path("job.sub").write_text(f"executable = /bin/echo\narguments = $(Process)\nqueue {count}\n")
+        Path("job.sub").write_text(
+            f"executable = /bin/echo\narguments = $(Process)\nqueue {count}\n"
+        )
         began = time.monotonic()
         ours.submit("job.sub")
         report(f"{count:,} jobs: submitting them (s)", f"{time.monotonic() - began:.0f}")
@@ -70,19 +79,30 @@ def waiting(count: int) -> None:
 def enrolments(count: int) -> None:
     """The pilot's own client makes its two calls, all at one moment. No node is checked, and no startd is started."""
     with pool(SITE.format(0)) as ours:
-        texts = (re.findall(r"(?m)^start\(json.loads\((.*)\)\)$", ours.pilot_script("here"))[0] for _ in range(count))
-        gateways, gate = [Gateway(json.loads(ast.literal_eval(text))) for text in texts], threading.Barrier(count)
+        texts = (
+            re.findall(r"(?m)^start\(json.loads\((.*)\)\)$", ours.pilot_script("here"))[0]
+            for _ in range(count)
+        )
+        gateways, gate = (
+            [Gateway(json.loads(ast.literal_eval(text))) for text in texts],
+            threading.Barrier(count),
+        )
 
         def enrol(number: int) -> float:
             gate.wait()
             began, gateway, now = time.monotonic(), gateways[number], time.time()
             gateway.call("hello", {"node": f"n{number}"}, gateway.patience)
             offer = {"cores": 1, "memory": 128, "disk": 1, "gpus": 0, "now": now, "end": now + 3600}
-            assert "token" in gateway.call("enrol", offer | {"warning": "", "no_sandbox": ""}, gateway.patience)
+            assert "token" in gateway.call(
+                "enrol", offer | {"warning": "", "no_sandbox": ""}, gateway.patience
+            )
             return time.monotonic() - began
 
         with ThreadPoolExecutor(count) as threads:
-            report(f"{count:,} enrolments: each takes (s)", spread(list(threads.map(enrol, range(count))), 1))
+            report(
+                f"{count:,} enrolments: each takes (s)",
+                spread(list(threads.map(enrol, range(count))), 1),
+            )
         report(f"{count:,} enrolments: memory (MB)", memory(ours))
 
 

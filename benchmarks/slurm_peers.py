@@ -36,10 +36,14 @@ def glidepool(settings: str) -> Run:
             Path("sleep.sub").write_text(f"executable = /bin/sleep\narguments = 5\nqueue {JOBS}\n")
             time.sleep(2)
             began = time.time()
-            subprocess.run([GLIDEPOOL, "submit", "sleep.sub", "--wait"], check=True, capture_output=True)
+            subprocess.run(
+                [GLIDEPOOL, "submit", "sleep.sub", "--wait"], check=True, capture_output=True
+            )
             took = time.time() - began
             drained()
-            return took if [len(job.attempts or ()) for job in ours.history()] == [1] * JOBS else None
+            return (
+                took if [len(job.attempts or ()) for job in ours.history()] == [1] * JOBS else None
+            )
 
     return run
 
@@ -62,7 +66,11 @@ def dask(drained: Callable[[], None]) -> float | None:
     options = {"interface": "lo", "dashboard_address": "127.0.0.1:0"}
     # One worker to an allocation: with several, it repeats tasks.
     cluster = SLURMCluster(
-        cores=8, processes=1, memory="8GB", worker_extra_args=["--interface", "lo"], scheduler_options=options
+        cores=8,
+        processes=1,
+        memory="8GB",
+        worker_extra_args=["--interface", "lo"],
+        scheduler_options=options,
     )
     with cluster, Client(cluster) as client:
         cluster.adapt(maximum_jobs=4)
@@ -83,7 +91,11 @@ def parsl(drained: Callable[[], None]) -> float | None:
     from parsl.providers import SlurmProvider
 
     provider = SlurmProvider(
-        cores_per_node=8, init_blocks=0, max_blocks=4, exclusive=False, worker_init=f"PATH={sys.prefix}/bin:$PATH"
+        cores_per_node=8,
+        init_blocks=0,
+        max_blocks=4,
+        exclusive=False,
+        worker_init=f"PATH={sys.prefix}/bin:$PATH",
     )
     executor = parsl.HighThroughputExecutor(
         address="127.0.0.1", max_workers_per_node=8, cores_per_worker=0.1, provider=provider
@@ -122,7 +134,9 @@ def start(name: str, grounds: Path) -> tuple[Path, subprocess.Popen[bytes]]:
     folder = Path(tempfile.mkdtemp(dir=grounds))
     folder.chmod(0o755)
     isolated = Path(__file__).parents[1] / "tests/services/isolated"
-    process = subprocess.Popen([isolated, sys.executable, __file__, name, folder], stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [isolated, sys.executable, __file__, name, folder], stderr=subprocess.DEVNULL
+    )
     while process.poll() is None and not (folder / "done").exists():
         time.sleep(0.5)
     with suppress(subprocess.TimeoutExpired):
@@ -136,13 +150,20 @@ def compare() -> None:
         Path(grounds).chmod(0o755)
         runs = {name: [start(name, Path(grounds)) for _ in range(RUNS)] for name in SYSTEMS}
         for name, started in runs.items():
-            files = [folder / "figures" for folder, process in started if process.wait() is not None]
+            files = [
+                folder / "figures" for folder, process in started if process.wait() is not None
+            ]
             clean = [tuple(map(float, file.read_text().split())) for file in files if file.exists()]
             times, allocated = zip(*clean or [(math.nan, math.nan)], strict=True)
-            report(f"{name}: {len(clean)} clean of {RUNS}", f"{spread(times, 1)} s, {spread(allocated, 0)} core-s")
+            report(
+                f"{name}: {len(clean)} clean of {RUNS}",
+                f"{spread(times, 1)} s, {spread(allocated, 0)} core-s",
+            )
             medians.append((statistics.median(times), statistics.median(allocated)))
             if len(medians) % 2 == 0:
-                ratios = (f"{ours / theirs:.2f}" for ours, theirs in zip(*medians[-2:], strict=True))
+                ratios = (
+                    f"{ours / theirs:.2f}" for ours, theirs in zip(*medians[-2:], strict=True)
+                )
                 report("  ratios of time and of core-seconds", ", ".join(ratios))
 
 

@@ -62,7 +62,9 @@ def bare_pool() -> Iterator[Tools]:
             (home.condor / name).mkdir(parents=True)
         home.runtime.symlink_to(runtime.find(None, lambda *_: None))
         port = identity.choose(home, PoolSettings()).port
-        text = BARE.format(home=home, runtime=home.runtime, port=port, account=unix_accounts.account())
+        text = BARE.format(
+            home=home, runtime=home.runtime, port=port, account=unix_accounts.account()
+        )
         home.condor_config.write_text(text)
         try:
             unix_accounts.hand_over(home.condor, shared=False, choose=True)
@@ -143,7 +145,9 @@ def warm_run() -> None:
 
 def command_line() -> None:
     report("glidepool --help (s)", spread([timed(GLIDEPOOL, "--help") for _ in range(20)], 3))
-    report("  python -c pass (s)", spread([timed(sys.executable, "-c", "pass") for _ in range(20)], 3))
+    report(
+        "  python -c pass (s)", spread([timed(sys.executable, "-c", "pass") for _ in range(20)], 3)
+    )
 
 
 def idle_factory() -> None:
@@ -152,7 +156,8 @@ def idle_factory() -> None:
         before = sum(factory.cpu_times()[:4])
         time.sleep(60)
         report(
-            "idle factory with the tools it runs (% of a core)", f"{(sum(factory.cpu_times()[:4]) - before) / 0.6:.2f}"
+            "idle factory with the tools it runs (% of a core)",
+            f"{(sum(factory.cpu_times()[:4]) - before) / 0.6:.2f}",
         )
         report("idle factory (MB resident)", f"{factory.memory_info().rss / 2**20:.0f}")
 

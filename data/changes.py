@@ -2,41 +2,28 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from glidepool.data import listing
-from glidepool.data.files import ANYWHERE, Replica
+from glidepool.data.files import ANYWHERE, Change, Replica, Suspect
 from glidepool.pool.errors import GlidepoolError
 
 ASKED_AT_ONCE = 8  # of servers
 NOTED_AT_ONCE = 2000  # in one call to the factory
 
 
-class Change(NamedTuple):
-    """A replica that has another stamp now, and what it holds."""
-
-    number: int
-    replica: str
-    size: int
-    sha256: str
-    stamp: str
-    is_real: bool
-    """False if it was only touched."""
-
-
-def find(sources: Sequence[dict[str, Any]], most_changed: int | None = None) -> list[Change]:
+def find(sources: Sequence[Suspect], most_changed: int | None = None) -> list[Change]:
     """`sources` are from the catalogue: URLs, and the paths that it has found to have another stamp."""
     silent: set[str] = set()
 
-    def is_in_doubt(source: dict[str, Any]) -> bool:
-        replica = Replica(ANYWHERE, source["location"])
+    def is_in_doubt(source: Suspect) -> bool:
+        replica = Replica(ANYWHERE, source.location)
         if not replica.is_url:
             return True
         if (server := urlsplit(replica.location).netloc) in silent:
             return False
         try:
-            return listing.stamp_of_url(replica.location) not in ("", source["stamp"])
+            return listing.stamp_of_url(replica.location) not in ("", source.stamp)
         except OSError:  # a server that is down changes nothing
             silent.add(server)
             return False
@@ -46,11 +33,13 @@ def find(sources: Sequence[dict[str, Any]], most_changed: int | None = None) -> 
     changes, real = [], 0
     for source in (source for source, in_doubt in zip(sources, doubts, strict=True) if in_doubt):
         try:
-            size, digest, stamp = listing.examine(Replica(ANYWHERE, source["location"]))
+            size, digest, stamp = listing.examine(Replica(ANYWHERE, source.location))
         except GlidepoolError as error:
-            raise GlidepoolError(f"{source['location']} may have changed since it was added: {error}") from error
-        is_real = (size, digest) != (source["size"], source["sha256"])
-        changes.append(Change(source["number"], source["location"], size, digest, stamp, is_real))
+            raise GlidepoolError(
+                f"{source.location} may have changed since it was added: {error}"
+            ) from error
+        is_real = (size, digest) != (source.size, source.sha256)
+        changes.append(Change(source.number, source.location, size, digest, stamp, is_real))
         real += is_real
         if real == most_changed:
             break

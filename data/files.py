@@ -8,14 +8,15 @@ from typing import BinaryIO, NamedTuple
 from urllib.parse import quote
 
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.places import NO_PLACE, SiteOrNode
 
-ANYWHERE = ""  # the place of a URL, and of a file on the pool's machine
+ANYWHERE = NO_PLACE  # the place of a URL, and of a file on the pool's machine
 _LOCATION = re.compile(r"(?:(\w[\w-]*(?:/\w[\w.-]*)?):)?(/.+)", re.ASCII)
 
 
 class Replica(NamedTuple):
-    place: str
-    """A site, or "site/node"; or nothing, if any pilot can fetch it."""
+    place: SiteOrNode
+    """Where it can be read. ANYWHERE if any pilot can fetch it."""
     location: str
     """A path or a URL."""
     problem: str = ""
@@ -40,7 +41,7 @@ class Replica(NamedTuple):
             raise GlidepoolError(
                 f"{text!r} is not an HTTP(S) URL without a password, /path, SITE:/path or SITE/NODE:/path"
             )
-        return cls(found[1] or ANYWHERE, found[2])
+        return cls(SiteOrNode.parse(found[1] or ""), found[2])
 
 
 class File(NamedTuple):
@@ -53,8 +54,14 @@ class File(NamedTuple):
     def check(self) -> None:
         """Its name goes into jobs' arguments and folders."""
         path = PurePosixPath(self.name)
-        if not self.name.isprintable() or re.search(r"""["'$\\]""", self.name) or len(self.name.encode()) > 1000:
-            raise GlidepoolError(f"{self.name!r}: a file's name can have no quote, backslash, $ or control character")
+        if (
+            not self.name.isprintable()
+            or re.search(r"""["'$\\]""", self.name)
+            or len(self.name.encode()) > 1000
+        ):
+            raise GlidepoolError(
+                f"{self.name!r}: a file's name can have no quote, backslash, $ or control character"
+            )
         if str(path) != self.name or path.is_absolute() or ".." in path.parts or not path.parts:
             raise GlidepoolError(f"{self.name!r} is not a plain relative name")
         if (
@@ -62,12 +69,36 @@ class File(NamedTuple):
             or not 0 <= self.size < 1 << 60
             or not 0 <= (self.events or 0) < 1 << 60
         ):
-            raise GlidepoolError(f"{self.name}: needs a size and a number of events from 0 up, and a SHA-256 in hex")
+            raise GlidepoolError(
+                f"{self.name}: needs a size and a number of events from 0 up, and a SHA-256 in hex"
+            )
         for replica in self.replicas:
             Replica.parse(str(replica))
 
-    def good_places(self) -> set[str]:
+    def good_places(self) -> set[SiteOrNode]:
         return {replica.place for replica in self.replicas if not replica.problem}
+
+
+class Suspect(NamedTuple):
+    """A replica that may have changed, and what the catalogue has of it."""
+
+    number: int
+    location: str
+    size: int
+    sha256: str
+    stamp: str
+
+
+class Change(NamedTuple):
+    """A replica that has another stamp now, and what it holds."""
+
+    number: int
+    replica: str
+    size: int
+    sha256: str
+    stamp: str
+    is_real: bool
+    """False if it was only touched."""
 
 
 def measure(file: BinaryIO) -> tuple[int, str]:

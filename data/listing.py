@@ -78,8 +78,12 @@ def examine(replica: Replica) -> tuple[int, str, str]:
                 )
             return size, digest, _stamp_of(response)
     except (OSError, ValueError, http.client.HTTPException) as error:
-        words = error if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
-        raise GlidepoolError(f"cannot read {replica}: {getattr(words, 'strerror', None) or words}") from error
+        words = (
+            error if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
+        )
+        raise GlidepoolError(
+            f"cannot read {replica}: {getattr(words, 'strerror', None) or words}"
+        ) from error
 
 
 def stamp_of_url(url: str) -> str:
@@ -95,7 +99,9 @@ def stamp_of_url(url: str) -> str:
 
 
 def _stamp_of(response: http.client.HTTPResponse) -> str:
-    return " ".join(response.headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Length")).strip()
+    return " ".join(
+        response.headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Length")
+    ).strip()
 
 
 def _find_heading(lines: list[str]) -> tuple[int, str, list[str]] | None:
@@ -119,34 +125,64 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         top = list(islice(file, ABOVE_HEADING))
         file.seek(0)
         if not (found := _find_heading(top)):
-            yield from ((number, {"replica": line.strip()}) for number, line in enumerate(file, 1) if _is_entry(line))
+            yield from (
+                (number, {"replica": line.strip()})
+                for number, line in enumerate(file, 1)
+                if _is_entry(line)
+            )
             return
         index, delimiter, heading = found
         for number, line in enumerate(top[:index], 1):
-            if _is_entry(line) and (":/" in line or line.startswith("/")) and " " not in line.strip():
+            if (
+                _is_entry(line)
+                and (":/" in line or line.startswith("/"))
+                and " " not in line.strip()
+            ):
                 raise GlidepoolError(f"{path}, line {number}: a replica stands above the heading")
         if "replica" not in heading:
-            raise GlidepoolError(f"{path}: its heading has no column replica; the others are {', '.join(COLUMNS[1:])}")
+            raise GlidepoolError(
+                f"{path}: its heading has no column replica; the others are {', '.join(COLUMNS[1:])}"
+            )
         for word in set(heading) - set(COLUMNS):
             if meant := difflib.get_close_matches(word, set(COLUMNS) - set(heading), n=1):
-                raise GlidepoolError(f"{path}: its heading has a column {word!r}; did you mean {meant[0]!r}?")
-        reader = csv.reader(islice(file, index + 1, None), delimiter=delimiter, skipinitialspace=True)
-        rows = (row for row in reader if any(cell.strip() for cell in row) and not row[0].startswith("#"))
+                raise GlidepoolError(
+                    f"{path}: its heading has a column {word!r}; did you mean {meant[0]!r}?"
+                )
+        reader = csv.reader(
+            islice(file, index + 1, None), delimiter=delimiter, skipinitialspace=True
+        )
+        rows = (
+            row
+            for row in reader
+            if any(cell.strip() for cell in row) and not row[0].startswith("#")
+        )
         for row in rows:
             if any(row[len(heading) :]):
-                raise GlidepoolError(f"{path}, line {reader.line_num + index + 1}: more cells than the heading has")
-            yield reader.line_num + index + 1, {name: cell.strip() for name, cell in zip(heading, row, strict=False)}
+                raise GlidepoolError(
+                    f"{path}, line {reader.line_num + index + 1}: more cells than the heading has"
+                )
+            yield (
+                reader.line_num + index + 1,
+                {name: cell.strip() for name, cell in zip(heading, row, strict=False)},
+            )
 
 
 def _file(row: dict[str, str], path: Path, found: dict[str, File]) -> File:
     text = row.get("replica", "")
-    replica = Replica.parse(text if ":/" in text or not text else os.path.normpath(path.parent.resolve() / text))
-    name = row.get("name") or PurePosixPath(unquote(urlsplit(text).path) if replica.is_url else replica.location).name
+    replica = Replica.parse(
+        text if ":/" in text or not text else os.path.normpath(path.parent.resolve() / text)
+    )
+    name = (
+        row.get("name")
+        or PurePosixPath(unquote(urlsplit(text).path) if replica.is_url else replica.location).name
+    )
     known, events = found.get(name), _whole(row, "events")
     size, digest = _whole(row, "size"), row.get("sha256", "").lower()
     if size is None or not digest:
         if replica.place and not known:
-            raise GlidepoolError(f"{replica} cannot be read from here, so the list must give its size and sha256")
+            raise GlidepoolError(
+                f"{replica} cannot be read from here, so the list must give its size and sha256"
+            )
         if known and replica.place:
             measured = known.size, known.sha256
         else:
@@ -156,7 +192,9 @@ def _file(row: dict[str, str], path: Path, found: dict[str, File]) -> File:
             raise GlidepoolError(f"{replica} has another size or checksum than the list says")
         size, digest = measured
     if known and (size, digest) != known[1:3]:
-        raise GlidepoolError(f"two different files are named {name}. Tell them apart in a column name")
+        raise GlidepoolError(
+            f"two different files are named {name}. Tell them apart in a column name"
+        )
     if known:
         return known._replace(
             replicas=tuple({str(other): other for other in (*known.replicas, replica)}.values()),
@@ -173,4 +211,6 @@ def _whole(row: dict[str, str], column: str) -> int | None:
 
 def _limit(count: int, where: Path) -> None:
     if count > MOST_FILES:
-        raise GlidepoolError(f"{where} has more than {MOST_FILES:,} files; make several datasets of it")
+        raise GlidepoolError(
+            f"{where} has more than {MOST_FILES:,} files; make several datasets of it"
+        )

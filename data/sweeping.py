@@ -6,6 +6,7 @@ from sqlalchemy import Engine, select
 
 from glidepool.pool.ledger import schema
 
+SWEEP_EVERY = 3600  # seconds
 LONGEST_ADDING = 7 * 86400  # seconds for which a dataset may have no name yet
 _SETS, _SPLITS = schema.datasets.c, schema.splits.c
 
@@ -17,14 +18,24 @@ class Sweeper:
         """`is_queued` tells whether any job in the queue has this ticket."""
         self._engine, self._is_queued = engine, is_queued
         self._unused: set[str] = set()
+        self._swept_at = 0.0
+
+    def sweep_if_due(self, now: float) -> None:
+        if now - self._swept_at > SWEEP_EVERY:
+            self._swept_at = now
+            self.sweep(now)
 
     def sweep(self, now: float) -> None:
         """A split goes when two sweeps in a row find it unused: the first may come in the midst of a submission."""
         with self._engine.connect() as connection:
-            taskless = connection.scalars(select(_SPLITS.ticket).where(_SPLITS.task.is_(None))).all()
+            taskless = connection.scalars(
+                select(_SPLITS.ticket).where(_SPLITS.task.is_(None))
+            ).all()
         unused = {ticket for ticket in taskless if not self._is_queued(ticket)}
         nameless = select(_SETS.id).where(
-            _SETS.name.is_(None), _SETS.created < now - LONGEST_ADDING, _SETS.id.not_in(select(_SPLITS.dataset))
+            _SETS.name.is_(None),
+            _SETS.created < now - LONGEST_ADDING,
+            _SETS.id.not_in(select(_SPLITS.dataset)),
         )
         with self._engine.begin() as connection:
             for ticket in unused & self._unused:

@@ -13,11 +13,15 @@ from glidepool.pool.setup import Setup, prepare
 
 def rotate(setup: Setup, settings: Settings) -> str:
     """From now on tokens are signed with a new key, whose name this returns. The old one holds until it is dropped."""
-    if setup.identity.collector:
-        raise GlidepoolError("the key of an existing pool is replaced by hand: see docs/security.md")
+    if setup.identity.feeds_existing_pool:
+        raise GlidepoolError(
+            "the key of an existing pool is replaced by hand: see docs/security.md"
+        )
     key = setup.keys.rotate()
     unix_accounts.hand_over(setup.home.condor, setup.identity.shared, choose=False)
-    Tools(setup.home).run("condor_reconfig")  # under the old key, so that the daemons learn of the new one first
+    Tools(setup.home).run(
+        "condor_reconfig"
+    )  # under the old key, so that the daemons learn of the new one first
     time.sleep(1)
     setup.keys.signing_key = key
     prepare(setup.home, settings)

@@ -24,7 +24,13 @@ def start(path: Path, echo: bool) -> None:
 
 def about(pilot: Any) -> dict[str, Any]:
     """The `extra` of a line on a pilot."""
-    return {"pilot": pilot.tag, "site": pilot.site, "vo": pilot.vo, "node": pilot.node, "ending": pilot.ending}
+    return {
+        "pilot": pilot.tag,
+        "site": pilot.site,
+        "vo": pilot.vo,
+        "node": pilot.node,
+        "ending": pilot.ending,
+    }
 
 
 class _Private(logging.handlers.RotatingFileHandler):
@@ -36,7 +42,13 @@ class _Private(logging.handlers.RotatingFileHandler):
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        moment = (
+            datetime.fromtimestamp(record.created, UTC)
+            .isoformat(timespec="milliseconds")
+            .replace("+00:00", "Z")
+        )
         line = {"time": moment, "level": record.levelname.lower(), "message": record.getMessage()}
         line |= {name: value for name in FIELDS if (value := getattr(record, name, None))}
-        return json.dumps(line | ({"traceback": self.formatException(record.exc_info)} if record.exc_info else {}))
+        return json.dumps(
+            line | ({"traceback": self.formatException(record.exc_info)} if record.exc_info else {})
+        )

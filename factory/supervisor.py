@@ -11,11 +11,15 @@ from contextlib import suppress
 
 import psutil
 
+from glidepool.factory.protocol.status import Closing
 from glidepool.pool import files
 from glidepool.pool.condor import daemons
 from glidepool.pool.home import Home
 
-FIRST_PAUSE, LONGEST_PAUSE = 1, 60  # seconds; it doubles each time that the factory ends soon after it began
+FIRST_PAUSE, LONGEST_PAUSE = (
+    1,
+    60,
+)  # seconds; it doubles each time that the factory ends soon after it began
 STEADY = 60  # seconds for which it must have run to count as mended
 
 
@@ -76,6 +80,13 @@ def stop(home: Home) -> list[psutil.Process]:
 def last_words(home: Home) -> str:
     """Why the factory last ended, if it has since `up`."""
     return files.tail(home.factory_ended)
+
+
+def closing(home: Home) -> Closing:
+    """How the pool is going down, if it is. A factory that is started again carries on with that."""
+    text = home.closing.read_text() if home.closing.exists() else ""
+    ways: dict[str, Closing] = {"drain": "drain", "now": "now"}
+    return ways.get(text, "")
 
 
 def _run_factory(home: Home) -> int:

@@ -4,19 +4,22 @@
 WATCH = 0.1  # how often the queue's and the settings' files are looked at; a look is one stat
 REST = 30  # the longest time between two cycles, when nothing happens
 MIN_GAP = 0.3  # the shortest, so that a burst of events is one cycle
-BUSY_GAP = 2  # the shortest while only the queue changes, as it does all the time when jobs are short
+BUSY_GAP = (
+    2  # the shortest while only the queue changes, as it does all the time when jobs are short
+)
 QUICK_CYCLE = 0.3  # a longer one,
 LARGE_POOL = 5000  # with more jobs than this and each pilot counted as ten, means a large pool,
 DUTY = 0.2  # whose cycles take at most this share of the time
 FRESHNESS = 5  # a question to a small pool waits this long at most for a fresh look at the queue
 BOOKING = 60  # between two entries of ended jobs in the books, unless somebody asks for them
 ROLLING_UP = 1  # the most that one of those spends on the ledger's sums and old rows
-SWEEPING = 3600  # between two searches for rows of the catalogue that nothing needs
 STUCK = 300  # with no cycle for this long, the factory is not healthy
 TASKS_NAMED = 500  # whose commands are looked up for one question
 GARBAGE = 200_000  # new objects between collections; with Python's 700 a large cycle spends a third of its time on them
 NUDGE_GAP = 1.5  # between requests for a negotiation, unless a pilot has just joined
-UNMATCHED = 10  # for which jobs may wait beside a pilot with room, before the schedd is made to look again
+UNMATCHED = (
+    10  # for which jobs may wait beside a pilot with room, before the schedd is made to look again
+)
 
 # ---- Sites
 BACK_OFF = 2  # after a site's first failure; it doubles with each further one
@@ -26,7 +29,9 @@ LEAVE_GRACE = 20  # a pilot that is leaving is cancelled if the site still holds
 TEND = 5  # between two looks at a site's credentials
 STOP_PATIENCE = 15  # a factory that stops waits this long for calls to sites that are under way
 PROBE_PATIENCE = 300  # from a probe's pilot joining to its job's end
-AVOID_NODE = 600  # while a whole site fails, its trial pilots avoid the nodes that failed this recently
+AVOID_NODE = (
+    600  # while a whole site fails, its trial pilots avoid the nodes that failed this recently
+)
 
 # ---- Pilots
 SHORTEST_PILOT = 600  # none is sent when less than this is left before a downtime
@@ -39,9 +44,10 @@ READVERTISE = 3  # while jobs wait for a pilot that the collector has lost, it i
 ORPHAN_GRACE = 5  # a job on a dead pilot may yet be writing its result for this long
 TOKEN_SLACK = 1200  # a pilot's token outlives its deadline by this, which covers its margin
 PEEK_PATIENCE = 20  # for a pilot to answer a user's question about a job
+PILOTS_PER_QUERY = 500  # whose tags one call to HTCondor names
 ORDERS_HELD = 50  # a pilot's question is held open for this long, which any NAT remembers
 
-# ---- Bad nodes. The statistical test's own constants are beside it, in evidence.py.
+# ---- Bad nodes. The statistical test's own constants are beside it, in health/failure_statistics.py.
 HEALTH_WATCH = 0.2  # how often HTCondor's record of attempts is looked at
 ATTEMPTS_RECALLED = 20_000  # after a restart
 BAN_GROWTH = 4
@@ -56,16 +62,24 @@ BARRING_GAP = 5  # between two lists of ended pilots, each of which has the sche
 # ---- Where pilots go
 PROMPT = 20  # waits up to this long are all as good as none
 ALIKE = 1.5  # and longer ones are as good as each other within this factor
-HEDGE = 2  # a queued pilot is relied on unless a new one elsewhere would start this many times sooner
-EXPLORE_AFTER = 4  # pilots that a VO is sent in one cycle before one may be risked on a site with a poor record
+HEDGE = (
+    2  # a queued pilot is relied on unless a new one elsewhere would start this many times sooner
+)
+EXPLORE_AFTER = (
+    4  # pilots that a VO is sent in one cycle before one may be risked on a site with a poor record
+)
 WAVES = 5  # pilots are large enough for all waiting jobs to start after this many rounds through a limited queue
 
 # ---- Shares
 MOST_HALVINGS = 2  # past usage lowers a weight to a quarter at most, which is half of what a fair user is left with
 WHOLE_PILOT = 0.75  # of a pilot or a core: an account that lacks this much lacks a whole one
 SHORTEST_TURN = 60  # on average; sites dislike churn
-CHANGEOVERS_PER_TURN = 12  # so that changing from one VO's pilot to another's costs a twelfth at most
-UNFILLED = 0.03  # of a site's cores, which small pilots may leave unused where max_pilots is the limit
+CHANGEOVERS_PER_TURN = (
+    12  # so that changing from one VO's pilot to another's costs a twelfth at most
+)
+UNFILLED = (
+    0.03  # of a site's cores, which small pilots may leave unused where max_pilots is the limit
+)
 DRAIN_RECALLED = 0.8  # how much of what earlier retirements cost still counts at the next
 RECLAIMED_PER_CYCLE = 500  # pilots; further sites wait for the next cycle
 USAGE_SAVED = 30  # how often; a crash loses no more
@@ -94,8 +108,12 @@ UNKNOWN_DELAY = 15  # hopeful, so that a new site is tried
 STARTS_RECALLED = 20
 STALL_AFTER = 15  # a queue stands still if nothing has started for this long,
 STALL_FACTOR = 3  # plus this many times the usual wait
-STALLS_TO_SHRINK = 3  # a site has shrunk once its queued pilots have together waited so many times as long
-SHORTFALLS = 3  # when this many pilots running got less than they asked for, that is what the site gives
+STALLS_TO_SHRINK = (
+    3  # a site has shrunk once its queued pilots have together waited so many times as long
+)
+SHORTFALLS = (
+    3  # when this many pilots running got less than they asked for, that is what the site gives
+)
 MEMORY = 3600  # and that is believed for this long; after it, one pilot may also look for new kinds of node
 NODES_KNOWN = 100  # the latest nodes of a site stand for all of them
 

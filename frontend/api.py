@@ -6,16 +6,25 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
-from glidepool.factory.protocol import client
+from glidepool.factory.protocol import calls as factory
+from glidepool.factory.protocol.status import (
+    AttemptRow,
+    JobLoad,
+    NodeRow,
+    Status,
+    VoShare,
+    WaitReason,
+)
+from glidepool.factory.protocol.wire import Answerer, Call, Result
+from glidepool.frontend import calls
 from glidepool.frontend.admin import factory_process, site_probe
 from glidepool.frontend.admin.site_probe import SiteTest
-from glidepool.frontend.jobs.lookup import Overview, Past
-from glidepool.frontend.jobs.output import Output
+from glidepool.frontend.jobs.output import Inside, Output
 from glidepool.frontend.jobs.waiting import Outcome, Tally
 from glidepool.frontend.jobs.why import Finding, Why
-from glidepool.frontend.local_backend import Desk
+from glidepool.frontend.local_backend import LocalBackend
 from glidepool.frontend.reports import core_hours
 from glidepool.frontend.reports.core_hours import Report
 from glidepool.frontend.submission import Task, dag, from_command, submit_text
@@ -24,19 +33,34 @@ from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool import jobs
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
-from glidepool.pool.errors import GlidepoolError, Unreachable
+from glidepool.pool.errors import FactoryDown, GlidepoolError, Unreachable
 from glidepool.pool.home import Home
-from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
+from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Overview, Past, Summary, Target
+from glidepool.pool.queue.retrying import NewNeeds
 
 if TYPE_CHECKING:
     from glidepool.frontend.admin.doctor import Diagnosis
     from glidepool.frontend.datasets import Datasets
+    from glidepool.frontend.remote.client import RemoteBackend
 
-__all__ = ["Attempt", "Finding", "GlidepoolError", "Job", "JobState", "Needs", "Outcome", "Output", "Overview"]
+__all__ = [
+    "Attempt",
+    "Finding",
+    "GlidepoolError",
+    "Job",
+    "JobState",
+    "Needs",
+    "Outcome",
+    "Output",
+    "Overview",
+]
 __all__ += ["Over", "Past", "Pool", "Report", "SiteTest", "Summary", "Tally", "Task", "Why"]
 
+FAR_FUTURE = 1e12  # seconds since 1970
 NOTE_EVERY = 2  # seconds
-UNREACHABLE_FOR = 600  # seconds for which `wait` bears with a pool on another machine that has answered before
+UNREACHABLE_FOR = (
+    600  # seconds for which `wait` bears with a pool on another machine that has answered before
+)
 
 
 def _pause(waited: float, asking: float) -> float:
@@ -74,8 +98,12 @@ class Pool:
         Jobs that no site could ever run are refused, unless by `force`.
         """
         if Path(file).suffix.lower() != ".dag":
-            return self._desk.submit(
-                Source(str(file), submit_text.read(Path(file)), assignments, queue, force, dry_run)
+            return self._ask(
+                calls.Submit(
+                    Source(
+                        str(file), submit_text.read(Path(file)), assignments, queue, force, dry_run
+                    )
+                )
             )
         if self.is_remote:
             raise GlidepoolError("a DAG can be submitted only on the pool's own machine")
@@ -104,45 +132,58 @@ class Pool:
             raise GlidepoolError("a task is over a dataset or over items, not both")
         lines = (needs or Needs()).lines() + from_command.gathering(into)
         text = (
-            from_command.over(words, over, inputs, lines) if over else from_command.describe(words, each, inputs, lines)
+            from_command.over(words, over, inputs, lines)
+            if over
+            else from_command.describe(words, each, inputs, lines)
         )
-        return self._desk.submit(Source("run", text, force=force, dry_run=dry_run, is_run=True))
+        return self._ask(
+            calls.Submit(Source("run", text, force=force, dry_run=dry_run, is_run=True))
+        )
 
     def tasks(self, *numbers: int) -> Overview:
         """How many jobs of these tasks are in each state; with none, of the tasks in the queue. Quick at any size."""
-        return self._desk.overview(numbers)
+        return self._ask(calls.ListTasks(numbers))
 
-    def queue(self, *targets: Target, state: JobState | None = None, most: int | None = None) -> list[Job]:
+    def queue(
+        self, *targets: Target, state: JobState | None = None, most: int | None = None
+    ) -> list[Job]:
         """The jobs that have not ended."""
-        return self._desk.queue(targets, state, most)
+        return self._ask(calls.ListQueue(targets, state, most))
 
     def job(self, name: str) -> Job:
         """One job in any state, with its attempts so far."""
-        return self._desk.job(name)
+        return self._ask(calls.FindJob(name))
 
     def history(
-        self, *targets: Target, state: JobState | None = None, most: int | None = None, skip: int = 0
+        self,
+        *targets: Target,
+        state: JobState | None = None,
+        most: int | None = None,
+        skip: int = 0,
     ) -> list[Job]:
         """The jobs that have ended, with their attempts. It works while the pool is down."""
-        return self._desk.history(targets, state, most, skip)
+        return self._ask(calls.ListHistory(targets, state, most, skip))
 
     def past(self, *targets: Target, most: int | None = None, causes: bool = True) -> Past:
         """Ended jobs summed up by task, the `most` latest, and their failures by cause."""
-        return self._desk.past(targets, most, causes)
+        return self._ask(calls.SumUpHistory(targets, most, causes))
 
     def why(self, target: Target) -> Why:
         """Where a job or a task stands, and what to do."""
-        return self._desk.why(target)
+        return self._ask(calls.Explain(target))
 
-    def reasons(self, *targets: Target) -> list[dict[str, Any]]:
+    def reasons(self, *targets: Target) -> list[WaitReason]:
         """Why jobs wait, each reason with its number of jobs. Nothing is known while the factory is down."""
         try:
-            return list(self._ask("reasons", targets=targets))
-        except client.FactoryDown:
+            return self._ask(factory.GetReasons(targets))
+        except FactoryDown:
             return []
 
     def wait(
-        self, *targets: Target, timeout: float | None = None, progress: Callable[[Tally], None] = lambda _: None
+        self,
+        *targets: Target,
+        timeout: float | None = None,
+        progress: Callable[[Tally], None] = lambda _: None,
     ) -> Outcome:
         """Wait until each job has ended or is held. With no target, wait for the tasks now in the queue."""
         targets = targets or tuple(row.task for row in self.tasks().tasks)
@@ -152,9 +193,9 @@ class Pool:
             asked = time.monotonic()
             noted = asked if asked - noted > NOTE_EVERY else noted
             try:
-                if tally := self._desk.tally(targets, noted == asked):
+                if tally := self._ask(calls.CountJobs(targets, noted == asked)):
                     if tally.done:
-                        return self._desk.outcome(targets)
+                        return self._ask(calls.GetOutcome(targets))
                     progress(tally)
                 heard = asked
             except Unreachable:  # its factory may be restarting, which disturbs no job
@@ -162,7 +203,9 @@ class Pool:
                     raise
             now = time.monotonic()
             if timeout is not None and now - began > timeout:
-                raise GlidepoolError(f"still not done after {timeout:g} s; the jobs stay in the queue")
+                raise GlidepoolError(
+                    f"still not done after {timeout:g} s; the jobs stay in the queue"
+                )
             time.sleep(_pause(now - began, now - asked))
         return Outcome([])
 
@@ -170,7 +213,7 @@ class Pool:
         """A job's standard output or error, in pieces; of one that runs, from near its end. `follow` waits for more."""
         offset = None
         while True:
-            piece = self._desk.output(job, error, offset)
+            piece = self._ask(calls.ReadOutput(job, error, offset))
             yield piece
             # An attempt that starts afresh starts its output afresh.
             offset = 0 if piece.state is JobState.WAITING else piece.offset + len(piece.data)
@@ -180,39 +223,49 @@ class Pool:
 
     def tail(self, job: str, error: bool = False) -> bytes:
         """The last 40 KB of its standard output or error."""
-        return self._desk.output(job, error, -1).data
+        return self._ask(calls.ReadOutput(job, error, -1)).data
 
-    def inspect(self, job: str) -> dict[str, Any]:
+    def inspect(self, job: str) -> Inside:
         """A running job's `processes` and `files`."""
-        return self._desk.inside(job)
+        return self._ask(calls.LookInside(job))
 
     def hold(self, *targets: Target) -> list[str]:
         """Keep jobs from running, stopping those that do. This and the next three return the jobs' ids."""
-        return self._desk.hold(targets)
+        return self._ask(calls.Hold(targets))
 
     def release(self, *targets: Target) -> list[str]:
-        return self._desk.release(targets)
+        return self._ask(calls.Release(targets))
 
     def remove(self, *targets: Target) -> list[str]:
-        return self._desk.remove(targets)
+        return self._ask(calls.Remove(targets))
 
     def retry(
-        self, *targets: Target, memory: int | None = None, seconds: float | None = None, disk: int | None = None
+        self,
+        *targets: Target,
+        memory: int | None = None,
+        seconds: float | None = None,
+        disk: int | None = None,
     ) -> list[str]:
         """Run again the jobs that failed or that a fault has held, if wanted with more megabytes or time."""
-        if retried := self._desk.retry(targets, memory, seconds, disk):
+        if retried := self._ask(calls.Retry(targets, NewNeeds(memory, disk, seconds))):
             return retried
         if not (failed := self.history(*targets, state=JobState.FAILED, most=1)):
             self.why(targets[0])  # is there such a task?
             return []
-        how = "submit the DAG again" if failed[0].dag_node or failed[0].is_dagman else "submit it again"
-        raise GlidepoolError(f"{failed[0].id} has left HTCondor's queue, and so cannot be retried: {how}")
+        how = (
+            "submit the DAG again"
+            if failed[0].dag_node or failed[0].is_dagman
+            else "submit it again"
+        )
+        raise GlidepoolError(
+            f"{failed[0].id} has left HTCondor's queue, and so cannot be retried: {how}"
+        )
 
     @property
     def data(self) -> "Datasets":
         from glidepool.frontend.datasets import Datasets  # slow to import
 
-        return Datasets(self._ask, self._desk.submit, self.is_remote)
+        return Datasets(self._backend, self.is_remote)
 
     # ---- From another machine
 
@@ -220,20 +273,23 @@ class Pool:
         """Make this folder stand for the pool that issued the token, and say who and where that is."""
         from glidepool.frontend.remote import client
 
-        self.__dict__.pop("_desk", None)
+        self.__dict__.pop("_backend", None)
         return client.log_in(self.home, token)
 
     def fetch(self, task: int, to: str | os.PathLike[str] = ".", remove: bool = False) -> list[str]:
         """Copy here the outputs that a task has so far, and return their names. `remove` then frees their space."""
         if not self.is_remote:
-            raise GlidepoolError("this pool is on this machine, so outputs arrive where the task was submitted")
-        return list(cast(Any, self._desk).fetch(jobs.parse(task)[0], Path(to), remove, self.home))
+            raise GlidepoolError(
+                "this pool is on this machine, so outputs arrive where the task was submitted"
+            )
+        number, _ = jobs.parse(task)
+        return self._remote_backend().fetch(number, Path(to), remove, self.home)
 
     def issue_token(self, user: str | None, seconds: float) -> str:
-        return str(self._ask("issue_token", user=user, seconds=seconds))
+        return self._ask(factory.IssueToken(user, seconds))
 
     def revoke_token(self, user: str | None) -> None:
-        self._ask("revoke_token", user=user)
+        self._ask(factory.RevokeToken(user))
 
     # ---- The pool
 
@@ -243,7 +299,9 @@ class Pool:
 
         start.up(self.home, progress)
 
-    def down(self, drain: bool = False, now: bool = False, note: Callable[[str], None] = lambda _: None) -> bool:
+    def down(
+        self, drain: bool = False, now: bool = False, note: Callable[[str], None] = lambda _: None
+    ) -> bool:
         """Stop the pool, and say whether it was up. Running jobs finish with `drain`, or wait again with `now`."""
         return factory_process.down(self.home, drain, now, note)
 
@@ -262,33 +320,37 @@ class Pool:
 
     def ping(self) -> None:
         """Raise unless the factory answers."""
-        self._ask("ping")
+        self._ask(factory.Ping())
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> Status:
         """Sites, pilots and waiting work as the factory last saw them; what `status --json` prints."""
-        return dict(self._ask("status"))
+        return self._ask(factory.GetStatus())
 
-    def shares(self) -> list[dict[str, Any]]:
+    def shares(self) -> list[VoShare]:
         """Each VO's target and delivered share, and its users'; what `share --json` prints."""
-        return list(self._ask("shares"))
+        return self._ask(factory.GetShares())
 
-    def report(self, since: datetime, until: datetime | None = None, by: Sequence[str] = ("vo",)) -> Report:
+    def report(
+        self, since: datetime, until: datetime | None = None, by: Sequence[str] = ("vo",)
+    ) -> Report:
         """What became of the core-hours that sites gave in that period, `by` any of "site", "vo" and "user"."""
-        found = self._ask("report", since=since.timestamp(), until=until.timestamp() if until else 1e12, by=by)
-        total = {name: round(sum(row[name] for row in found["rows"]), 6) for name in core_hours.AMOUNTS}
-        since, until = (datetime.fromtimestamp(found[key], UTC) for key in ("since", "until"))
-        return Report(since, until, found["rows"], total)
+        found = self._ask(
+            factory.GetCoreHours(since.timestamp(), until.timestamp() if until else FAR_FUTURE, by)
+        )
+        since = datetime.fromtimestamp(found.since, UTC)
+        until = datetime.fromtimestamp(found.until, UTC)
+        return Report(since, until, found.rows, core_hours.totals(found.rows))
 
-    def load(self, seconds: float) -> dict[str, Any]:
+    def load(self, seconds: float) -> JobLoad:
         """The `times` of the last `seconds`, and `series` of `jobs` by `vo` and `site`; waiting ones have no site.
 
         `known` says for each time whether the queue was being read. Where it was not, `jobs` has None.
         """
-        return dict(self._ask("load", seconds=seconds))
+        return self._ask(factory.GetLoad(seconds))
 
     def metrics(self) -> str:
         """In Prometheus's text format."""
-        return str(self._ask("metrics"))
+        return self._ask(factory.GetMetrics())
 
     def doctor(self) -> list["Diagnosis"]:
         """Check the pool and its machine. It works while the pool is down."""
@@ -306,22 +368,22 @@ class Pool:
         node: str | None = None,
     ) -> SiteTest:
         """Send one pilot and one job to a site, or to one `node` of it. `tick` is told of each stage that they pass."""
-        return site_probe.run(self._ask, site, vo, node, timeout, tick)
+        return site_probe.run(self._backend, site, vo, node, timeout, tick)
 
     def pause_site(self, site: str, reason: str = "", drain: bool = False) -> None:
         """Send it no more pilots, and cancel its queued ones. With `drain`, running ones take no more jobs."""
-        self._ask("pause", site=site, reason=reason, drain=drain)
+        self._ask(factory.PauseSite(site, reason, drain))
 
     def resume_site(self, site: str) -> None:
-        self._ask("resume", site=site)
+        self._ask(factory.ResumeSite(site))
 
     def pilot_script(self, site: str, vo: str | None = None, cores: int | None = None) -> str:
         """A launcher to run by hand, once, with that site's settings."""
-        return str(self._ask("launcher", site=site, vo=vo, cores=cores))
+        return self._ask(factory.MakeLauncher(site, vo, cores))
 
-    def nodes(self) -> list[dict[str, Any]]:
+    def nodes(self) -> list[NodeRow]:
         """The nodes that pilots have been on, with their bans; what `node list --json` prints."""
-        return list(self._ask("nodes"))
+        return self._ask(factory.GetNodes())
 
     def ban(
         self,
@@ -332,30 +394,36 @@ class Pool:
         seconds: float | None = None,
     ) -> list[str]:
         """Start no more jobs on a node, or on those that match a pattern; returns the known ones, as "site/node"."""
-        return list(self._ask("ban", nodes=nodes, site=site, user=user, reason=reason, seconds=seconds))
+        return self._ask(factory.BanNodes(nodes, site, user, reason, seconds))
 
     def unban(self, nodes: str, site: str | None = None, exact: bool = False) -> int:
         """Lift bans, automatic ones too, and return how many. If `exact`, a pattern lifts only its own ban."""
-        return int(self._ask("unban", nodes=nodes, site=site, exact=exact))
+        return self._ask(factory.UnbanNodes(nodes, site, exact))
 
     def attempts_on(
-        self, node: str, site: str | None = None, since: datetime | None = None, until: datetime | None = None
-    ) -> list[dict[str, Any]]:
+        self,
+        node: str,
+        site: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> list[AttemptRow]:
         """Whose jobs ran on a node in that period."""
-        period = {"since": since.timestamp() if since else 0, "until": until.timestamp() if until else 1e12}
-        return list(self._ask("attempts", node=node, site=site, **period))
+        start = since.timestamp() if since else 0
+        end = until.timestamp() if until else FAR_FUTURE
+        return self._ask(factory.GetAttemptsOnNode(node, site, start, end))
 
     def rotate_key(self) -> str:
         """Replace the key that signs tokens, stopping no job, and return the new one's name."""
-        return str(self._ask("rotate_key"))
+        return self._ask(factory.RotateKey())
 
-    def _ask(self, verb: str, **arguments: Any) -> Any:
-        return self._desk.ask(verb, arguments)
+    def _ask(self, call: Call[Result]) -> Result:
+        return self._backend.ask(call)
 
     @cached_property
-    def _desk(self) -> Desk:
-        if not self.is_remote:
-            return Desk(self.home)
-        from glidepool.frontend.remote.client import Client
+    def _backend(self) -> Answerer:
+        return self._remote_backend() if self.is_remote else LocalBackend(self.home)
 
-        return cast(Desk, Client(self.home.login.read_text()))
+    def _remote_backend(self) -> "RemoteBackend":
+        from glidepool.frontend.remote.client import RemoteBackend  # slow to import
+
+        return RemoteBackend(self.home.login.read_text())

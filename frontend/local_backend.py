@@ -1,92 +1,108 @@
-"""What a user can ask of a pool on this machine. Each is one call, so that it can also be made from another."""
+"""What `Pool` puts its calls to on the pool's own machine. A remote user's calls end up here too."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any
 
 from glidepool.factory.protocol import client
-from glidepool.frontend import submission
+from glidepool.factory.protocol.calls import TasksChanged
+from glidepool.factory.protocol.wire import Call, Result, Router
+from glidepool.frontend import calls, submission
 from glidepool.frontend.jobs import changes, lookup, output, streams, waiting, why
-from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool import jobs
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.jobs import Job, JobState, Target
+from glidepool.pool.jobs import Job, Overview, Past, Target
+from glidepool.pool.queue import selection
+from glidepool.pool.queue.schedd import Schedd
 
 
-class Desk:
+class LocalBackend:
+    """It carries out the calls of `frontend.calls`, and passes all others to the factory."""
+
     def __init__(self, home: Home) -> None:
-        self._home, self._tools = home, Tools(home)
+        self._home = home
+        self._schedd = Schedd(Tools(home))
+        self._router = Router(
+            [
+                *(self._submit, self._queue, self._tasks, self._job, self._history, self._past),
+                *(self._count, self._outcome, self._explain, self._output, self._inside),
+                *(self._hold, self._release, self._remove, self._retry),
+            ]
+        )
 
-    def submit(self, given: Source) -> submission.Task:
-        task = submission.submit(self._running(), given)
-        self._tell_factory([] if given.dry_run else [task.task])
+    def ask(self, call: Call[Result]) -> Result:
+        if self._router.handles(call):
+            return self._router.answer(call, os.getuid())
+        return client.ask(self._home, call)
+
+    def _submit(self, call: calls.Submit) -> submission.Task:
+        task = submission.submit(self._running().tools, call.given)
+        self._tell_factory([] if call.given.dry_run else [task.task])
         return task
 
-    def queue(self, targets: Sequence[Target], state: JobState | None, most: int | None) -> list[Job]:
-        tools, wanted = self._running(), f"{jobs.in_state(state)} && !({jobs.IS_DAGMAN})"
-        batches = (jobs.queued(tools, f"{jobs.constraint(batch)} && {wanted}", most) for batch in jobs.batches(targets))
-        return [job for batch in batches for job in batch][:most]
+    def _queue(self, call: calls.ListQueue) -> list[Job]:
+        schedd = self._running()
+        wanted = selection.in_state(call.state) & ~selection.DAGMAN
+        found = []
+        for batch in jobs.batches(call.targets):
+            found += schedd.queued(selection.named(batch) & wanted, call.most)
+        return found[: call.most]
 
-    def job(self, name: str) -> Job:
-        (job,) = streams.located(self._home, [lookup.find(self._running(), name)])
-        return lookup.with_attempts(self._tools, job)
+    def _tasks(self, call: calls.ListTasks) -> Overview:
+        return lookup.overview(self._running(), call.numbers)
 
-    def overview(self, numbers: Sequence[int]) -> lookup.Overview:
-        return lookup.overview(self._running(), numbers)
+    def _job(self, call: calls.FindJob) -> Job:
+        (job,) = streams.located(self._home, [lookup.find(self._running(), call.job)])
+        return lookup.with_attempts(self._home, job)
 
-    def history(self, targets: Sequence[Target], state: JobState | None, most: int | None, skip: int) -> list[Job]:
-        return streams.located(self._home, lookup.history(self._tools, targets, True, state, most, skip))
+    def _history(self, call: calls.ListHistory) -> list[Job]:
+        ended = lookup.history(
+            self._schedd, call.targets, state=call.state, most=call.most, skip=call.skip
+        )
+        return streams.located(self._home, ended)
 
-    def past(self, targets: Sequence[Target], most: int | None, causes: bool) -> lookup.Past:
-        return lookup.past(self._tools, targets, most, causes)
+    def _past(self, call: calls.SumUpHistory) -> Past:
+        return lookup.past(self._schedd, call.targets, call.most, call.causes)
 
-    def tally(self, targets: Sequence[Target], notes: bool) -> waiting.Tally | None:
-        return waiting.tally(self._running(), targets, notes)
+    def _count(self, call: calls.CountJobs) -> waiting.Tally | None:
+        return waiting.tally(self._running(), call.targets, call.with_notes)
 
-    def outcome(self, targets: Sequence[Target]) -> waiting.Outcome:
-        return waiting.outcome(self._running(), targets)
+    def _outcome(self, call: calls.GetOutcome) -> waiting.Outcome:
+        return waiting.outcome(self._running(), call.targets)
 
-    def why(self, target: Target) -> why.Why:
-        return why.explain(self._running(), target)
+    def _explain(self, call: calls.Explain) -> why.Why:
+        return why.explain(self._running(), call.target)
 
-    def hold(self, targets: Sequence[Target]) -> list[str]:
-        return self._change(changes.hold, targets)
+    def _output(self, call: calls.ReadOutput) -> output.Output:
+        return output.output(self._running(), call.job, call.error, call.offset)
 
-    def release(self, targets: Sequence[Target]) -> list[str]:
-        return self._change(changes.release, targets)
+    def _inside(self, call: calls.LookInside) -> output.Inside:
+        return output.inside(self._running(), call.job)
 
-    def remove(self, targets: Sequence[Target]) -> list[str]:
-        return self._change(changes.remove, targets)
+    def _hold(self, call: calls.Hold) -> list[str]:
+        return self._changed(call.targets, changes.hold(self._running(), call.targets))
 
-    def retry(
-        self, targets: Sequence[Target], memory: int | None, seconds: float | None, disk: int | None
-    ) -> list[str]:
-        return self._change(partial(changes.retry, memory=memory, seconds=seconds, disk=disk), targets)
+    def _release(self, call: calls.Release) -> list[str]:
+        return self._changed(call.targets, changes.release(self._running(), call.targets))
 
-    def output(self, job: str, error: bool, offset: int | None) -> output.Output:
-        return output.output(self._running(), job, error, offset)
+    def _remove(self, call: calls.Remove) -> list[str]:
+        return self._changed(call.targets, changes.remove(self._running(), call.targets))
 
-    def inside(self, job: str) -> dict[str, Any]:
-        return output.inside(self._running(), job)
+    def _retry(self, call: calls.Retry) -> list[str]:
+        return self._changed(call.targets, changes.retry(self._running(), call.targets, call.needs))
 
-    def ask(self, verb: str, arguments: dict[str, Any]) -> Any:
-        """The factory, which knows who is asking."""
-        return client.ask(self._home, verb, **arguments)
-
-    def _change(self, action: Callable[[Tools, Sequence[Target]], list[str]], targets: Sequence[Target]) -> list[str]:
-        ids = action(self._running(), targets)
-        self._tell_factory([jobs.parse(target)[0] for target in targets])
+    def _changed(self, targets: Sequence[Target], ids: list[str]) -> list[str]:
+        self._tell_factory([task for task, _ in map(jobs.parse, targets)])
         return ids
 
     def _tell_factory(self, tasks: list[int]) -> None:
         """It reads a large queue seldom, and would go on showing these tasks as they were."""
         with suppress(GlidepoolError):
-            client.ask(self._home, "changed", tasks=tasks)
+            client.ask(self._home, TasksChanged(tasks))
 
-    def _running(self) -> Tools:
+    def _running(self) -> Schedd:
         daemons.require_running(self._home)
-        return self._tools
+        return self._schedd

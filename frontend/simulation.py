@@ -9,6 +9,7 @@ from pathlib import Path
 from glidepool import sim
 from glidepool.factory import sites
 from glidepool.factory.protocol import client
+from glidepool.factory.protocol.calls import GetStatus
 from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -36,7 +37,9 @@ class Simulation:
     """The part of the jobs that is given 8 cores."""
     seed: int = 1
 
-    def run(self, home: Home, note: Callable[[str], None], progress: Callable[[str, int, int], None]) -> list[Result]:
+    def run(
+        self, home: Home, note: Callable[[str], None], progress: Callable[[str, int, int], None]
+    ) -> list[Result]:
         for policy in self.policies:
             if policy not in POLICIES:
                 raise GlidepoolError(f"there is no policy {policy!r}; {nearest(policy, POLICIES)}")
@@ -44,26 +47,40 @@ class Simulation:
         progress("Reading the trace", 0, 0)
         jobs, unknown = trace.read(self.trace)
         jobs, notes = where.fit(grid.widen(jobs, self.wide, 8, self.seed))
-        queues = ", ".join(f"{name} {units.duration(queue.least + queue.mean)}" for name, queue in where.queues.items())
-        note(f"{units.count(len(jobs), 'job')} on {self.settings or 'the built-in grid'}. Mean queue waits: {queues}.")
-        for text in notes + [f"{unknown:,} jobs have no run time and are left out."] * bool(unknown):
+        queues = ", ".join(
+            f"{name} {units.duration(queue.least + queue.mean)}"
+            for name, queue in where.queues.items()
+        )
+        note(
+            f"{units.count(len(jobs), 'job')} on {self.settings or 'the built-in grid'}. Mean queue waits: {queues}."
+        )
+        for text in notes + [f"{unknown:,} jobs have no run time and are left out."] * bool(
+            unknown
+        ):
             note(text)
 
         def show(policy: str, done: int) -> None:
             progress(f"Replaying {policy}", done, len(jobs))
 
-        return [sim.simulate(jobs, where, name, self.seed, partial(show, name)) for name in self.policies or POLICIES]
+        return [
+            sim.simulate(jobs, where, name, self.seed, partial(show, name))
+            for name in self.policies or POLICIES
+        ]
 
     def _grid(self, home: Home) -> grid.Grid:
         where = grid.reference()
         if self.settings:
             settings, learnt = sites.load_settings(self.settings), _learnt(home)
             usual = {
-                name: LOCAL_DELAY if site.kind == "local" else USUAL_DELAY for name, site in settings.sites.items()
+                name: LOCAL_DELAY if site.kind == "local" else USUAL_DELAY
+                for name, site in settings.sites.items()
             }
             where = grid.Grid(
                 settings,
-                {name: grid.Queue.averaging(max(learnt.get(name, usual[name]), LOCAL_DELAY)) for name in usual},
+                {
+                    name: grid.Queue.averaging(max(learnt.get(name, usual[name]), LOCAL_DELAY))
+                    for name in usual
+                },
             )
         for name in self.delays:
             where.settings.site(name)
@@ -75,6 +92,6 @@ class Simulation:
 
 def _learnt(home: Home) -> dict[str, float]:
     with suppress(GlidepoolError):
-        known = (site for site in client.ask(home, "status")["sites"] if site["start_delay"])
+        known = (site for site in client.ask(home, GetStatus())["sites"] if site["start_delay"])
         return {site["name"]: min(site["start_delay"].values()) for site in known}
     return {}

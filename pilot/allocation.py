@@ -22,7 +22,9 @@ class Allocation:
     """When the site takes the node back, by this node's clock."""
 
 
-def find(asked: Allocation, now: float, env: Mapping[str, str], root: Path = Path("/")) -> Allocation:
+def find(
+    asked: Allocation, now: float, env: Mapping[str, str], root: Path = Path("/")
+) -> Allocation:
     """`root` is where /proc and /sys are."""
     slot = _condor_slot(env)
     cores = _least(
@@ -41,7 +43,10 @@ def find(asked: Allocation, now: float, env: Mapping[str, str], root: Path = Pat
         slot.get("memory"),
         _feature(env, "max_rss_bytes") / MEGABYTE,
         meminfo("MemTotal", root),
-        *(_number(_read(folder / "memory.limit_in_bytes")) / MEGABYTE for folder in _cgroups(root, "memory")),
+        *(
+            _number(_read(folder / "memory.limit_in_bytes")) / MEGABYTE
+            for folder in _cgroups(root, "memory")
+        ),
         *(_number(_read(folder / "memory.max")) / MEGABYTE for folder in _cgroups(root, "")),
     )
     limit = _feature(env, "wall_limit_secs") or _number(env.get("PBS_WALLTIME"))
@@ -102,23 +107,38 @@ def _slurm_end(env: Mapping[str, str], now: float) -> float:
     except (OSError, subprocess.TimeoutExpired):
         return 0
     left = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", said.strip())
-    return now + sum(int(n or 0) * s for n, s in zip(left.groups(), (86400, 3600, 60, 1))) if left else 0
+    return (
+        now + sum(int(n or 0) * s for n, s in zip(left.groups(), (86400, 3600, 60, 1)))
+        if left
+        else 0
+    )
 
 
 def _pinned_cores(root: Path) -> int:
     """The cores that this process is confined to, if that is fewer than the node's."""
-    allowed = re.search(r"^Cpus_allowed_list:\s*(\S+)", _read(root / "proc/self/status"), re.MULTILINE)
+    allowed = re.search(
+        r"^Cpus_allowed_list:\s*(\S+)", _read(root / "proc/self/status"), re.MULTILINE
+    )
     count = _count(allowed[1]) if allowed else 0
-    return count if count < (_count(_read(root / "sys/devices/system/cpu/online")) or os.cpu_count() or 0) else 0
+    return (
+        count
+        if count < (_count(_read(root / "sys/devices/system/cpu/online")) or os.cpu_count() or 0)
+        else 0
+    )
 
 
 def _count(cpu_list: str) -> int:
-    return sum(int(last or first) - int(first) + 1 for first, last in re.findall(r"(\d+)(?:-(\d+))?", cpu_list))
+    return sum(
+        int(last or first) - int(first) + 1
+        for first, last in re.findall(r"(\d+)(?:-(\d+))?", cpu_list)
+    )
 
 
 def _cgroup_cores(root: Path) -> Iterator[float]:
     for folder in _cgroups(root, "cpu"):
-        yield _number(_read(folder / "cpu.cfs_quota_us")) / (_number(_read(folder / "cpu.cfs_period_us")) or 1)
+        yield _number(_read(folder / "cpu.cfs_quota_us")) / (
+            _number(_read(folder / "cpu.cfs_period_us")) or 1
+        )
     for folder in _cgroups(root, ""):
         quota, _, period = _read(folder / "cpu.max").partition(" ")
         yield _number(quota) / (_number(period) or 1)
@@ -130,4 +150,6 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):
             own = Path(path.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controller / level for level in (own, *own.parents))
+            yield from (
+                root / "sys/fs/cgroup" / controller / level for level in (own, *own.parents)
+            )

@@ -30,15 +30,27 @@ class Gateway:
         self._tls.check_hostname = False
         self._tls.load_verify_locations(cadata=ticket["certificate"])
         # The secret belongs to the first instance that shows it.
-        self._who = {"tag": ticket["tag"], "secret": ticket["secret"], "instance": secrets.token_hex(16)}
+        self._who = {
+            "tag": ticket["tag"],
+            "secret": ticket["secret"],
+            "instance": secrets.token_hex(16),
+        }
 
-    def open(self, verb: str, body: dict[str, Any], timeout: float = 60) -> http.client.HTTPResponse:
+    def open(
+        self, verb: str, body: dict[str, Any], timeout: float = 60
+    ) -> http.client.HTTPResponse:
         """Ask once. The connection ends with the answer."""
-        connection = http.client.HTTPSConnection(self.address, self.port, context=self._tls, timeout=timeout)
-        connection.request("POST", f"/pilot/{verb}", json.dumps({**self._who, **body}), {"Connection": "close"})
+        connection = http.client.HTTPSConnection(
+            self.address, self.port, context=self._tls, timeout=timeout
+        )
+        connection.request(
+            "POST", f"/pilot/{verb}", json.dumps({**self._who, **body}), {"Connection": "close"}
+        )
         return connection.getresponse()
 
-    def call(self, verb: str, body: dict[str, Any], patience: float, timeout: float = 30) -> dict[str, Any]:
+    def call(
+        self, verb: str, body: dict[str, Any], patience: float, timeout: float = 30
+    ) -> dict[str, Any]:
         """Ask again and again, through a restart of the factory, until `patience` seconds have passed."""
         began = time.monotonic()
         while True:
@@ -47,14 +59,19 @@ class Gateway:
                     text = reply.read().decode(errors="replace")
                 if reply.status == 200:
                     return dict(json.loads(text))
-                problem, final = f"it answered {reply.status} {text[:200]}", reply.status in (400, 403, 413)
+                problem, final = (
+                    f"it answered {reply.status} {text[:200]}",
+                    reply.status in (400, 403, 413),
+                )
             except ssl.SSLCertVerificationError:
                 problem, final = "its certificate is not the pool's", True
             except (OSError, http.client.HTTPException) as error:
                 problem, final = str(error), False
             waited = time.monotonic() - began
             if final or waited >= patience:
-                raise ConnectionError(f"cannot use the gateway at {self.address}:{self.port}: {problem}")
+                raise ConnectionError(
+                    f"cannot use the gateway at {self.address}:{self.port}: {problem}"
+                )
             time.sleep(min(0.3 + waited / 4, 20) * random.uniform(0.5, 1.5))
 
 
@@ -79,7 +96,11 @@ class Program:
 
 def start(ticket: dict[str, Any]) -> None:
     began = time.time()
-    node = os.environ.get("GLIDEPOOL_NODE") or os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    node = (
+        os.environ.get("GLIDEPOOL_NODE")
+        or os.environ.get("SLURMD_NODENAME")
+        or socket.gethostname()
+    )
     gateway = Gateway(ticket)
     try:
         brief = gateway.call("hello", {"node": node}, gateway.patience)

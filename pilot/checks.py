@@ -26,7 +26,11 @@ def built_in(folder: Path, memory: int, clock_offset: float, env: Mapping[str, s
     """Scratch space was checked when `folder` was chosen."""
     if abs(clock_offset) > MAX_CLOCK_OFFSET:
         side = "ahead of" if clock_offset > 0 else "behind"
-        raise Ended(Ending.CHECK, f"the node's clock is {abs(clock_offset):.0f} s {side} the pool's", "clock")
+        raise Ended(
+            Ending.CHECK,
+            f"the node's clock is {abs(clock_offset):.0f} s {side} the pool's",
+            "clock",
+        )
     usable = min(memory, meminfo("MemAvailable") or memory)
     if usable < MIN_MEMORY:
         raise Ended(Ending.CHECK, f"only {usable:.0f} MB of memory can be used", "memory")
@@ -41,13 +45,17 @@ def _temp(folder: Path) -> None:
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        raise Ended(Ending.CHECK, f"cannot write a temporary file in {folder}: {error}", "temp") from error
+        raise Ended(
+            Ending.CHECK, f"cannot write a temporary file in {folder}: {error}", "temp"
+        ) from error
 
 
 class Round:
     """The operator's checks, each of which runs again when its time has come, and what they publish."""
 
-    def __init__(self, checks: Sequence[Mapping[str, Any]], folder: Path, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, checks: Sequence[Mapping[str, Any]], folder: Path, env: Mapping[str, str]
+    ) -> None:
         self._checks, self._folder, self._env = checks, folder, env
         self._due = [0.0] * len(checks)
         self._values: list[dict[str, str]] = [{} for _ in checks]
@@ -63,9 +71,13 @@ class Round:
         for index, check in enumerate(self._checks):
             if self._due[index] <= time.monotonic():
                 command = ["/bin/sh", "-c", check["run"]]
-                said = run(check["name"], command, check["timeout"], self._folder / "tmp", self._env)
+                said = run(
+                    check["name"], command, check["timeout"], self._folder / "tmp", self._env
+                )
                 printed = dict(re.findall(r"^(\w+) *= *(.+?)\s*$", said, re.MULTILINE))
-                self._values[index] = {name: _literal(printed[name]) for name in check["publishes"] if name in printed}
+                self._values[index] = {
+                    name: _literal(printed[name]) for name in check["publishes"] if name in printed
+                }
                 self._due[index] = time.monotonic() + check["every"]
         # With the slot's prefix, so that a name cannot be taken for one of HTCondor's own settings.
         values = {name: value for found in self._values for name, value in found.items()}
@@ -81,7 +93,9 @@ def _literal(text: str) -> str:
     return '"' + plain.replace("$", "$(DOLLAR)") + '"'
 
 
-def run(name: str, command: Sequence[str], timeout: float, folder: Path, env: Mapping[str, str]) -> str:
+def run(
+    name: str, command: Sequence[str], timeout: float, folder: Path, env: Mapping[str, str]
+) -> str:
     """Returns the end of what it printed, if it passed."""
     with tempfile.TemporaryFile(dir=folder) as output:
         try:

@@ -15,7 +15,14 @@ BLOCK = 4096  # bytes that the smallest file takes
 MOST_UNPACKED = 100  # times its size
 
 
-def provide(file: dict[str, Any], sources: Sources, cache: Cache, scratch: Path, holder: str, sandboxed: bool) -> None:
+def provide(
+    file: dict[str, Any],
+    sources: Sources,
+    cache: Cache,
+    scratch: Path,
+    holder: str,
+    sandboxed: bool,
+) -> None:
     """The link becomes a read-only mount in the job's sandbox."""
     key, archive, software = f"{file['key']}-tree", scratch.parent / "bundle", scratch / "software"
     try:
@@ -25,7 +32,13 @@ def provide(file: dict[str, Any], sources: Sources, cache: Cache, scratch: Path,
             else:
                 sources.get(file, archive, near=False)
                 sources.close()
-                tree = cache.add(key, _size(archive), holder, lambda draft: unpack(archive, draft), file["sha256"])
+                tree = cache.add(
+                    key,
+                    _size(archive),
+                    holder,
+                    lambda draft: unpack(archive, draft),
+                    file["sha256"],
+                )
         if tree:
             software.mkdir(exist_ok=True)
             (scratch.parent / "software").symlink_to(tree)

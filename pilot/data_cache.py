@@ -22,7 +22,9 @@ PIN = 600  # seconds
 
 
 class Cache:
-    def __init__(self, folder: Path, quota: int, eviction: str, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, folder: Path, quota: int, eviction: str, clock: Callable[[], float] = time.time
+    ) -> None:
         self.folder, self._quota, self._eviction, self._clock = folder, quota, eviction, clock
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._index() as index:
@@ -37,7 +39,9 @@ class Cache:
             index["entries"][key]["pins"][holder] = self._clock() + PIN
         return self.folder / key
 
-    def add(self, key: str, size: int, holder: str, write: Callable[[Path], object], label: str = "") -> Path | None:
+    def add(
+        self, key: str, size: int, holder: str, write: Callable[[Path], object], label: str = ""
+    ) -> Path | None:
         """Pin a new entry, which `write` makes. None if what is pinned leaves no room. Call it under `filling`."""
         if not self._reserve(key, size, holder, label or key):
             return None
@@ -70,30 +74,50 @@ class Cache:
                 pins = entry["pins"]
                 pins.update(dict.fromkeys(pins.keys() & set(holders), self._clock() + PIN))
                 entry["pins"] = {
-                    who: until for who, until in pins.items() if until > self._clock() and who not in ended
+                    who: until
+                    for who, until in pins.items()
+                    if until > self._clock() and who not in ended
                 }
-            return list(dict.fromkeys(e["label"] for e in sorted(entries.values(), key=lambda e: -e["used"])))
+            return list(
+                dict.fromkeys(
+                    e["label"] for e in sorted(entries.values(), key=lambda e: -e["used"])
+                )
+            )
 
     def _reserve(self, key: str, size: int, holder: str, label: str) -> bool:
         now = self._clock()
         with self._index() as index:
             entries = index["entries"]
             self._evict(entries, key)
-            loose = [name for name, entry in entries.items() if max(entry["pins"].values(), default=0) <= now]
+            loose = [
+                name
+                for name, entry in entries.items()
+                if max(entry["pins"].values(), default=0) <= now
+            ]
             excess = sum(entry["size"] for entry in entries.values()) + size - self._quota
             if excess > sum(entries[name]["size"] for name in loose):
                 return False
             order = {"lru": "used", "fifo": "added"}.get(self._eviction)
-            for name in sorted(loose, key=lambda name: entries[name][order] if order else random.random()):
+            for name in sorted(
+                loose, key=lambda name: entries[name][order] if order else random.random()
+            ):
                 if excess > 0:
                     excess -= entries[name]["size"]
                     self._evict(entries, name)
-            entries[key] = {"size": size, "added": now, "used": now, "label": label, "pins": {holder: now + PIN}}
+            entries[key] = {
+                "size": size,
+                "added": now,
+                "used": now,
+                "label": label,
+                "pins": {holder: now + PIN},
+            }
             return True
 
     def _evict(self, entries: dict[str, Any], key: str) -> None:
         entries.pop(key, None)
-        if (self.folder / key).exists():  # out of sight first, or a crash would leave half of it in use
+        if (
+            self.folder / key
+        ).exists():  # out of sight first, or a crash would leave half of it in use
             _delete(self.folder / f"{key}.new")
             (self.folder / key).rename(self.folder / f"{key}.new")
         _delete(self.folder / f"{key}.new")
@@ -105,7 +129,10 @@ class Cache:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
                 index = json.loads(before := path.read_text())
-            except (FileNotFoundError, ValueError):  # as after a node lost power: what it listed is unaccounted for
+            except (
+                FileNotFoundError,
+                ValueError,
+            ):  # as after a node lost power: what it listed is unaccounted for
                 index, before = {"entries": {}}, ""
                 for entry in self.folder.glob("[0-9a-f]" * 64 + "*"):
                     _delete(entry)

@@ -14,12 +14,10 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from .bootstrap import Gateway
+from .gateway_client import GatewayClient, PartRequest, ReplicaNote
 
-PATIENCE = 600  # seconds for the factory to come back
 RENEW_EVERY = 20  # seconds; a turn at a source ends by itself after three times that
 TRIES = 4  # of a source that may only be down for a moment
 USER_AGENT = "glidepool"
@@ -39,8 +37,12 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
 
 def open_url(url: str, method: str = "GET", timeout: float = 60) -> http.client.HTTPResponse:
     """The catalogue reads through this too, so that what it can read, a pilot can."""
-    request = urllib.request.Request(url, headers={"User-Agent": USER_AGENT, "Accept": "*/*"}, method=method)
-    response: http.client.HTTPResponse = urllib.request.build_opener(_Redirects).open(request, timeout=timeout)
+    request = urllib.request.Request(
+        url, headers={"User-Agent": USER_AGENT, "Accept": "*/*"}, method=method
+    )
+    response: http.client.HTTPResponse = urllib.request.build_opener(_Redirects).open(
+        request, timeout=timeout
+    )
     return response
 
 
@@ -57,10 +59,12 @@ class _Bad(Exception):
 class Sources:
     """For one part. `found` gathers what is learnt of its replicas, and `moved` the bytes."""
 
-    def __init__(self, gateway: Gateway, part: dict[str, Any], may_read: Callable[[str], bool]) -> None:
+    def __init__(
+        self, gateway: GatewayClient, part: PartRequest, may_read: Callable[[str], bool]
+    ) -> None:
         """`may_read` says which of the node's files a user may name."""
         self._gateway, self.part, self._may_read = gateway, part, may_read
-        self.found: list[dict[str, Any]] = []
+        self.found: list[ReplicaNote] = []
         self.moved = {"local": 0, "cached": 0, "fetched": 0}
         self._holder, self._source, self._renewed = secrets.token_hex(8), "", 0.0
 
@@ -75,7 +79,9 @@ class Sources:
             else:
                 return True
         if not near:
-            raise Unavailable(f"cannot get {file['name']}: {'; '.join(problems) or 'no good copy is within reach'}")
+            raise Unavailable(
+                f"cannot get {file['name']}: {'; '.join(problems) or 'no good copy is within reach'}"
+            )
         return False
 
     def read(self, file: dict[str, Any], replica: list[str], target: Path) -> None:
@@ -89,7 +95,12 @@ class Sources:
                     target.unlink()
                 self.note(file, place, location, str(problem), problem.no_folder)
                 raise Unavailable(f"{location}: {problem}") from None
-            except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as problem:
+            except (
+                urllib.error.URLError,
+                http.client.HTTPException,
+                ConnectionError,
+                TimeoutError,
+            ) as problem:
                 if tries == TRIES:
                     raise Unavailable(f"{location}: {problem}") from None
                 time.sleep(2**tries)
@@ -120,9 +131,18 @@ class Sources:
             return True
         return False
 
-    def note(self, file: dict[str, Any], place: str, location: str, problem: str, no_folder: bool = False) -> None:
-        replica = {"number": file["number"], "place": place, "location": location}
-        self.found.append({**replica, "problem": problem, "no_folder": no_folder})
+    def note(
+        self, file: dict[str, Any], place: str, location: str, problem: str, no_folder: bool = False
+    ) -> None:
+        self.found.append(
+            ReplicaNote(
+                number=file["number"],
+                place=place,
+                location=location,
+                problem=problem,
+                no_folder=no_folder,
+            )
+        )
 
     def close(self) -> None:
         if self._source:
@@ -138,7 +158,7 @@ class Sources:
             if place:
                 source: Any = self._open_here(location)
             elif location.startswith("/"):
-                source = self._gateway.open("origin", {**self.part, "number": file["number"], "location": location})
+                source = self._gateway.open_file(self.part, file["number"], location)
                 if source.status != 200:
                     words = source.read(200).decode(errors="replace")
                     raise _Bad(words) if source.status == 404 else ConnectionError(words)
@@ -166,13 +186,14 @@ class Sources:
             self.close()
             began = time.monotonic()
             while not self._lease(source, wanted=True):
-                time.sleep(min(0.5 + (time.monotonic() - began) / 10, 20) * random.uniform(0.5, 1.5))
+                time.sleep(
+                    min(0.5 + (time.monotonic() - began) / 10, 20) * random.uniform(0.5, 1.5)
+                )
             self._source = source
 
     def _lease(self, source: str, wanted: bool) -> bool:
         self._renewed = time.monotonic()
-        asked = {"source": source, "holder": self._holder, "wanted": wanted}
-        return bool(self._gateway.call("lease", asked, PATIENCE * wanted)["granted"])
+        return self._gateway.lease(source, self._holder, wanted)
 
 
 def _holds_anything(folder: Path) -> bool:

@@ -11,31 +11,35 @@ import threading
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import data_bundles
 from .data_cache import Cache
-from .data_replicas import PATIENCE, Sources, Unavailable
+from .data_replicas import Sources, Unavailable
+from .gateway_client import GatewayClient, PartRequest, StagingReport
 from .job_monitor import read_ad
 from .sandbox_setup import Enclosure, expand
-
-if TYPE_CHECKING:
-    from .bootstrap import Gateway
 
 WARM = 100  # entries of the cache that the slot publishes
 _NOWHERE = Path(os.devnull)
 
 
 class Stager:
-    def __init__(self, gateway: Gateway, folder: Path, brief: dict[str, Any], enclosure: Enclosure) -> None:
+    def __init__(
+        self, gateway: GatewayClient, folder: Path, brief: dict[str, Any], enclosure: Enclosure
+    ) -> None:
         self._enclosure = enclosure
         self._gateway, self._folder, self._tag, data = gateway, folder, brief["tag"], brief["data"]
-        self._stores = {place: expand(path, brief) for place, path in data["stores"].items() if path}
+        self._stores = {
+            place: expand(path, brief) for place, path in data["stores"].items() if path
+        }
         self._holders: set[str] = set()
         self.warning = ""
         terms = data["quota"] << 20, data["eviction"]
         try:
-            self.cache = Cache(Path(expand(data["cache"] or str(folder / "cache"), brief), data["vo"]), *terms)
+            self.cache = Cache(
+                Path(expand(data["cache"] or str(folder / "cache"), brief), data["vo"]), *terms
+            )
         except OSError as error:
             self.warning = f"its pilots cannot use the cache, and keep their own: {error}"
             self.cache = Cache(folder / "cache" / data["vo"], *terms)
@@ -49,7 +53,9 @@ class Stager:
     def tend(self) -> str:
         """Keep running jobs' pins, and return the configuration that publishes what is in the cache."""
         known = set(self._holders)
-        ended = {holder for holder in known if not (self._folder / "x" / holder.split()[1]).exists()}
+        ended = {
+            holder for holder in known if not (self._folder / "x" / holder.split()[1]).exists()
+        }
         self._holders -= ended
         keys = self.cache.renew(known - ended, ended)[:WARM]
         return f'GlidepoolWarm = "{",".join(sorted(key[:12] for key in keys))}"\n' * bool(keys)
@@ -74,8 +80,14 @@ class Stager:
         if not named or scratch.resolve().parents[1] != (self._folder / "x").resolve():
             raise Unavailable(f"{url} is none of ours")
         ad = read_ad(scratch / ".job.ad")
-        part = {"ticket": named[1], "part": int(named[2]), "cache": self.cache.name, "user": _text(ad, "user")}
-        orders, holder = self._gateway.call("stage", part, PATIENCE), f"{self._tag} {scratch.parent.name}"
+        part: PartRequest = {
+            "ticket": named[1],
+            "part": int(named[2]),
+            "cache": self.cache.name,
+            "user": _text(ad, "user"),
+        }
+        orders: Any = self._gateway.stage(part)
+        holder = f"{self._tag} {scratch.parent.name}"
         self._holders.add(holder)
         for file in (*orders["files"], *orders["ahead"]):
             file["dataset"] = orders["dataset"]
@@ -92,24 +104,42 @@ class Stager:
             raise Unavailable("; ".join(problems[:3]))
         if orders["ahead"]:
             ahead = Sources(self._gateway, {**part, "part": orders["ahead_part"]}, self._may_read)
-            threading.Thread(target=self._fetch_ahead, args=(orders["ahead"], ahead, ad), daemon=True).start()
+            threading.Thread(
+                target=self._fetch_ahead, args=(orders["ahead"], ahead, ad), daemon=True
+            ).start()
 
     def _may_read(self, path: str) -> bool:
         """Not what is hidden from jobs, but for the files in a store that are no other VO's copies."""
         real = Path(path)
         for store in (Path(os.path.realpath(store)) for store in self._stores.values()):
-            if real.is_relative_to(store) and not real.is_relative_to(os.path.realpath(self.cache.folder.parent)):
-                is_copy = re.fullmatch(r"[^/]+/[0-9a-f]{2}/[0-9a-f]{64}.*", str(real.relative_to(store)))
+            if real.is_relative_to(store) and not real.is_relative_to(
+                os.path.realpath(self.cache.folder.parent)
+            ):
+                is_copy = re.fullmatch(
+                    r"[^/]+/[0-9a-f]{2}/[0-9a-f]{64}.*", str(real.relative_to(store))
+                )
                 if not real.is_relative_to(self._folder.parent):
                     return not is_copy or real.is_relative_to(store / self.cache.folder.name)
-        return not any(real.is_relative_to(os.path.realpath(folder)) for folder in self._enclosure.closed)
+        return not any(
+            real.is_relative_to(os.path.realpath(folder)) for folder in self._enclosure.closed
+        )
 
-    def _do(self, purpose: str, file: dict[str, Any], sources: Sources, scratch: Path, holder: str, place: str) -> None:
+    def _do(
+        self,
+        purpose: str,
+        file: dict[str, Any],
+        sources: Sources,
+        scratch: Path,
+        holder: str,
+        place: str,
+    ) -> None:
         if purpose == "read":
             (scratch / "data" / file["name"]).parent.mkdir(parents=True, exist_ok=True)
             self._bring(file, sources, scratch / "data" / file["name"], holder)
         elif purpose == "software":
-            data_bundles.provide(file, sources, self.cache, scratch, holder, sandboxed=not self._enclosure.no_sandbox)
+            data_bundles.provide(
+                file, sources, self.cache, scratch, holder, sandboxed=not self._enclosure.no_sandbox
+            )
         elif purpose == "keep":
             self._keep(file, sources, place)
         else:
@@ -121,7 +151,9 @@ class Stager:
         if sources.get(file, target, near=True):
             return
         with self.cache.filling(file["key"]):
-            if (kept := self.cache.use(file["key"], holder)) and sources.is_intact(kept, target, file):
+            if (kept := self.cache.use(file["key"], holder)) and sources.is_intact(
+                kept, target, file
+            ):
                 sources.moved["cached"] += file["size"]
                 return
             kept = self._fetch(file, sources, holder)
@@ -151,10 +183,16 @@ class Stager:
                 draft.unlink(missing_ok=True)
         sources.note(file, place, str(path), "")
 
-    def _fetch_ahead(self, files: list[dict[str, Any]], sources: Sources, ad: dict[str, str]) -> None:
+    def _fetch_ahead(
+        self, files: list[dict[str, Any]], sources: Sources, ad: dict[str, str]
+    ) -> None:
         """Nobody renews these pins."""
         with suppress(Unavailable, OSError):
-            for file in (file for file in files if not any(place and not bad for place, _, bad in file["replicas"])):
+            for file in (
+                file
+                for file in files
+                if not any(place and not bad for place, _, bad in file["replicas"])
+            ):
                 with self.cache.filling(file["key"]):
                     if not self.cache.use(file["key"], "ahead"):
                         self._fetch(file, sources, "ahead")
@@ -162,17 +200,18 @@ class Stager:
 
     def _report(self, sources: Sources, ad: dict[str, str], unstaged: bool = False) -> None:
         sources.close()
-        whose = {"group": _text(ad, "group"), "unstaged": unstaged}
         moved, step = sources.moved, 40  # so that each stays within the gateway's limit
         for start in range(0, max(1, len(sources.found)), step):
-            report = {
-                **sources.part,
-                **whose,
-                **moved,
-                "task": int(ad["clusterid"]),
-                "found": sources.found[start : start + step],
-            }
-            self._gateway.call("staged", report, PATIENCE)
+            report = StagingReport(
+                task=int(ad["clusterid"]),
+                group=_text(ad, "group"),
+                local=moved["local"],
+                cached=moved["cached"],
+                fetched=moved["fetched"],
+                found=sources.found[start : start + step],
+                unstaged=unstaged,
+            )
+            self._gateway.staged(sources.part, report)
             moved = dict.fromkeys(moved, 0)
 
 

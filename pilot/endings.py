@@ -24,6 +24,21 @@ class Ending(str, Enum):
         return self in (Ending.CHECK, Ending.BROKEN, Ending.SILENT, Ending.REFUSED)
 
 
+class Step:
+    """The stages at which a pilot can fail, and that the factory tells apart. Any other step is a check's name."""
+
+    LAUNCHER = "launcher"  # it ran and printed something, and never called
+    SCRATCH = "scratch"
+    ARCHITECTURE = "architecture"
+    PAYLOAD = "payload"
+    PILOT = "pilot"  # a fault in its own program
+    SANDBOX = "sandbox"
+    ENROLMENT = "enrolment"
+    STARTD = "startd"
+    JOINING = "joining"
+    JOB = "job"  # of a probe
+
+
 class Ended(Exception):
     """Ends a pilot, from wherever it is. `step` names the check or stage that failed."""
 

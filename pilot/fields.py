@@ -11,7 +11,11 @@ Fields = dict[str, list[str]]
 
 
 def dump(fields: Fields) -> bytes:
-    return b"".join(os.fsencode(f"{name}={value}") + b"\0" for name, values in fields.items() for value in values)
+    return b"".join(
+        os.fsencode(f"{name}={value}") + b"\0"
+        for name, values in fields.items()
+        for value in values
+    )
 
 
 def load(data: bytes) -> Fields:

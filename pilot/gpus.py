@@ -18,7 +18,9 @@ def inventory(asked: int, env: Mapping[str, str], discovery: Sequence[str]) -> t
         # With no word from the site, what we see is ours only if it is no more than we asked for.
         count, text = _discover(discovery, env)
         return (count, text) if 0 < count <= asked else (0, "")
-    devices = [name.strip() for name in granted.split(",") if re.fullmatch(_DEVICE, name.strip())][:asked]
+    devices = [name.strip() for name in granted.split(",") if re.fullmatch(_DEVICE, name.strip())][
+        :asked
+    ]
     if not devices:
         return 0, ""
     count, text = _discover(discovery, {**env, "CUDA_VISIBLE_DEVICES": ",".join(devices)})
@@ -31,7 +33,11 @@ def inventory(asked: int, env: Mapping[str, str], discovery: Sequence[str]) -> t
 def _discover(discovery: Sequence[str], env: Mapping[str, str]) -> tuple[int, str]:
     try:
         text = subprocess.run(
-            [*discovery, "-properties", "-extra"], capture_output=True, text=True, timeout=120, env=env
+            [*discovery, "-properties", "-extra"],
+            capture_output=True,
+            text=True,
+            timeout=120,
+            env=env,
         ).stdout
     except subprocess.TimeoutExpired:
         return 0, ""

@@ -12,10 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from .job_monitor import Job, Jobs
+from .protocol import overuse
 from .wrapper import FULL
 
 WEIGH_EVERY = 1  # seconds between two looks at memory and cores
-FASTEST_WRITING = 4 << 30  # bytes in a second; the disk is looked at before that could use half of what is free
+FASTEST_WRITING = (
+    4 << 30
+)  # bytes in a second; the disk is looked at before that could use half of what is free
 MEASURE_AFTER = 0.95  # of the space that was free when the jobs' folders were last measured
 NICE_STEP = 1.25  # by which each step of niceness divides a thread's share
 NICE_MARGIN = 3  # further steps, so that the scheduler gives a neighbour a core of its own
@@ -47,13 +50,17 @@ class Limits:
             self._weighed = time.monotonic()
             self._check_processes(self._jobs.running())
         records = {
-            name: "; ".join(f'{key} = "{why}"' for key, why in over.items()) for name, over in self._over.items()
+            name: "; ".join(f'{key} = "{why}"' for key, why in over.items())
+            for name, over in self._over.items()
         }
         return "".join(f"{name} = [{record}]\n" for name, record in records.items() if record)
 
     def _check_processes(self, jobs: list[Job]) -> None:
         keys = {job.key for job in jobs}
-        self._over = {name: {key: over[key] for key in over.keys() & keys} for name, over in self._over.items()}
+        self._over = {
+            name: {key: over[key] for key in over.keys() & keys}
+            for name, over in self._over.items()
+        }
         before, self._crowding = self._crowding, {}
         for job in jobs:
             pids = job.processes()
@@ -61,7 +68,7 @@ class Limits:
             limit = job.memory if asked else max(job.memory, job.cores * self._memory_per_core)
             if (used := job.weigh(pids, limit)) > limit:
                 had = f"asked for {limit} MB" if asked else f"had {limit} MB, having asked for none"
-                self._freeze(job, "OVER_MEMORY", f"it used {used} MB of memory, and {had}")
+                self._freeze(job, "OVER_MEMORY", f"{overuse(used, 'memory')}, and {had}")
             threads = _threads(pids)
             self._crowding[job.key] = sum(threads.values())
             if (busy := min(self._crowding[job.key], before.get(job.key, 0))) > job.cores:
@@ -76,7 +83,9 @@ class Limits:
         worst = max(jobs, key=excess.__getitem__)
         if excess[worst] > max(0, shutil.disk_usage(self._folder).free - promised):
             used, asked = math.ceil((excess[worst] + worst.disk) / 2**20), worst.disk >> 20
-            why = f"it used {used} MB of disk, and asked for {asked} MB, on a node that is short of it"
+            why = (
+                f"{overuse(used, 'disk')}, and asked for {asked} MB, on a node that is short of it"
+            )
             self._freeze(worst, "OVER_DISK", why)
 
     def _freeze(self, job: Job, limit: str, why: str) -> None:
@@ -92,7 +101,9 @@ def _threads(pids: list[int]) -> dict[int, bool]:
     for pid in pids:
         with suppress(OSError):
             for thread in Path(f"/proc/{pid}/task").iterdir():
-                found[int(thread.name)] = (thread / "stat").read_bytes().rpartition(b")")[2].startswith(b" R")
+                found[int(thread.name)] = (
+                    (thread / "stat").read_bytes().rpartition(b")")[2].startswith(b" R")
+                )
     return found
 
 
@@ -117,6 +128,10 @@ def _disk_usage(job: Job) -> int:
         with suppress(OSError):
             for opened in Path(f"/proc/{pid}/fd").iterdir():
                 about = opened.stat()
-                if stat.S_ISREG(about.st_mode) and not about.st_nlink and about.st_dev == job.device:
+                if (
+                    stat.S_ISREG(about.st_mode)
+                    and not about.st_nlink
+                    and about.st_dev == job.device
+                ):
                     files.append(about)
     return sum({about.st_ino: about.st_blocks * 512 for about in files}.values())

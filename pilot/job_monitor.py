@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from . import fields, outbox, step
+from .gateway_client import Answer, FileRow, ProcessRow
+from .protocol import Question
 
 PIECE = 40_000  # bytes in one answer
 SMALL = 30  # megabytes; a shell and the sandbox take that much, and it is not worth a closer look
@@ -44,8 +46,16 @@ class Job:
         used = round(sum(map(_proportional, pids)))
         if used > self._peak:
             self._peak = used
-            with suppress(OSError, ValueError), _open(self.scratch.parent / "user/.chirp.config") as starter:
-                step.record(starter.read(200).decode(), "Peak", str(used), str(int(self.ad.get("numshadowstarts", 0))))
+            with (
+                suppress(OSError, ValueError),
+                _open(self.scratch.parent / "user/.chirp.config") as starter,
+            ):
+                step.record(
+                    starter.read(200).decode(),
+                    "Peak",
+                    str(used),
+                    str(int(self.ad.get("numshadowstarts", 0))),
+                )
         return used
 
     def processes(self) -> list[int]:
@@ -62,7 +72,7 @@ class Jobs:
         self._execute = folder / "x"
         self._known: dict[str, Job] = {}
 
-    def answer(self, question: dict[str, Any]) -> dict[str, Any]:
+    def answer(self, question: Question) -> Answer:
         job = next((job for job in self.running() if job.id == question["job"]), None)
         if not job:
             return {"problem": "it is starting or ending on its node; ask again in a moment"}
@@ -115,27 +125,41 @@ def _resident(pid: int) -> float:
 def _proportional(pid: int) -> float:
     """Without the pages of files, which the kernel can drop, where it tells those apart."""
     try:
-        sizes = dict(re.findall(r"\n(Pss\w*): +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()))
+        sizes = dict(
+            re.findall(r"\n(Pss\w*): +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())
+        )
     except OSError:
         return _resident(pid)
     return (int(sizes.get("Pss", 0)) - int(sizes.get("Pss_File", 0))) / 1024
 
 
-def _processes(job: Job) -> list[dict[str, Any]]:
-    found = []
+def _processes(job: Job) -> list[ProcessRow]:
+    found: list[ProcessRow] = []
     for pid in job.processes()[:LISTED]:
         with suppress(OSError):
-            words = Path(f"/proc/{pid}/cmdline").read_bytes().decode(errors="replace").strip("\0").split("\0")
+            words = (
+                Path(f"/proc/{pid}/cmdline")
+                .read_bytes()
+                .decode(errors="replace")
+                .strip("\0")
+                .split("\0")
+            )
             fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
             if not any(word.endswith("/bin/job-wrapper") for word in words[:3]):
                 cpu = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
                 command = " ".join(words).replace(f"{job.scratch}/", "")
-                found.append({"cpu_seconds": cpu, "memory": round(_resident(pid)), "command": _short(command)})
+                found.append(
+                    {
+                        "cpu_seconds": cpu,
+                        "memory": round(_resident(pid)),
+                        "command": _short(command),
+                    }
+                )
     return found
 
 
-def _files(job: Job) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = []
+def _files(job: Job) -> list[FileRow]:
+    found: list[FileRow] = []
     for parent, _, names, handle in os.fwalk(job.scratch):
         for name in sorted(set(names) - {".job.ad", ".machine.ad", ".update.ad"}):
             with suppress(OSError):

@@ -6,24 +6,25 @@ import base64
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from . import fields, outbox
-
-if TYPE_CHECKING:
-    from .bootstrap import Gateway
+from .gateway_client import GatewayClient
 
 KEPT = 20_000  # bytes of each stream; both fit in one request
 
 
-def send(gateway: Gateway, pilot: Path, patience: float, running_too: bool = False) -> None:
+def send(gateway: GatewayClient, pilot: Path, patience: float, running_too: bool = False) -> None:
     """The wrapper leaves a folder in `printed` for each such job, named as the job's own."""
     for folder in list((pilot / "printed").iterdir()):
         if running_too or not (pilot / "x" / folder.name).exists():
             with suppress(OSError):
-                streams = {name: _tail(folder / name) for name in outbox.STREAMS if (folder / name).exists()}
+                streams = {
+                    name: _tail(folder / name)
+                    for name in outbox.STREAMS
+                    if (folder / name).exists()
+                }
                 bell = fields.one(fields.read(folder / "plan"), "bell")
-                gateway.call("printed", {"bell": bell, **streams}, patience, timeout=10)
+                gateway.printed(bell, streams, patience)
             with suppress(OSError):
                 outbox.remove(str(folder))
 

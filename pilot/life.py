@@ -10,9 +10,21 @@ import traceback
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from . import allocation, checks, gpus, last_output, node_software, payload, processes, sandbox_setup, transfer_setup
+from . import (
+    allocation,
+    checks,
+    gpus,
+    last_output,
+    node_software,
+    payload,
+    processes,
+    protocol,
+    sandbox_setup,
+    transfer_setup,
+)
 from .data_staging import Stager
-from .endings import Ended, Ending
+from .endings import Ended, Ending, Step
+from .gateway_client import GatewayClient, NodeOffer
 from .job_limits import Limits
 from .job_monitor import Jobs
 from .scratch import Scratch, free_megabytes
@@ -21,7 +33,14 @@ from .startd import Startd
 if TYPE_CHECKING:
     from .bootstrap import Gateway
 
-SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+SIGNALS = (
+    signal.SIGTERM,
+    signal.SIGINT,
+    signal.SIGHUP,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGXCPU,
+)
 LOOK_EVERY = 0.25  # seconds
 TEND_EVERY = 10  # seconds between two looks at the cache
 FACTORY_PATIENCE = 3600  # seconds for which a stopped job's last output is offered to the factory
@@ -31,7 +50,7 @@ STOP_GRACE = 3  # seconds for the startd to hand back its jobs; it may otherwise
 
 def live(gateway: Gateway, brief: dict[str, Any]) -> int:
     """Run the pilot that `brief` describes, and return its exit status."""
-    pilot = Pilot(gateway, brief)
+    pilot = Pilot(GatewayClient(gateway), brief)
     processes.adopt_orphans()
     try:
         _on_signals(_stop)
@@ -40,9 +59,9 @@ def live(gateway: Gateway, brief: dict[str, Any]) -> int:
     except Ended as error:
         ended = error
     except ConnectionError as error:
-        ended = Ended(Ending.BROKEN, str(error), "enrolment")
+        ended = Ended(Ending.BROKEN, str(error), Step.ENROLMENT)
     except Exception:  # noqa: BLE001 - whatever it was, the node is cleaned and the operator is told
-        ended = Ended(Ending.BROKEN, traceback.format_exc(-3), "pilot")
+        ended = Ended(Ending.BROKEN, traceback.format_exc(-3), Step.PILOT)
     _on_signals(signal.SIG_IGN)
     pilot.leave(ended)
     return int(ended.ending.is_failure)
@@ -59,12 +78,11 @@ def _stop(number: int, frame: object) -> None:
 
 
 class Pilot:
-    def __init__(self, gateway: Gateway, brief: dict[str, Any]) -> None:
+    def __init__(self, gateway: GatewayClient, brief: dict[str, Any]) -> None:
         self.gateway, self.brief = gateway, brief
         self.scratch: Scratch | None = None
         self.startd: Startd | None = None
         self.order = "stay"
-        self.terms: dict[str, Any] = {}
         self._stay_until = 0.0
         self._unwell: Ended | None = None
 
@@ -76,14 +94,20 @@ class Pilot:
         folder = self.scratch.path
         (folder / "tmp").mkdir()
         ours = {**brief["environment"], "TMPDIR": str(folder / "tmp")}
-        theirs = {k: v for k, v in os.environ.items() if not k.upper().startswith(("_CONDOR_", "CONDOR_"))}
+        theirs = {
+            k: v for k, v in os.environ.items() if not k.upper().startswith(("_CONDOR_", "CONDOR_"))
+        }
         # HTCondor gets none of the site's variables: they could point it at the site's own pool or libraries.
         plain = {name: ours[name] for name in (processes.MARK, "TMPDIR")}
         plain |= {"PATH": "/usr/local/bin:/usr/bin:/bin", "CONDOR_CONFIG": "ONLY_ENV"}
 
-        asked = allocation.Allocation(brief["cores"], brief["memory"], brief["began"] + brief["walltime"])
+        asked = allocation.Allocation(
+            brief["cores"], brief["memory"], brief["began"] + brief["walltime"]
+        )
         granted = allocation.find(asked, time.time(), os.environ)
-        cache = brief["cache"] or os.environ.get("OSG_SQUID_LOCATION") or os.environ.get("http_proxy")
+        cache = (
+            brief["cache"] or os.environ.get("OSG_SQUID_LOCATION") or os.environ.get("http_proxy")
+        )
         warning = payload.install(brief["payload"], cache, folder, self.gateway.patience)
         checks.built_in(folder, granted.memory, brief["clock_offset"], plain)
         self.round = checks.Round(brief["checks"], folder, {**theirs, **ours})
@@ -91,34 +115,45 @@ class Pilot:
         self.enclosure = sandbox_setup.Enclosure(folder, brief, plain)
         self.stager = Stager(self.gateway, folder, brief, self.enclosure)
         path = {**theirs, **ours}.get("PATH", "")
-        found, no_containers = node_software.apptainer(folder, brief["apptainer"], path, self.enclosure.trial)
+        found, no_containers = node_software.apptainer(
+            folder, brief["apptainer"], path, self.enclosure.trial
+        )
         found += node_software.cvmfs(brief["cvmfs"], plain)
         gpu_count, inventory = gpus.inventory(
             brief["gpus"], {**theirs, **plain}, [str(folder / "bin/condor_gpu_discovery")]
         )
         (folder / "gpus").write_text(inventory)
 
-        offer = {
+        offer: NodeOffer = {
             "cores": granted.cores,
             "memory": granted.memory,
             "disk": min(brief["disk"], free_megabytes(folder)),
             "gpus": gpu_count,
             "now": time.time(),
             "end": granted.end,
-            "warning": "; ".join(filter(None, (warning, self.stager.warning, no_containers)))[:2000],
+            "warning": "; ".join(filter(None, (warning, self.stager.warning, no_containers)))[
+                :2000
+            ],
             "no_sandbox": self.enclosure.no_sandbox,
         }
-        self.terms = self.gateway.call("enrol", offer, self.gateway.patience)
-        if "leave" in self.terms:
-            raise Ended(Ending(self.terms.get("ending", "retired")), self.terms["leave"], self.terms.get("step", ""))
+        answer = self.gateway.enrol(offer)
+        if "leave" in answer:
+            raise Ended(Ending(answer["ending"]), answer["leave"], answer["step"])
+        self.terms = answer
         self.enclosure.hide(self.terms["orders"]["hidden"])
         self.jobs = Jobs(folder)
         upload_until = self.terms["deadline"]
         transfer_setup.install(
-            folder, brief["program"]["pilot.transfer_plugin"], sandbox_setup.python(), upload_until, plain
+            folder,
+            brief["program"]["pilot.transfer_plugin"],
+            sandbox_setup.python(),
+            upload_until,
+            plain,
         )
         self.stager.start()
-        self.startd = Startd(folder, self.terms, plain, self.enclosure.enter, found + self.stager.tend())
+        self.startd = Startd(
+            folder, self.terms, plain, self.enclosure.enter, found + self.stager.tend()
+        )
 
     def serve(self) -> Ended:
         """Watch the startd until there is a reason to end."""
@@ -144,7 +179,7 @@ class Pilot:
                 self.startd.retire(settle=SETTLE if idle < SETTLE else 0)
         if leaving:
             return self._unwell or Ended(leaving)
-        return Ended(Ending.BROKEN, f"exit status {self.startd.process.returncode}", "startd")
+        return Ended(Ending.BROKEN, f"exit status {self.startd.process.returncode}", Step.STARTD)
 
     def leave(self, ended: Ended) -> None:
         log = ""
@@ -156,14 +191,12 @@ class Pilot:
         finally:
             if self.scratch:
                 self.scratch.clear()
-        report = {"ending": ended.ending.value, "step": ended.step, "detail": ended.detail[-2000:], "log": log}
         outcome = f"failed on {self.brief['node']}" if ended.ending.is_failure else "ended"
         words = ": ".join(filter(None, (ended.step or ended.ending.value, ended.detail)))
-        print(f"It held its node for {time.time() - self.brief['began']:.0f} s.")
-        print(f"glidepool pilot {outcome}: {words}", flush=True)
+        print(protocol.last_lines(time.time() - self.brief["began"], outcome, words), flush=True)
         with suppress(ConnectionError):
             # The pool may ask us to sit on a broken node for a while, so that its next pilots get others.
-            while wait := self.gateway.call("goodbye", report, 10 * ended.ending.is_failure, timeout=10)["wait"]:
+            while wait := self.gateway.goodbye(ended, log):
                 _on_signals(signal.SIG_DFL)
                 time.sleep(wait)
 
@@ -173,9 +206,9 @@ class Pilot:
         orders = self.terms["orders"]
         while self.order != "leave":
             try:
-                orders = self.gateway.call("orders", orders, 600, timeout=120)
-                for question in orders.pop("questions", ()):
-                    self.gateway.call("answer", {"id": question["id"], **self.jobs.answer(question)}, patience=10)
+                orders = self.gateway.await_orders(orders)
+                for question in orders["questions"]:
+                    self.gateway.answer(question["id"], self.jobs.answer(question))
                 self.order = orders["order"]
                 if self.order == "stay":
                     self.enclosure.hide(orders["hidden"])
@@ -210,9 +243,11 @@ class Pilot:
         try:
             self.startd.change("published", self.round.run())
         except (Ended, OSError) as error:
-            self._unwell = error if isinstance(error, Ended) else Ended(Ending.CHECK, str(error), "temp")
+            self._unwell = (
+                error if isinstance(error, Ended) else Ended(Ending.CHECK, str(error), "temp")
+            )
             with suppress(ConnectionError):
-                self.gateway.call("unwell", {"step": self._unwell.step, "detail": self._unwell.detail}, patience=10)
+                self.gateway.unwell(self._unwell)
 
     def _reason_to_leave(self, idle: float) -> Ending | None:
         if self._unwell:
@@ -224,7 +259,7 @@ class Pilot:
         if idle < self.terms["linger"] or time.monotonic() < self._stay_until:
             return None
         try:
-            wait = self.gateway.call("idle", {"idle": idle}, patience=0, timeout=5)["wait"]
+            wait = self.gateway.idle(idle)
         except ConnectionError:
             wait = 0  # a pool that is gone keeps no node
         self._stay_until = time.monotonic() + wait

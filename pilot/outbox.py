@@ -17,11 +17,23 @@ if TYPE_CHECKING:
 
 PLAN, RESULTS = "_glidepool_plan", "_glidepool_results"
 BELL, GATE, RECEIPT = "_glidepool_bell", "_glidepool_gate", "_glidepool_receipt"
-SENT = (RESULTS, BELL, GATE, RECEIPT)  # in this order; `pool/task_files/receiver.py` says what the last three do
+SENT = (
+    RESULTS,
+    BELL,
+    GATE,
+    RECEIPT,
+)  # in this order; `pool/task_files/receiver.py` says what the last three do
 STREAMS = {"output": 1, "error": 2}
 MISSING = "not-made"  # a folder of unreadable files, by which HTCondor holds a job that lacks an output, and names it
 NOTED = 20  # names that were left on the node, of each kind
-_HTCONDORS_OWN = (".job.ad", ".machine.ad", ".update.ad", ".execution_overlay.ad", "_condor_stdout", "_condor_stderr")
+_HTCONDORS_OWN = (
+    ".job.ad",
+    ".machine.ad",
+    ".update.ad",
+    ".execution_overlay.ad",
+    "_condor_stdout",
+    "_condor_stderr",
+)
 _COARSEST_CLOCK = 2 * 10**9  # nanoseconds between two time stamps of a file system
 
 
@@ -52,7 +64,9 @@ class Outbox:
                 return False
             self._begin()
             if "checkpoint_status" in self.plan:
-                fields.write(kept_inputs, {"name": list(self._inputs), "stamp": list(self._inputs.values())})
+                fields.write(
+                    kept_inputs, {"name": list(self._inputs), "stamp": list(self._inputs.values())}
+                )
         return "gather" in self.plan
 
     def redirect(self) -> None:
@@ -82,11 +96,16 @@ class Outbox:
         elif succeeded or "only_on_success" not in self.plan:
             how = fields.one(self.plan, "gather")
             if how == "named":
-                self._add_named(self.plan.get("named", []), "keep_paths" in self.plan, required=succeeded)
+                self._add_named(
+                    self.plan.get("named", []), "keep_paths" in self.plan, required=succeeded
+                )
             else:
                 self._add_changed("", subfolders=how == "all")
         os.rename(self.results, f"{self._scratch}/{RESULTS}")
-        fields.write(f"{self._scratch}/{BELL}", self._notes | {"ending": ["succeeded" if succeeded else "failed"]})
+        fields.write(
+            f"{self._scratch}/{BELL}",
+            self._notes | {"ending": ["succeeded" if succeeded else "failed"]},
+        )
         for name in (GATE, RECEIPT):
             fields.write(f"{self._scratch}/{name}", {})
 
@@ -146,7 +165,10 @@ class Outbox:
         if os.path.islink(f"{self._scratch}/{folder}"):
             return False
         below = _walk(self._scratch, folder + "/")
-        return any(not stat.S_ISDIR(about.st_mode) and self._inputs.get(name) != _stamp(about) for name, about in below)
+        return any(
+            not stat.S_ISDIR(about.st_mode) and self._inputs.get(name) != _stamp(about)
+            for name, about in below
+        )
 
     def _add_named(self, names: list[str], keep_paths: bool, required: bool) -> None:
         for name in names:
@@ -154,7 +176,11 @@ class Outbox:
             if name.endswith("/") and not keep_paths:
                 there = ""
             else:
-                there = os.path.normpath(name) if keep_paths and _is_below(name) else os.path.basename(name.rstrip("/"))
+                there = (
+                    os.path.normpath(name)
+                    if keep_paths and _is_below(name)
+                    else os.path.basename(name.rstrip("/"))
+                )
             real = self._resolve(path)
             if real and os.path.exists(real) and (not there or _is_below(there)):
                 self._add(path, there, (), any_folder=True)
@@ -175,7 +201,9 @@ class Outbox:
             self._add_file(real, target, name)
         elif os.path.isdir(real):
             is_own = real.startswith(self._slot + "/") or any_folder or not os.path.islink(path)
-            leads_back = any(f"{above}/".startswith(f"{real}/") for above in (*within, os.path.dirname(path)))
+            leads_back = any(
+                f"{above}/".startswith(f"{real}/") for above in (*within, os.path.dirname(path))
+            )
             if not is_own or (leads_back and os.path.islink(path)):
                 self._note("left", name)
                 return

@@ -11,7 +11,7 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-from .endings import Ended, Ending
+from .endings import Ended, Ending, Step
 
 STALL = 15  # seconds without a byte, after which a download counts as hung
 
@@ -20,7 +20,7 @@ def install(payload: dict[str, Any], cache: str | None, folder: Path, patience: 
     """Unpack the payload into `folder`. Returns what went wrong with the site's cache, if anything did."""
     if platform.machine() != payload["architecture"]:
         detail = f"the node is {platform.machine()}, and the pool's HTCondor is for {payload['architecture']}"
-        raise Ended(Ending.CHECK, detail, "architecture")
+        raise Ended(Ending.CHECK, detail, Step.ARCHITECTURE)
     archive = folder / "payload.tar.gz"
     cache = None if cache == "DISABLED" else cache  # how OSG sites say that they have none
     cache_problem = _download(payload, cache, archive) if cache else ""
@@ -28,7 +28,7 @@ def install(payload: dict[str, Any], cache: str | None, folder: Path, patience: 
         began = time.monotonic()
         while problem := _download(payload, None, archive):
             if "SHA-256" in problem or time.monotonic() - began > patience:
-                raise Ended(Ending.BROKEN, f"{payload['url']}: {problem}", "payload")
+                raise Ended(Ending.BROKEN, f"{payload['url']}: {problem}", Step.PAYLOAD)
             time.sleep(2)
     with tarfile.open(archive) as verified:
         verified.extraction_filter = lambda member, path: member
@@ -46,7 +46,9 @@ def _download(payload: dict[str, Any], proxy: str | None, archive: Path) -> str:
             for number, start in enumerate(range(0, payload["size"], payload["piece"])):
                 request = urllib.request.Request(f"{payload['url']}/{number}")
                 if proxy:
-                    request.set_proxy(proxy.rpartition("//")[2].rpartition("@")[2].rstrip("/"), "http")
+                    request.set_proxy(
+                        proxy.rpartition("//")[2].rpartition("@")[2].rstrip("/"), "http"
+                    )
                 with opener.open(request, timeout=STALL) as reply:
                     piece = reply.read(payload["piece"] + 1)
                 digest.update(piece)

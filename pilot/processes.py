@@ -21,7 +21,9 @@ def adopt_orphans() -> None:
 def reap(spare: int = 0) -> None:
     """Collect adopted processes that have ended. The child `spare` is left for whoever waits on it."""
     with suppress(ChildProcessError):
-        while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and ended.si_pid != spare:
+        while (
+            ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        ) and ended.si_pid != spare:
             os.waitpid(ended.si_pid, 0)
 
 

@@ -68,12 +68,16 @@ class View:
         if any(map(os.path.islink, self._own)):  # as a job may have made them before a checkpoint
             raise OSError("one of the job's folders is a link")
         read_only = [self._tools]
-        if os.path.islink(f"{self._slot}/software"):  # the pilot's word that this job asked for that bundle
+        if os.path.islink(
+            f"{self._slot}/software"
+        ):  # the pilot's word that this job asked for that bundle
             _mount(f"{self._slot}/software", f"{self._scratch}/software", "", _BIND)
             read_only.append(f"{self._scratch}/software")
         own = _hold([*self._own, self._tools])
         covers = self._draw_veils(start)
-        covers += _arrange({folder: self._stand_in(folder) for folder in self._private}, _hold(self._visible))
+        covers += _arrange(
+            {folder: self._stand_in(folder) for folder in self._private}, _hold(self._visible)
+        )
         covers += _arrange(dict.fromkeys([*self._secret, *self._hidden], ""), own)
         _seal(covers + [os.open(path, os.O_PATH) for path in read_only])
         _mount("proc", "/proc", "proc", _NO_SUID_DEV_EXEC)
@@ -121,7 +125,9 @@ class View:
                 continue
             if parent in TEMP_FOLDERS:
                 _veil(parent, self._stand_in(parent), names[parent].__contains__)
-            elif not os.stat(parent).st_mode & stat.S_IWOTH:  # or it is a place in which others' files are awaited
+            elif (
+                not os.stat(parent).st_mode & stat.S_IWOTH
+            ):  # or it is a place in which others' files are awaited
                 covers += _veil(parent, "", names[parent].__contains__)
         return covers
 
@@ -141,7 +147,11 @@ def _is_in(path: str, folders: list[str]) -> bool:
 def _may_appear(path: str) -> bool:
     """Whether this account may yet make it, or make it anew."""
     parent = os.path.dirname(path)
-    return not os.path.isdir(path) and os.access(parent, os.W_OK) and not os.stat(parent).st_mode & stat.S_IWOTH
+    return (
+        not os.path.isdir(path)
+        and os.access(parent, os.W_OK)
+        and not os.stat(parent).st_mode & stat.S_IWOTH
+    )
 
 
 def _sibling_of(own: str, parent: str, family: str) -> Callable[[str], bool]:
@@ -152,7 +162,9 @@ def _sibling_of(own: str, parent: str, family: str) -> Callable[[str], bool]:
         path = f"{parent}/{name}"
         if name == own or not os.path.isdir(path) or not os.access(path, os.W_OK):
             return False
-        has_pilot = any(os.path.exists(f"{path}/{sign}") for sign in (family, f"scratch/{family}", "pilot.sh"))
+        has_pilot = any(
+            os.path.exists(f"{path}/{sign}") for sign in (family, f"scratch/{family}", "pilot.sh")
+        )
         return has_pilot or name.translate(no_digits) == own.translate(no_digits)
 
     return is_sibling
@@ -186,16 +198,24 @@ def _unshare(flags: int) -> None:
     if _libc.unshare(flags):
         raise OSError(ctypes.get_errno(), f"no new namespaces: {os.strerror(ctypes.get_errno())}")
     if flags & _NEW_USERS:
-        for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
+        for name, text in (
+            ("setgroups", "deny"),
+            ("uid_map", f"{uid} {uid} 1"),
+            ("gid_map", f"{gid} {gid} 1"),
+        ):
             with open(f"/proc/self/{name}", "wb") as file:
                 file.write(text.encode())
     if flags & _NEW_MOUNTS:
-        _mount("none", "/", "", _RECURSIVE | _SLAVE)  # the node's later mounts, as of autofs and CVMFS, still arrive
+        _mount(
+            "none", "/", "", _RECURSIVE | _SLAVE
+        )  # the node's later mounts, as of autofs and CVMFS, still arrive
 
 
 def _hold(paths: list[str]) -> dict[str, int]:
     """Handles by which these can be found once something covers them."""
-    return {os.path.realpath(path): os.open(path, os.O_PATH) for path in paths if os.path.exists(path)}
+    return {
+        os.path.realpath(path): os.open(path, os.O_PATH) for path in paths if os.path.exists(path)
+    }
 
 
 def _arrange(covers: dict[str, str], shown: dict[str, int]) -> list[int]:
@@ -242,6 +262,14 @@ def _seal(handles: list[int]) -> None:
 
 
 def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
-    words = (os.fsencode(source), os.fsencode(target), kind.encode(), ctypes.c_ulong(flags), options.encode())
+    words = (
+        os.fsencode(source),
+        os.fsencode(target),
+        kind.encode(),
+        ctypes.c_ulong(flags),
+        options.encode(),
+    )
     if _libc.mount(*words):
-        raise OSError(ctypes.get_errno(), f"cannot mount on {target}: {os.strerror(ctypes.get_errno())}")
+        raise OSError(
+            ctypes.get_errno(), f"cannot mount on {target}: {os.strerror(ctypes.get_errno())}"
+        )

@@ -16,6 +16,7 @@ from typing import Any
 
 from . import fields, sandbox, scratch, wrapper
 from .endings import Ended, Ending
+from .protocol import Hidden
 
 WRAPPER = "bin/job-wrapper"
 _WRAPPERS_MODULES = ("wrapper", "environment", "fields", "outbox", "sandbox", "step")
@@ -32,20 +33,23 @@ class Enclosure:
         self.closed: list[str] = []
         """What no job may read, with or without a sandbox."""
         self._install()
-        self.no_sandbox = self._try_sandbox() if brief["sandbox"]["wanted"] else "the site's settings turn it off"
+        self.no_sandbox = (
+            self._try_sandbox() if brief["sandbox"]["wanted"] else "the site's settings turn it off"
+        )
         if self.no_sandbox:
             self.enter = None
         self.hide(brief["sandbox"]["hidden"])
         if self.no_sandbox and (problem := self.trial(["/bin/sh", "-c", "exit"])):
             raise Ended(Ending.CHECK, problem, "wrapper")
 
-    def hide(self, hidden: Mapping[str, list[str]]) -> None:
+    def hide(self, hidden: Hidden) -> None:
         """From the jobs that start from now on. The pool's settings may have changed."""
         wanted = self._brief["sandbox"]
         settings = {
             "sandbox": ["yes"] if self.enter else [],
             "secret": _secrets(hidden["secret"]),
-            "hidden": self._data_folders(hidden["data"]) + _pilot_folders(self._folder, hidden["scratches"]),
+            "hidden": self._data_folders(hidden["data"])
+            + _pilot_folders(self._folder, hidden["scratches"]),
             "private": list(sandbox.TEMP_FOLDERS) if wanted["strangers"] else [],
             "visible": [os.path.expandvars(path) for path in wanted["visible"]],
             "batch": _batch_folders(self._folder),
@@ -70,7 +74,9 @@ class Enclosure:
 
         words = [str(self._folder / WRAPPER), *command]
         try:
-            done = subprocess.run(words, preexec_fn=begin, env=self._env, capture_output=True, text=True, timeout=60)
+            done = subprocess.run(
+                words, preexec_fn=begin, env=self._env, capture_output=True, text=True, timeout=60
+            )
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
         failure = place / wrapper.FAILURE
@@ -99,12 +105,21 @@ class Enclosure:
     def _try_sandbox(self) -> str:
         wanted, folder = self._brief["sandbox"], self._folder
         visible = [os.path.expandvars(path) for path in wanted["visible"]]
-        cache = [expand(self._brief["data"]["cache"], self._brief)] if self._brief["data"]["cache"] else []
+        cache = (
+            [expand(self._brief["data"]["cache"], self._brief)]
+            if self._brief["data"]["cache"]
+            else []
+        )
         self.enter = partial(
             sandbox.enclose,
             [str(Path.home())] if wanted["hide_home"] else [],
-            [*visible, sys.base_prefix, *cache],  # the wrapper must still find its Python, and the job's software
-            _secrets(wanted["hidden"]["secret"]) + _pilot_folders(folder, wanted["hidden"]["scratches"]),
+            [
+                *visible,
+                sys.base_prefix,
+                *cache,
+            ],  # the wrapper must still find its Python, and the job's software
+            _secrets(wanted["hidden"]["secret"])
+            + _pilot_folders(folder, wanted["hidden"]["scratches"]),
             str(folder),
         )
         self.hide(wanted["hidden"])
@@ -112,16 +127,22 @@ class Enclosure:
 
     def _data_folders(self, paths: Sequence[str]) -> list[str]:
         """Caches and copies of datasets. A folder for each node, as on pretend nodes, goes with all the others."""
-        around = [expand(re.sub(r"/[^/]*\$\{?GLIDEPOOL_NODE.*", "", path), self._brief) for path in paths]
+        around = [
+            expand(re.sub(r"/[^/]*\$\{?GLIDEPOOL_NODE.*", "", path), self._brief) for path in paths
+        ]
         # This site's are made now, since only what exists can be covered.
         for path in filter(None, self._brief["data"]["stores"].values()):
             with suppress(OSError):
                 Path(expand(path, self._brief)).mkdir(exist_ok=True)
-        return [path for path in around if path.count("/") > 1] + [expand(path, self._brief) for path in paths]
+        return [path for path in around if path.count("/") > 1] + [
+            expand(path, self._brief) for path in paths
+        ]
 
 
 def python() -> Path:
-    return Path("/proc/self/exe").resolve()  # with no PATH, as at an HTCondor site, sys.executable is empty
+    return Path(
+        "/proc/self/exe"
+    ).resolve()  # with no PATH, as at an HTCondor site, sys.executable is empty
 
 
 def expand(path: str, brief: dict[str, Any]) -> str:
@@ -133,13 +154,21 @@ def _secrets(of_pool: Sequence[str]) -> list[str]:
     """The pool's, and whatever would let a job act as the pilot's account outside the sandbox."""
     uid = os.getuid()
     doors = ["/run/munge", f"/run/user/{uid}", f"/tmp/x509up_u{uid}", f"/tmp/bt_u{uid}"]
-    in_home = [str(Path.home() / name) for name in (".ssh", ".globus", ".pgpass", ".glidepool-pilots")]
-    named = [os.environ.get(name, "") for name in ("X509_USER_PROXY", "BEARER_TOKEN_FILE", "SSH_AUTH_SOCK")]
+    in_home = [
+        str(Path.home() / name) for name in (".ssh", ".globus", ".pgpass", ".glidepool-pilots")
+    ]
+    named = [
+        os.environ.get(name, "")
+        for name in ("X509_USER_PROXY", "BEARER_TOKEN_FILE", "SSH_AUTH_SOCK")
+    ]
     return [path for path in (*of_pool, *doors, *in_home, *named) if path.startswith("/")]
 
 
 def _pilot_folders(folder: Path, scratches: Sequence[str]) -> list[str]:
-    places = {folder.parent.parent, *(Path(os.path.expandvars(place)) for place in (*scratch.PLACES, *scratches))}
+    places = {
+        folder.parent.parent,
+        *(Path(os.path.expandvars(place)) for place in (*scratch.PLACES, *scratches)),
+    }
     return sorted(str(place / scratch.family()) for place in places if place.is_absolute())
 
 
@@ -149,7 +178,9 @@ def _batch_folders(folder: Path) -> list[str]:
     ids = [os.environ[name] for name in _JOB_IDS if os.environ.get(name)]
     if any(job in place.name for job in ids):
         found.append(place)
-    found += [level for level in (place, place.parent) if level.name.startswith("dir_")]  # an HTCondor slot's
+    found += [
+        level for level in (place, place.parent) if level.name.startswith("dir_")
+    ]  # an HTCondor slot's
     with suppress(OSError):
         if Path("pilot.sh").exists():  # a CE's session folder
             found.append(Path.cwd())

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import processes
-from .endings import Ended, Ending
+from .endings import Ended, Ending, Step
 
 PLACES = ("$_CONDOR_SCRATCH_DIR", "$SLURM_TMPDIR", "$TMPDIR", "/tmp", "/var/tmp")
 
@@ -64,9 +64,11 @@ def family() -> str:
 def _make_in(parent: Path) -> Path:
     while True:
         parent.mkdir(mode=0o700, exist_ok=True)
-        with suppress(FileNotFoundError, FileExistsError):  # the last pilot to leave may just have removed it
+        with suppress(
+            FileNotFoundError, FileExistsError
+        ):  # the last pilot to leave may just have removed it
             if parent.lstat().st_uid != os.getuid() or parent.is_symlink():
-                raise Ended(Ending.CHECK, f"{parent} belongs to another account", "scratch")
+                raise Ended(Ending.CHECK, f"{parent} belongs to another account", Step.SCRATCH)
             folder = parent / secrets.token_hex(2)
             folder.mkdir(mode=0o700)
             return folder.resolve()
@@ -109,7 +111,7 @@ def _choose(place: str | None, needed: int) -> Path:
         if not problem:
             return folder
         problems.append(f"{name} {problem}")
-    raise Ended(Ending.CHECK, "; ".join(problems), "scratch")
+    raise Ended(Ending.CHECK, "; ".join(problems), Step.SCRATCH)
 
 
 def _problem(folder: Path, needed: int) -> str:

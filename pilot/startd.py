@@ -56,7 +56,9 @@ class Startd:
                 start_new_session=True,
                 preexec_fn=enclose,
             )
-        self._listens_from = time.monotonic() + 1  # until it has set its handlers, SIGHUP would end it
+        self._listens_from = (
+            time.monotonic() + 1
+        )  # until it has set its handlers, SIGHUP would end it
         self._changed, self._last_busy = 0, time.monotonic()
 
     def idle_for(self) -> float:
@@ -102,7 +104,9 @@ class Startd:
 
     def last_words(self) -> str:
         logs = (self.folder / "log" / name for name in ("StartLog", "output"))
-        return "".join(log.read_text(errors="replace")[-1000:] for log in logs if log.exists()).strip()
+        return "".join(
+            log.read_text(errors="replace")[-1000:] for log in logs if log.exists()
+        ).strip()
 
 
 def _hardware() -> str:

@@ -27,7 +27,10 @@ def main() -> None:
     try:
         status, last = _run(command)
     except OSError as error:
-        status, last = 127 if isinstance(error, FileNotFoundError) else 126, f"cannot run it: {error.strerror}"
+        status, last = (
+            127 if isinstance(error, FileNotFoundError) else 126,
+            f"cannot run it: {error.strerror}",
+        )
         print(f"glidepool-step: {command[0]}: {error.strerror}", file=sys.stderr)
     if status:
         ending = f"exit code {status}" if status > 0 else f"signal {-status}"
@@ -37,7 +40,9 @@ def main() -> None:
 
 
 def _run(command: list[str]) -> tuple[int, str]:
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, close_fds=False)
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, close_fds=False
+    )
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda number, _: process.send_signal(number))
     assert process.stdout and process.stderr
@@ -65,14 +70,23 @@ def _record(command: str, output: str) -> None:
 
 def record_own(name: str, value: str) -> None:
     """As `record`, for the job in whose environment this runs."""
-    run = re.search(r"^NumShadowStarts = (\d+)", Path(os.environ["_CONDOR_JOB_AD"]).read_text("latin-1"), re.MULTILINE)
-    record(Path(os.environ["_CONDOR_CHIRP_CONFIG"]).read_text(), name, value, run[1] if run else "0")
+    run = re.search(
+        r"^NumShadowStarts = (\d+)",
+        Path(os.environ["_CONDOR_JOB_AD"]).read_text("latin-1"),
+        re.MULTILINE,
+    )
+    record(
+        Path(os.environ["_CONDOR_CHIRP_CONFIG"]).read_text(), name, value, run[1] if run else "0"
+    )
 
 
 def record(starter: str, name: str, value: str, run: str) -> None:
     """Set an attribute of the job, and say of which attempt it is. `starter` is HTCondor's line on how to reach it."""
     host, port, cookie = starter.split()
-    with socket.create_connection((host, int(port)), timeout=5) as line, line.makefile("rb") as replies:
+    with (
+        socket.create_connection((host, int(port)), timeout=5) as line,
+        line.makefile("rb") as replies,
+    ):
         for request in (
             f"cookie {cookie}",
             f"set_job_attr_delayed ChirpGlidepool{name} " + re.sub(r"([\\ ])", r"\\\1", value),

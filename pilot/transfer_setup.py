@@ -27,11 +27,16 @@ esac
 
 def install(folder: Path, source: str, python: Path, until: float, env: Mapping[str, str]) -> None:
     curl = folder / "bin/curl_plugin"
-    answer = subprocess.run([str(curl), "-classad"], env=env, capture_output=True, text=True, timeout=120).stdout
+    answer = subprocess.run(
+        [str(curl), "-classad"], env=env, capture_output=True, text=True, timeout=120
+    ).stdout
     first, rest = curl.read_text().split("\n", 1)
     curl.write_text(f"{first}\n{_remembered(answer)}{_UPLOAD.format(until=int(until))}{rest}")
     (folder / "lib/plugin.py").write_text(source, encoding="utf-8")
-    ours, command = folder / "bin/glidepool_plugin", shlex.join([str(python), "-IS", str(folder / "lib/plugin.py")])
+    ours, command = (
+        folder / "bin/glidepool_plugin",
+        shlex.join([str(python), "-IS", str(folder / "lib/plugin.py")]),
+    )
     ours.write_text(f'#!/bin/sh\n{_remembered(_OURS)}exec {command} "$@"\n', encoding="utf-8")
     ours.chmod(0o755)
 

@@ -99,7 +99,9 @@ class Wrapper:
         try:
             if redirect:
                 self._redirect()
-            words, variables = environment.prepare(sys.argv[1:], self._pilot, self._slot, self._outbox.plan)
+            words, variables = environment.prepare(
+                sys.argv[1:], self._pilot, self._slot, self._outbox.plan
+            )
             for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -107,7 +109,11 @@ class Wrapper:
         except OSError as error:
             hint = ". Does its first line, as #!/bin/sh does, name a program that this node has?"
             problem = f"cannot run {os.path.basename(sys.argv[1])}: {error.strerror}"
-            print(problem + hint if os.access(sys.argv[1], os.X_OK) else problem, file=sys.stderr, flush=True)
+            print(
+                problem + hint if os.access(sys.argv[1], os.X_OK) else problem,
+                file=sys.stderr,
+                flush=True,
+            )
             os._exit(127 if isinstance(error, FileNotFoundError) else 126)
         finally:
             os._exit(126)
@@ -142,7 +148,10 @@ class Wrapper:
     def _require_room(self) -> None:
         """Few programs notice a write that fails, so no ending is believed if the disk has been full."""
         disk = os.statvfs(self._slot)
-        if disk.f_bavail * disk.f_frsize < FULL or os.stat(f"{self._pilot}/last-full").st_mtime > self._began:
+        if (
+            disk.f_bavail * disk.f_frsize < FULL
+            or os.stat(f"{self._pilot}/last-full").st_mtime > self._began
+        ):
             time.sleep(JUDGEMENT)
             raise OSError("the node's disk was full while the job ran")
 

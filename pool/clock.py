@@ -64,5 +64,13 @@ def set_to(seconds: float) -> Iterator[SetClock]:
         _source = steady
 
 
-def iso(seconds: float | None) -> str | None:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z" if seconds else None
+def iso(seconds: float) -> str:
+    return (
+        datetime.fromtimestamp(seconds, UTC)
+        .isoformat(timespec="milliseconds")
+        .replace("+00:00", "Z")
+    )
+
+
+def iso_if_any(seconds: float | None) -> str | None:
+    return iso(seconds) if seconds else None

@@ -13,7 +13,9 @@ class Home:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         own = platformdirs.user_state_path("glidepool")
-        usual = SHARED if os.access(SHARED / "glidepool.toml", os.F_OK) and not own.exists() else own
+        usual = (
+            SHARED if os.access(SHARED / "glidepool.toml", os.F_OK) and not own.exists() else own
+        )
         chosen = path or os.environ.get("GLIDEPOOL_HOME") or usual
         self.path = Path(chosen).expanduser().resolve()
         self.settings = self.path / "glidepool.toml"

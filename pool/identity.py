@@ -28,6 +28,19 @@ class Identity:
     ledger: str = ""
 
     @property
+    def tag_prefix(self) -> str:
+        return f"{self.name}-"
+
+    @property
+    def feeds_existing_pool(self) -> bool:
+        return bool(self.collector)
+
+    @property
+    def has_several_users(self) -> bool:
+        """Whether pilots run the jobs of people who must be kept apart."""
+        return self.shared or self.feeds_existing_pool
+
+    @property
     def collector_address(self) -> str:
         return self.collector or f"{self.address}:{self.port}"
 
@@ -39,7 +52,9 @@ def recall(home: Home) -> Identity | None:
 def choose(home: Home, pool: "PoolSettings") -> Identity:
     """What the settings say, else what was chosen before, else something free."""
     port, gateway_port, payload_port = _free_ports(3)
-    known = recall(home) or Identity(f"gp{secrets.token_hex(3)}", pool.address, port, gateway_port, payload_port)
+    known = recall(home) or Identity(
+        f"gp{secrets.token_hex(3)}", pool.address, port, gateway_port, payload_port
+    )
     return Identity(
         known.name,
         pool.address,

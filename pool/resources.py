@@ -27,7 +27,10 @@ class Resources(NamedTuple):
     def less(self, need: "Resources", times: int = 1) -> "Resources":
         cores, memory, disk, gpus = need
         return Resources(
-            self.cores - cores * times, self.memory - memory * times, self.disk - disk * times, self.gpus - gpus * times
+            self.cores - cores * times,
+            self.memory - memory * times,
+            self.disk - disk * times,
+            self.gpus - gpus * times,
         )
 
 

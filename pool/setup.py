@@ -47,8 +47,10 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         home.condor.chmod(0o755 if chosen.shared else 0o700)
         keys = Keys(home, chosen.trust_domain or chosen.name)
         changed = config.write(home, settings, chosen, keys)
-        if not chosen.collector and not running:
-            daemons.stop(home)  # children of a master that was killed may still hold the queue and the port
+        if not chosen.feeds_existing_pool and not running:
+            daemons.stop(
+                home
+            )  # children of a master that was killed may still hold the queue and the port
             daemons.require_free(config.resolve(chosen.address), chosen.port, "port")
             unix_accounts.hand_over(home.condor, chosen.shared, choose=True)
             daemons.launch(Tools(home))
@@ -59,8 +61,10 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
     return Setup(home, chosen, keys)
 
 
-def _check_change(home: Home, known: Identity, chosen: Identity, settings: Settings, daemons_run: bool) -> None:
-    if (known.shared, bool(known.collector)) != (chosen.shared, bool(chosen.collector)):
+def _check_change(
+    home: Home, known: Identity, chosen: Identity, settings: Settings, daemons_run: bool
+) -> None:
+    if (known.shared, known.feeds_existing_pool) != (chosen.shared, chosen.feeds_existing_pool):
         raise GlidepoolError(
             "a pool stays private, shared or a feeder of an existing one, as it was at its first up. "
             "For another sort, use another $GLIDEPOOL_HOME."

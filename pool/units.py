@@ -34,7 +34,9 @@ def seconds(text: object) -> float:
     """Read "12 h", "1 h 30 min" or "12:00:00"."""
     words = str(text).strip().lower()
     if clock := re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", words):
-        return sum(int(n or 0) * unit for n, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+        return sum(
+            int(n or 0) * unit for n, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
+        )
     part = rf"({_NUMBER})\s*([a-z]+)\s*"
     parts = re.findall(part, words)
     if not re.fullmatch(f"(?:{part})+", words) or any(unit not in _SECONDS for _, unit in parts):
@@ -50,7 +52,9 @@ def size(megabytes: float) -> str:
         if megabytes >= step:
             return f"{round(megabytes / step, 2):g} {unit}"
     if megabytes < 1:
-        return f"{megabytes * 1024:.0f} KB" if megabytes >= 1 / 1024 else f"{megabytes * 2**20:.0f} B"
+        return (
+            f"{megabytes * 1024:.0f} KB" if megabytes >= 1 / 1024 else f"{megabytes * 2**20:.0f} B"
+        )
     return f"{megabytes:.0f} MB"
 
 

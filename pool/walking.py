@@ -20,13 +20,19 @@ def walk(top: Path, skip: Callable[[str], bool] = lambda name: False) -> Iterato
     return _walk(top, skip, frozenset())
 
 
-def _walk(path: Path, skip: Callable[[str], bool], above: frozenset[tuple[int, int]]) -> Iterator[Found]:
+def _walk(
+    path: Path, skip: Callable[[str], bool], above: frozenset[tuple[int, int]]
+) -> Iterator[Found]:
     try:
         about = path.stat()
-        names = sorted(entry.name for entry in path.iterdir()) if stat.S_ISDIR(about.st_mode) else []
+        names = (
+            sorted(entry.name for entry in path.iterdir()) if stat.S_ISDIR(about.st_mode) else []
+        )
     except OSError as error:
         if path.is_symlink() and not path.exists():
-            raise GlidepoolError(f"{path} is a link to {path.readlink()}, which is not there") from error
+            raise GlidepoolError(
+                f"{path} is a link to {path.readlink()}, which is not there"
+            ) from error
         raise GlidepoolError(f"cannot read {path}: {error.strerror}") from error
     identity = about.st_dev, about.st_ino
     if stat.S_ISREG(about.st_mode):

@@ -12,7 +12,11 @@ from glidepool.sim.world import World
 
 
 def simulate(
-    jobs: Sequence[Job], grid: Grid, policy: str, seed: int = 1, progress: Callable[[int], None] = lambda ended: None
+    jobs: Sequence[Job],
+    grid: Grid,
+    policy: str,
+    seed: int = 1,
+    progress: Callable[[int], None] = lambda ended: None,
 ) -> Result:
     """`jobs` must have been fitted to the grid. The same seed gives the same result."""
     gc.set_threshold(tuning.GARBAGE)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from glidepool.factory import tuning
-from glidepool.factory.snapshots import builder
+from glidepool.factory.planner import site_terms
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.settings import Settings, Site
 from glidepool.sim.trace import Job
@@ -30,7 +30,13 @@ class Queue(NamedTuple):
 
 
 LEAST_WAIT = 30
-_REFERENCE = {"a": (2000, 60), "b": (1200, 300), "c": (800, 900), "d": (600, 3600), "e": (400, 14400)}
+_REFERENCE = {
+    "a": (2000, 60),
+    "b": (1200, 300),
+    "c": (800, 900),
+    "d": (600, 3600),
+    "e": (400, 14400),
+}
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,14 @@ class Grid:
     def sizes(self, site: str, vo: str) -> list[int]:
         """The pilots that the VO could ever have there, smallest first."""
         settings, most = self.settings.sites[site], self.settings.vos[vo].max_cores
-        limit = min(settings.max_cores, settings.caps.get(vo, settings.max_cores), 1 << 40 if most is None else most)
-        return sorted(cores for cores in settings.cores if cores <= limit and vo in (settings.vos or [vo]))
+        limit = min(
+            settings.max_cores,
+            settings.caps.get(vo, settings.max_cores),
+            1 << 40 if most is None else most,
+        )
+        return sorted(
+            cores for cores in settings.cores if cores <= limit and vo in (settings.vos or [vo])
+        )
 
     def fit(self, jobs: Sequence[Job]) -> tuple[list[Job], list[str]]:
         """Give each job a VO and make it fit some pilot; and say what that took."""
@@ -55,7 +67,11 @@ class Grid:
         groups = Counter(job.group for job in jobs).most_common()
         vo_of = {group: vos[index % len(vos)] for index, (group, _) in enumerate(groups)}
         pilots = {
-            vo: [(max(sizes), builder.usable(s.walltime)) for n, s in sites.items() if (sizes := self.sizes(n, vo))]
+            vo: [
+                (max(sizes), site_terms.usable(s.walltime))
+                for n, s in sites.items()
+                if (sizes := self.sizes(n, vo))
+            ]
             for vo in vos
         }
         fitted, shortened = [], 0
@@ -65,18 +81,27 @@ class Grid:
                 longest = max(lives) * tuning.SHORTENED * tuning.SHORTENED
                 shortened += job.runtime > longest
                 fitted.append(job._replace(vo=vo, runtime=min(job.runtime, longest)))
-        notes = [f"{vo} can have no pilot at any site, so its jobs are left out." for vo in vos if not pilots[vo]]
+        notes = [
+            f"{vo} can have no pilot at any site, so its jobs are left out."
+            for vo in vos
+            if not pilots[vo]
+        ]
         if not fitted:
-            raise GlidepoolError("no job of the trace fits a pilot. Choose --cores between its jobs' and max_cores")
+            raise GlidepoolError(
+                "no job of the trace fits a pilot. Choose --cores between its jobs' and max_cores"
+            )
         if too_wide := sum(bool(pilots[vo_of[job.group]]) for job in jobs) - len(fitted):
             notes.append(f"{too_wide:,} jobs need more cores than any pilot has, and are left out.")
-        return fitted, notes + [f"{shortened:,} jobs are too long for any pilot and are shortened."] * bool(shortened)
+        return fitted, notes + [
+            f"{shortened:,} jobs are too long for any pilot and are shortened."
+        ] * bool(shortened)
 
 
 def reference() -> Grid:
     """Five sites and one VO, with our default settings otherwise."""
     keys = {
-        name: {"kind": "simulated", "max_cores": cores, "walltime": "72 h"} for name, (cores, _) in _REFERENCE.items()
+        name: {"kind": "simulated", "max_cores": cores, "walltime": "72 h"}
+        for name, (cores, _) in _REFERENCE.items()
     }
     settings = Settings(sites={name: Site.model_validate(site) for name, site in keys.items()})
     return Grid(settings, {name: Queue(LEAST_WAIT, mean) for name, (_, mean) in _REFERENCE.items()})

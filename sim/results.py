@@ -34,7 +34,7 @@ class Result:
     """The mean of the jobs submitted in each slice."""
 
 
-class Books:
+class HistoryImport:
     def __init__(self) -> None:
         self.pilots, self.lost = 0, 0.0
         self._jobs: list[tuple[Job, float, float, float]] = []
@@ -58,7 +58,10 @@ class Books:
             used[job.vo] += job.cores * (end - start)
             waits[job.vo].append(wait)
         idle = max(0, round(held - sum(used.values()) - self.lost, 1))
-        every, wide = [wait for _, wait, *_ in self._jobs], [wait for job, wait, *_ in self._jobs if job.cores > 1]
+        every, wide = (
+            [wait for _, wait, *_ in self._jobs],
+            [wait for job, wait, *_ in self._jobs if job.cores > 1],
+        )
         last = max(end for *_, end in self._jobs)
         return Result(
             policy=policy,
@@ -88,7 +91,10 @@ class Books:
                 index, part = divmod(min(time / step, SLICES), 1)
                 changes[int(index)] += change
                 parts[int(index)] += change * part
-        return [round(level - part, 1) for level, part in zip(itertools.accumulate(changes), parts, strict=True)][:-1]
+        return [
+            round(level - part, 1)
+            for level, part in zip(itertools.accumulate(changes), parts, strict=True)
+        ][:-1]
 
     def _waits(self, step: float) -> list[float]:
         slices: list[list[float]] = [[] for _ in range(SLICES)]

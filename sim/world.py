@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from glidepool.factory import tuning
 from glidepool.sim.grid import Grid
-from glidepool.sim.results import Books
+from glidepool.sim.results import HistoryImport
 from glidepool.sim.trace import Job
 
 OVERHEAD = 0.2  # seconds for which each job keeps its cores beyond its run time: its shadow, starter and sandbox
@@ -86,8 +86,6 @@ class Site:
         self.busy: Counter[Kind] = Counter()
         self.cores: Counter[str] = Counter()
         """Cores by VO that run."""
-        self.started: list[Pilot] = []
-        """For a policy to empty."""
 
 
 class World:
@@ -99,7 +97,9 @@ class World:
         self.open: dict[str, list[tuple[int, float, int, Pilot]]] = defaultdict(list)
         """By VO, running pilots with a free core: the fullest first, as HTCondor ranks them."""
         self.retiring: dict[int, Pilot] = {}
-        self.books = Books()
+        self.changed: dict[int, Pilot] = {}
+        """By number, the pilots whose state or jobs have changed. A policy may empty it."""
+        self.books = HistoryImport()
         self.random = random.Random(seed)
         self._queues = grid.queues
         self._draws = {name: random.Random(f"{seed} {name}").expovariate for name in self.sites}
@@ -121,17 +121,27 @@ class World:
     def add(self, job: Job) -> None:
         self._enqueue(Kind(job.vo, job.cores), Waiting(self.now, job))
 
-    def submit(self, site: str, vo: str, cores: int, reserved: int = 0, ideal: bool = False) -> None:
+    def submit(
+        self, site: str, vo: str, cores: int, reserved: int = 0, ideal: bool = False
+    ) -> Pilot:
         """An `ideal` pilot has no wait and no walltime."""
-        pilot, queue = Pilot(next(self._numbers), site, vo, cores, cores, self.now, reserved), self._queues[site]
-        self.sites[site].queued[pilot.number] = pilot
+        pilot, queue = (
+            Pilot(next(self._numbers), site, vo, cores, cores, self.now, reserved),
+            self._queues[site],
+        )
+        self.sites[site].queued[pilot.number] = self.changed[pilot.number] = pilot
         self.sites[site].held[vo] += cores
         self.books.pilots += 1
         if ideal:
             pilot.deadline = math.inf
             self._become_ready(pilot)
         else:
-            self._at(self.now + queue.least + queue.mean * self._draws[site](1), self._become_ready, pilot)
+            self._at(
+                self.now + queue.least + queue.mean * self._draws[site](1),
+                self._become_ready,
+                pilot,
+            )
+        return pilot
 
     def dismiss(self, pilot: Pilot) -> None:
         """Cancel it, or let it finish its jobs."""
@@ -140,7 +150,7 @@ class World:
         elif not pilot.retiring:
             self._unlist(pilot)
             pilot.retiring = True
-            self.retiring[pilot.number] = pilot
+            self.retiring[pilot.number] = self.changed[pilot.number] = pilot
 
     def reserve(self, pilot: Pilot, cores: int) -> None:
         pilot.reserved = cores
@@ -168,7 +178,9 @@ class World:
         if self.now == self._cycle_due:
             self._cycled, self._cycle_due = self.now, math.inf
             self._policy.cycle()
-            if self._policy.rest and (self.waiting or any(site.queued for site in self.sites.values())):
+            if self._policy.rest and (
+                self.waiting or any(site.queued for site in self.sites.values())
+            ):
                 self._wake_policy(self._policy.rest)
 
     def _enqueue(self, kind: Kind, waiting: Waiting) -> None:
@@ -195,7 +207,7 @@ class World:
             if not (pilot := ready.popleft()).gone:
                 site.running[pilot.number] = site.queued.pop(pilot.number)
                 site.cores[pilot.vo] += pilot.cores
-                site.started.append(pilot)
+                self.changed[pilot.number] = pilot
                 part = self.random.choice(queue.grants) if queue.grants[1:] else queue.grants[0]
                 pilot.granted = pilot.free = math.ceil(pilot.cores * part)
                 pilot.started = pilot.idle_since = self.now
@@ -234,6 +246,7 @@ class World:
         pilot.jobs[number] = self.now, kind, waiting
         pilot.free -= kind.cores
         pilot.has_worked = True
+        self.changed[pilot.number] = pilot
         self.sites[pilot.site].busy[kind] += 1
         self._at(self.now + waiting.job.runtime + OVERHEAD, self._finish, pilot, number)
 
@@ -242,6 +255,7 @@ class World:
             self._unlist(pilot)
             start, kind, waiting = pilot.jobs.pop(number)
             pilot.free += kind.cores
+            self.changed[pilot.number] = pilot
             self.sites[pilot.site].busy[kind] -= 1
             self.books.job(waiting.job, waiting.waited + start - waiting.since, start, self.now)
             if not len(self.books) % 200:
@@ -256,6 +270,7 @@ class World:
         if pilot.gone:
             return
         site, pilot.gone = self.sites[pilot.site], True
+        self.changed[pilot.number] = pilot
         site.held[pilot.vo] -= pilot.cores
         if pilot.started is None:
             del site.queued[pilot.number]
@@ -270,7 +285,9 @@ class World:
             site.busy[kind] -= 1
             self.books.lost += kind.cores * (self.now - start)
             again = Waiting(self.now, waiting.job, waiting.waited + start - waiting.since)
-            self._enqueue(kind._replace(asks=self._policy.asks_after_cut(kind, self.now - start)), again)
+            self._enqueue(
+                kind._replace(asks=self._policy.asks_after_cut(kind, self.now - start)), again
+            )
         self._schedule(pilot.site)
         if self.waiting:
             self._wake_policy()

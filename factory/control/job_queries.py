@@ -1,117 +1,163 @@
-"""What the factory tells users of their jobs: from the books, and its last snapshot, which is quick at any size."""
+"""What the factory tells users of their jobs: from the ledger and its last cycle, which is quick at any size."""
 
 import threading
 from collections import Counter
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from glidepool.factory import tuning
+from glidepool.factory.causes import Reason
 from glidepool.factory.control import submit_check
 from glidepool.factory.control.recounts import Recounts
-from glidepool.factory.cycle import Factory
-from glidepool.factory.planner.snapshot import Reason
-from glidepool.pool import clock, demand, jobs
-from glidepool.pool.demand import Queued, Shape
+from glidepool.factory.gateway.job_inspection import JobInspection
+from glidepool.factory.protocol import calls
+from glidepool.factory.protocol.status import Part, WaitReason
+from glidepool.factory.state import CycleResult, FactoryState
+from glidepool.pool import clock, jobs
+from glidepool.pool.demand import QueuedTask, Shape
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.jobs import JobState, Target
+from glidepool.pool.jobs import Attempt, Job, Overview, Past, Summary
+from glidepool.pool.ledger.history_import import HistoryImport
+from glidepool.pool.ledger.store import Ledger
+from glidepool.pool.queue import demand_ads, selection
+from glidepool.pool.queue.schedd import Schedd
+
+TASKS_WITH_ENDED_JOBS = 20_000  # the latest in the queue, which are looked up in the ledger
 
 
-class Answers:
-    def __init__(self, factory: Factory) -> None:
-        self._factory, self._lock = factory, threading.Lock()
-        self._recounts = Recounts(factory.tools)
+class JobQueries:
+    """Commands' threads call it, several at once."""
+
+    def __init__(
+        self,
+        state: FactoryState,
+        ledger: Ledger,
+        schedd: Schedd,
+        history: HistoryImport,
+        inspection: JobInspection,
+    ) -> None:
+        self._state = state
+        self._ledger = ledger
+        self._schedd = schedd
+        self._history = history
+        self._inspection = inspection
+        self._recounts = Recounts(schedd)
+        self._lock = threading.Lock()
         self._commands: dict[int, str] = {}
+        """By task, the command of its first job."""
 
-    def tasks(self, numbers: list[int]) -> dict[str, Any]:
-        """Those that are named, else those in the queue."""
-        factory = self._factory
-        if factory.last and factory.last[1].waiting is None:
-            raise GlidepoolError(f"the queue is unknown: {factory.problems.get('HTCondor', 'it cannot be read')}")
-        if numbers:
-            factory.books.catch_up()
-        queued = {task: row for task, row in self._current().items() if not numbers or task in numbers}
-        with self._lock:
-            self._commands = {
-                task: self._commands[task] for task in self._commands.keys() & {*factory.demand.tasks, *queued}
-            }
-            unnamed = [row.first for task, row in queued.items() if task not in self._commands]
-            self._commands |= {
-                job.task: job.command for job in jobs.by_id(factory.tools, unnamed[: tuning.TASKS_NAMED])
-            }
-            commands = self._commands
-        rows = {row.task: asdict(row) for row in factory.ledger.jobs.tasks(numbers or list(queued)[-20_000:])}
-        for task, row in queued.items():
-            counts = {"waiting": row.waiting.total() + row.unmade, "running": row.running, "held": row.held}
-            rows[task] = rows.get(task, {}) | {"task": task, "vo": row.vo, "user": row.user, "dag": row.dag, **counts}
-            rows[task].setdefault("command", commands.get(task, ""))
-        age = clock.now() - factory.last[0] if factory.last else 0
-        return {"age": age, "tasks": [rows[task] for task in sorted(rows)]}
-
-    def changed(self, tasks: list[int]) -> None:
-        """A command has changed these tasks, and its user will expect to see that."""
-        self._recounts.note(map(int, tasks), clock.now())
-
-    def _current(self) -> dict[int, Queued]:
-        read_at = self._factory.read_at  # first: it is set after the demand
-        return self._recounts.apply(self._factory.demand.tasks, read_at)
-
-    def reasons(self, targets: list[Target]) -> list[dict[str, Any]]:
-        """Why these jobs wait. Of jobs that are alike, the older ones are taken to start first."""
-        factory = self._factory
-        planned, tasks = factory.last[2].reasons if factory.last else {}, self._current()
-        wanted = [jobs.parse(target) for target in targets]
-        found: Counter[Reason] = Counter()
-        ahead: Counter[Shape] = Counter()
-        for task, row in sorted(tasks.items()):
-            if not wanted or (task, None) in wanted:
-                for shape, count in row.waiting.items():
-                    found += _slice(planned.get(shape, {}), ahead[shape], count)
-            else:
-                for cluster, number in wanted:
-                    if number is not None and cluster in row.clusters:
-                        for shape in self._shapes(row, cluster, number):
-                            place = min(max(0, number - row.first_waiting), row.waiting[shape] - 1)
-                            found += _slice(planned.get(shape, {}), ahead[shape] + place, 1)
-            ahead.update(row.waiting)
+    def handlers(self) -> list[Callable[..., object]]:
+        """Those that need no fresh cycle, as `tasks` and `reasons` do."""
         return [
-            {"cause": reason.cause, "reason": reason.text, "jobs": count, "hopeless": reason.cause.is_hopeless}
-            for reason, count in found.most_common()
+            self.changed,
+            self.ended_jobs,
+            self.ended_tasks,
+            self.attempts,
+            self.judge,
+            self._inspection.ask,
         ]
 
-    def history(
-        self, targets: list[Target], attempts: bool, state: str | None, most: int | None, skip: int
-    ) -> list[jobs.Job]:
-        self._factory.books.catch_up()
-        return self._factory.ledger.jobs.find(targets, attempts, JobState(state) if state else None, most, skip)
+    def tasks(self, call: calls.GetTasks) -> Overview:
+        last = self._state.last
+        if last.time and not last.is_queue_known:
+            why = self._state.problems.get(Part.HTCONDOR, "it cannot be read")
+            raise GlidepoolError(f"the queue is unknown: {why}")
+        queued = self._recounts.apply(last.demand.tasks, last.read_at)
+        if call.numbers:
+            self._history.catch_up()
+            queued = {number: queued[number] for number in call.numbers if number in queued}
+        commands = self._commands_of(queued, last)
+        ended = self._ledger.jobs.tasks(call.numbers or list(queued)[-TASKS_WITH_ENDED_JOBS:])
+        rows = {row.task: row for row in ended}
+        for number, task in queued.items():
+            row = rows.get(number) or Summary(number, task.vo, task.user, commands.get(number, ""))
+            rows[number] = replace(
+                row,
+                vo=task.vo,
+                user=task.user,
+                dag=task.dag,
+                waiting=task.waiting.total() + task.unmade,
+                running=task.running,
+                held=task.held,
+            )
+        age = clock.now() - last.time if last.time else 0
+        return Overview([rows[number] for number in sorted(rows)], age)
 
-    def attempts_of(self, job: str) -> list[jobs.Attempt]:
-        self._factory.books.read_attempts()
-        return self._factory.ledger.jobs.attempts(job)
+    def changed(self, call: calls.TasksChanged) -> None:
+        self._recounts.note(call.numbers, clock.now())
 
-    def past(self, targets: list[Target], most: int | None, causes: bool) -> dict[str, Any]:
-        self._factory.books.catch_up()
-        return self._factory.books.past(targets, most, causes)
+    def reasons(self, call: calls.GetReasons) -> list[WaitReason]:
+        """Of jobs that are alike, the older ones are taken to start first."""
+        last = self._state.last
+        planned = last.plan.reasons
+        wanted = [jobs.parse(target) for target in call.targets]
+        found: Counter[Reason] = Counter()
+        ahead: Counter[Shape] = Counter()
+        for number, task in sorted(self._recounts.apply(last.demand.tasks, last.read_at).items()):
+            if not wanted or (number, None) in wanted:
+                for shape, count in task.waiting.items():
+                    found += _slice(planned.get(shape, {}), ahead[shape], count)
+            else:
+                for cluster, job in wanted:
+                    if job is not None and cluster in task.clusters:
+                        for shape in self._shapes_of(task, f"{cluster}.{job}"):
+                            position = min(
+                                max(0, job - task.first_waiting), task.waiting[shape] - 1
+                            )
+                            found += _slice(planned.get(shape, {}), ahead[shape] + position, 1)
+            ahead.update(task.waiting)
+        return [
+            WaitReason(cause=cause, reason=text, jobs=count, hopeless=cause.is_hopeless)
+            for (cause, text), count in found.most_common()
+        ]
 
-    def preview(self, ads: list[tuple[str, str]]) -> list[dict[str, Any]]:
-        factory = self._factory
-        return (
-            [submit_check.judge(text, user, factory.settings, factory.last[1]) for text, user in ads]
-            if factory.last
-            else []
-        )
+    def ended_jobs(self, call: calls.GetEndedJobs) -> list[Job]:
+        self._history.catch_up()
+        return self._ledger.jobs.find(call.targets, call.attempts, call.state, call.most, call.skip)
 
-    def peek(self, job: str, what: str, offset: int, caller: int) -> dict[str, Any]:
-        return self._factory.reception.peeks.ask(job, what, offset, caller, self._factory.gateway.wake)
+    def ended_tasks(self, call: calls.GetEndedTasks) -> Past:
+        self._history.catch_up()
+        return self._ledger.jobs.past(call.targets, call.most, call.causes)
 
-    def _shapes(self, row: demand.Queued, cluster: int, number: int) -> list[Shape]:
-        if len(row.waiting) <= 1:
-            return list(row.waiting)
-        return list(demand.read(self._factory.tools, f"ClusterId == {cluster} && ProcId == {number}").waiting)
+    def attempts(self, call: calls.GetAttempts) -> list[Attempt]:
+        self._history.read_attempts()
+        return self._ledger.jobs.attempts(call.job)
+
+    def judge(self, call: calls.JudgeJobs) -> list[calls.Verdict]:
+        last = self._state.last
+        if not last.time:
+            return []
+        return [
+            submit_check.judge(text, user, self._state.settings, last.snapshot)
+            for text, user in call.ads
+        ]
+
+    def _commands_of(self, tasks: Mapping[int, QueuedTask], last: CycleResult) -> Mapping[int, str]:
+        """The schedd is asked only once for each task."""
+        with self._lock:
+            known = self._commands
+            commands = {
+                number: known[number] for number in known.keys() & {*last.demand.tasks, *tasks}
+            }
+            unnamed = [task.first for number, task in tasks.items() if number not in commands]
+            commands |= {
+                job.task: job.command for job in self._schedd.by_id(unnamed[: tuning.TASKS_NAMED])
+            }
+            self._commands = commands
+        return commands
+
+    def _shapes_of(self, task: QueuedTask, job: str) -> list[Shape]:
+        """The job's shape, if it waits."""
+        if len(task.waiting) <= 1:
+            return list(task.waiting)
+        return list(demand_ads.read(self._schedd.tools, selection.named([job])).waiting)
 
 
-def _slice(reasons: dict[Reason, int], skip: int, count: int) -> Counter[Reason]:
+def _slice(reasons: Mapping[Reason, int], skip: int, count: int) -> Counter[Reason]:
+    """The reasons of `count` jobs, after the first `skip`."""
     found: Counter[Reason] = Counter()
     for reason, jobs_with_it in reasons.items():
         found[reason] = min(count, max(0, jobs_with_it - skip))
-        skip, count = max(0, skip - jobs_with_it), count - found[reason]
+        skip = max(0, skip - jobs_with_it)
+        count -= found[reason]
     return found

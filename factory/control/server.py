@@ -1,62 +1,62 @@
-"""The factory's side of the line to commands. The kernel tells who is asking."""
+"""The factory's Unix socket, on which commands put their calls. The kernel tells who is asking."""
 
-import inspect
-import json
+import asyncio
 import logging
 import os
 import socket
-import socketserver
-import struct
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
 
-import pydantic_core
+from aiohttp import web
 from sqlalchemy.exc import DBAPIError
 
-from glidepool.factory.protocol import client
-from glidepool.pool.errors import GlidepoolError
+from glidepool.factory.http_loop import HttpLoop
+from glidepool.factory.protocol import client, wire
+from glidepool.factory.protocol.wire import Router
+from glidepool.pool.errors import GlidepoolError, LedgerDown
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import database
 
 log = logging.getLogger(__name__)
-Verb = Callable[..., Any]
-MAX_QUESTION = 8 << 20  # bytes
+MAX_CALL = 8 << 20  # bytes
+CALLS_AT_ONCE = 500
 
 
-class Api(socketserver.ThreadingUnixStreamServer):
-    daemon_threads = True
-    request_queue_size = 128
+def listen(http: HttpLoop, home: Home, router: Router) -> None:
+    # Commands have threads of their own, so that slow ones hold up no pilot.
+    threads = ThreadPoolExecutor(CALLS_AT_ONCE, thread_name_prefix="command")
 
-    def __init__(self, home: Home, for_users: Sequence[Verb], for_operator: Sequence[Verb]) -> None:
-        self.verbs = {verb.__name__: verb for verb in (*for_users, *for_operator)}
-        self.open_to_all = {verb.__name__ for verb in for_users}
-        with client.address(home) as path:
-            super().__init__(path, _Question)
-        home.factory_socket.chmod(0o666)  # a private pool's folder keeps others from it
-        threading.Thread(target=self.serve_forever, args=(3600,), name="api", daemon=True).start()
+    async def handle(request: web.Request) -> web.Response:
+        assert request.transport
+        caller = client.peer(request.transport.get_extra_info("socket")).uid
+        work = threads.submit(answer, router, await request.read(), caller)
+        # A call that has arrived is carried out, even if its caller does not wait.
+        return web.Response(body=await asyncio.shield(asyncio.wrap_future(work)))
+
+    app = web.Application(client_max_size=MAX_CALL)
+    app.router.add_post("/call", handle)
+    door = socket.socket(socket.AF_UNIX)
+    with client.address(home) as path:
+        door.bind(path)
+    home.factory_socket.chmod(0o666)  # a private pool's folder keeps others from it
+    http.serve(app, door)
 
 
-class _Question(socketserver.StreamRequestHandler):
-    server: Api
-    timeout = 30
+def is_operator(caller: int) -> bool:
+    return caller in (0, os.getuid())
 
-    def handle(self) -> None:
-        _, uid, _ = struct.unpack("iII", self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        try:
-            question = json.loads(self.rfile.readline(MAX_QUESTION))
-            if uid not in (0, os.getuid()) and question["verb"] not in self.server.open_to_all:
-                raise GlidepoolError("only the pool's operator may do that")
-            verb = self.server.verbs[question["verb"]]
-            caller = {"caller": uid} if "caller" in inspect.signature(verb).parameters else {}
-            reply = {"result": verb(**question["arguments"] | caller)}
-        except GlidepoolError as error:
-            reply = {"error": str(error)}
-        except DBAPIError as error:
-            reply = {"error": database.failure(error), "in_ledger": True}
-        except Exception as error:
-            log.exception("answering a command")
-            reply = {"error": f"the factory failed to answer ({error!r}); see its log"}
-        with suppress(BrokenPipeError):  # the caller has given up
-            self.wfile.write(pydantic_core.to_json(reply))
+
+def answer(router: Router, text: bytes, caller: int) -> bytes:
+    try:
+        call = wire.decode_call(text)
+        if call.is_for_operator and not is_operator(caller):
+            raise GlidepoolError("only the pool's operator may do that")
+        return wire.encode_result(router.answer(call, caller))
+    except GlidepoolError as error:
+        return wire.encode_error(error)
+    except DBAPIError as error:
+        return wire.encode_error(LedgerDown(database.failure(error)))
+    except Exception as error:
+        log.exception("answering a command")
+        return wire.encode_error(
+            GlidepoolError(f"the factory failed to answer ({error!r}); see its log")
+        )

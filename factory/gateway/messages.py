@@ -10,7 +10,9 @@ from glidepool.pilot.endings import Ending
 
 def _printable(text: str) -> str:
     """No control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in re.sub(r"\x1b\[[0-9;]*m", "", text))
+    return "".join(
+        c if c.isprintable() or c == "\n" else " " for c in re.sub(r"\x1b\[[0-9;]*m", "", text)
+    )
 
 
 def _host(text: str) -> str:
@@ -26,6 +28,8 @@ class Caller(BaseModel):
     tag: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,60}$")]
     secret: Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
     instance: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    protocol: Amount = 1
+    """The version that it speaks. The first had no number."""
 
 
 class Hello(Caller):
@@ -43,7 +47,7 @@ class Enrol(Caller):
     no_sandbox: Text
 
 
-class Orders(Caller):
+class OrdersPoll(Caller):
     order: Literal["stay", "retire"]
     config: Annotated[str, Field(max_length=30_000)]
     hidden: dict[str, list[str]] = {}
@@ -74,13 +78,13 @@ class Unwell(Caller):
     detail: Text
 
 
-class Process(BaseModel):
+class JobProcess(BaseModel):
     cpu_seconds: Time
     memory: Amount
     command: Text
 
 
-class File(BaseModel):
+class JobFile(BaseModel):
     name: Text
     size: Annotated[int, Field(ge=0)]
 
@@ -92,8 +96,8 @@ class Answer(Caller):
     """The job writes that stream to no file on the node."""
     data: Base64 = ""
     offset: Annotated[int, Field(ge=0)] = 0
-    processes: list[Process] = []
-    files: list[File] = []
+    processes: list[JobProcess] = []
+    files: list[JobFile] = []
 
 
 class Stage(Caller):
@@ -103,7 +107,7 @@ class Stage(Caller):
     user: Annotated[Text, Field(max_length=200)]
 
 
-class Origin(Stage):
+class FileRequest(Stage):
     number: Amount
     location: Annotated[str, Field(max_length=4000)]
 

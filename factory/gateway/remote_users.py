@@ -16,33 +16,43 @@ MOST_SENT = 4 << 30  # bytes in one call
 CALLS_AT_ONCE = 8  # of one user
 
 
-class Relay:
-    def __init__(self, home: Home, refused: Callable[[str], None]) -> None:
+class RemoteUsers:
+    def __init__(self, home: Home, refused: Callable[[str], None], long_lived: set[object]) -> None:
         self._home, self._refused = home, refused
-        self.busy: set[object] = set()
-        """Connections that may rightly last long."""
+        self._long_lived = long_lived
         self._calls: Counter[str] = Counter()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        user, _, secret = request.headers.get("Authorization", "").removeprefix("Bearer ").partition(":")
+        user, _, secret = (
+            request.headers.get("Authorization", "").removeprefix("Bearer ").partition(":")
+        )
         if not user_tokens.is_valid(self._home, user, secret):
             self._refused(request.remote or "")
-            raise web.HTTPForbidden(text="your token is wrong, expired or revoked. Ask the operator for a new one")
+            raise web.HTTPForbidden(
+                text="your token is wrong, expired or revoked. Ask the operator for a new one"
+            )
         if request.content_length is None or request.content_length > MOST_SENT:
             raise web.HTTPRequestEntityTooLarge(MOST_SENT, request.content_length or 0)
         if self._calls[user] >= CALLS_AT_ONCE:
-            raise web.HTTPTooManyRequests(text=f"you have {CALLS_AT_ONCE} commands under way already")
+            raise web.HTTPTooManyRequests(
+                text=f"you have {CALLS_AT_ONCE} commands under way already"
+            )
         self._calls[user] += 1
-        self.busy.add(request.protocol)
+        self._long_lived.add(request.protocol)
         try:
             return await self._relay(request, user)
         finally:
             self._calls[user] -= 1
-            self.busy.discard(request.protocol)
+            self._long_lived.discard(request.protocol)
 
     async def _relay(self, request: web.Request, user: str) -> web.StreamResponse:
-        pipe, command = asyncio.subprocess.PIPE, (sys.executable, "-P", "-m", AGENT, str(self._home.path), user)
-        agent = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, start_new_session=True)
+        pipe, command = (
+            asyncio.subprocess.PIPE,
+            (sys.executable, "-P", "-m", AGENT, str(self._home.path), user),
+        )
+        agent = await asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, start_new_session=True
+        )
         assert agent.stdin and agent.stdout
         try:
             with suppress(ConnectionError):

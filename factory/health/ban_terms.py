@@ -7,12 +7,13 @@ from fnmatch import fnmatchcase
 from glidepool.factory import tuning
 from glidepool.pilot.endings import Ending
 from glidepool.pool.demand import Shape
-from glidepool.pool.ledger.records import Ban, Ground, Pilot
+from glidepool.pool.ledger.records import Ban, BanCause, Pilot
+from glidepool.pool.places import SiteOrNode
 
 EVERYBODY = ""
 
 
-class Barriers:
+class ActiveBans:
     """The bans in force at one moment, quick to ask."""
 
     def __init__(self, bans: Iterable[Ban], now: float) -> None:
@@ -27,7 +28,9 @@ class Barriers:
 
     def on(self, site: str, node: str) -> list[Ban]:
         """With no node, those on the whole site."""
-        matching = (b for b in self._patterns if fnmatchcase(site, b.site) and fnmatchcase(node, b.nodes))
+        matching = (
+            b for b in self._patterns if fnmatchcase(site, b.site) and fnmatchcase(node, b.nodes)
+        )
         return [*self._exact.get((site, node), ()), *matching]
 
     def for_everybody(self, site: str, node: str) -> Ban | None:
@@ -41,15 +44,18 @@ class Barriers:
 
     def useless(self, site: str, known: set[str], shapes: Sequence[Shape]) -> set[str]:
         """The nodes, of those `known` or named in a ban, on which none of these jobs may run."""
-        named = {node for _, node in self._exact} | {b.nodes for b in self._patterns if not set(b.nodes) & set("*?[")}
+        named = {node for _, node in self._exact} | {
+            b.nodes for b in self._patterns if not set(b.nodes) & set("*?[")
+        }
 
         def unwanted(shape: Shape, node: str) -> bool:
-            return self.bars(shape.user, site, node) or shape.avoids == f"{site}/{node}"
+            return self.bars(shape.user, site, node) or shape.avoids == SiteOrNode(site, node)
 
         return {
             node
             for node in known | named
-            if self.for_everybody(site, node) or (shapes and all(unwanted(shape, node) for shape in shapes))
+            if self.for_everybody(site, node)
+            or (shapes and all(unwanted(shape, node) for shape in shapes))
         }
 
 
@@ -58,11 +64,20 @@ def on_probation(ban: Ban | None, now: float) -> bool:
 
 
 def sentence(
-    earlier: Ban | None, site: str, nodes: str, user: str, ground: Ground, reason: str, first_term: float, now: float
+    earlier: Ban | None,
+    site: str,
+    nodes: str,
+    user: str,
+    ground: BanCause,
+    reason: str,
+    first_term: float,
+    now: float,
 ) -> Ban:
     """Each ban that falls in the probation of the last lasts longer than it."""
     strikes = earlier.strikes + 1 if earlier and on_probation(earlier, now) else 1
-    term = min(first_term * tuning.BAN_GROWTH ** min(strikes - 1, 20), max(tuning.LONGEST_BAN, first_term))
+    term = min(
+        first_term * tuning.BAN_GROWTH ** min(strikes - 1, 20), max(tuning.LONGEST_BAN, first_term)
+    )
     return Ban(site, nodes, user, ground, reason, since=now, until=now + term, strikes=strikes)
 
 
@@ -70,7 +85,8 @@ def pilots_killed(history: Sequence[Pilot], node: str, since: float) -> int:
     """How many of a node's latest pilots in a row broke or vanished."""
     count = 0
     for pilot in sorted(
-        (p for p in history if p.node == node and p.ending and p.since > since), key=lambda p: -p.since
+        (p for p in history if p.node == node and p.ending and p.since > since),
+        key=lambda p: -p.since,
     ):
         if pilot.ending not in (Ending.BROKEN, Ending.SILENT, Ending.LOST):
             break
@@ -82,5 +98,7 @@ def failing_nodes(history: Sequence[Pilot]) -> set[str]:
     """The nodes on which a site's pilots have failed since the last one that is still well joined."""
     failed = [pilot for pilot in history if pilot.ending and pilot.ending.is_failure and pilot.node]
     unwell = {pilot.tag for pilot in failed}
-    last_join = max((pilot.joined for pilot in history if pilot.joined and pilot.tag not in unwell), default=0)
+    last_join = max(
+        (pilot.joined for pilot in history if pilot.joined and pilot.tag not in unwell), default=0
+    )
     return {pilot.node for pilot in failed if pilot.node and pilot.since > last_join}

@@ -23,26 +23,26 @@ WINDOW = 2000  # a user's latest attempts stand for their work
 WHOLE_SITE = "*"
 
 
-class Place(NamedTuple):
+class NodeOrSite(NamedTuple):
     site: str
     node: str
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
     job: str
     task: int
-    place: Place
+    place: NodeOrSite
     ok: bool
 
 
-class Finding(StrEnum):
+class Judgement(StrEnum):
     SUSPECT = "suspect"
     GUILTY = "guilty"
 
 
 @dataclass(frozen=True)
 class Verdict:
-    finding: Finding
+    finding: Judgement
     jobs: tuple[str, ...]
     """The run: for a guilty place, those that then succeeded elsewhere."""
     successes_elsewhere: int
@@ -59,21 +59,21 @@ def fisher(run: int, failures: int, successes: int) -> float:
 
 
 @dataclass
-class Record:
+class TrackRecord:
     """One user's latest outcomes, kept so that adding one and judging take little time."""
 
-    _window: deque[Outcome] = field(default_factory=deque)
-    _of_job: dict[str, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
-    _runs: dict[Place, list[Outcome]] = field(default_factory=dict)
+    _window: deque[JobResult] = field(default_factory=deque)
+    _of_job: dict[str, list[JobResult]] = field(default_factory=lambda: defaultdict(list))
+    _runs: dict[NodeOrSite, list[JobResult]] = field(default_factory=dict)
     _tally: Counter[tuple[object, ...]] = field(default_factory=Counter)
     """Outcomes by what they count as, by task (None for all), and by place (None for everywhere)."""
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: JobResult) -> None:
         self._count(outcome.job, -1)
         self._window.append(outcome)
         self._of_job[outcome.job].append(outcome)
         self._count(outcome.job, 1)
-        for place in (outcome.place, Place(outcome.place.site, WHOLE_SITE)):
+        for place in (outcome.place, NodeOrSite(outcome.place.site, WHOLE_SITE)):
             if outcome.ok:
                 self._runs.pop(place, None)
             else:
@@ -81,9 +81,14 @@ class Record:
         if len(self._window) > WINDOW:
             self._forget(self._window.popleft())
 
-    def pardon(self, place: Place) -> None:
+    def pardon(self, place: NodeOrSite) -> None:
         """A run that has led to a ban, or that the operator has dismissed, counts no further, for or against."""
-        gone = {id(outcome) for other, run in self._runs.items() if _covers(place, other) for outcome in run}
+        gone = {
+            id(outcome)
+            for other, run in self._runs.items()
+            if _covers(place, other)
+            for outcome in run
+        }
         if not gone:
             return
         kept = [outcome for outcome in self._window if id(outcome) not in gone]
@@ -92,7 +97,7 @@ class Record:
         for outcome in kept:
             self.add(outcome)
 
-    def judge(self, on_probation: frozenset[Place] = frozenset()) -> dict[Place, Verdict]:
+    def judge(self, on_probation: frozenset[NodeOrSite] = frozenset()) -> dict[NodeOrSite, Verdict]:
         """A site is judged in place of its nodes once a run spans several of them."""
         verdicts = {}
         for place, run in self._runs.items():
@@ -100,37 +105,48 @@ class Record:
             if several and (verdict := self._judge(place, run, place in on_probation)):
                 verdicts[place] = verdict
         sites = {place.site for place in verdicts if place.node == WHOLE_SITE}
-        return {p: verdict for p, verdict in verdicts.items() if p.node == WHOLE_SITE or p.site not in sites}
+        return {
+            p: verdict
+            for p, verdict in verdicts.items()
+            if p.node == WHOLE_SITE or p.site not in sites
+        }
 
-    def _judge(self, place: Place, run: list[Outcome], on_probation: bool) -> Verdict | None:
+    def _judge(self, place: NodeOrSite, run: list[JobResult], on_probation: bool) -> Verdict | None:
         if len(run) < SHORTEST_RUN:
             return None
         confirmed, open_ = {}, {}
         for failure in run:
-            elsewhere = [other.ok for other in self._of_job[failure.job] if not _covers(place, other.place)]
+            elsewhere = [
+                other.ok for other in self._of_job[failure.job] if not _covers(place, other.place)
+            ]
             if any(elsewhere):
                 confirmed[failure.job] = failure.task
             elif not elsewhere:
                 open_[failure.job] = failure.task
-        successes, flukes = self._elsewhere("ok", None, place), self._elsewhere("fluke", None, place)
+        successes, flukes = (
+            self._elsewhere("ok", None, place),
+            self._elsewhere("fluke", None, place),
+        )
         p = fisher(len(confirmed), flukes, successes)
         enough = ON_PROBATION if on_probation else SIGNIFICANCE
         if len(confirmed) >= SHORTEST_RUN and p <= enough:
             successes, flukes = self._meanwhile(run[0], place)
             if (p := max(p, fisher(len(confirmed), flukes, successes))) <= enough:
-                return Verdict(Finding.GUILTY, tuple(confirmed), successes, flukes, p)
+                return Verdict(Judgement.GUILTY, tuple(confirmed), successes, flukes, p)
         unrefuted = confirmed | open_
         tasks = set(unrefuted.values())
-        successes, failures = (sum(self._elsewhere(kind, task, place) for task in tasks) for kind in ("ok", "failed"))
+        successes, failures = (
+            sum(self._elsewhere(kind, task, place) for task in tasks) for kind in ("ok", "failed")
+        )
         if (
             len(unrefuted) >= SHORTEST_RUN
             and successes
             and (failures / (failures + successes)) ** len(unrefuted) <= SUSPICION
         ):
-            return Verdict(Finding.SUSPECT, tuple(unrefuted), successes, failures)
+            return Verdict(Judgement.SUSPECT, tuple(unrefuted), successes, failures)
         return None
 
-    def _meanwhile(self, first: Outcome, place: Place) -> tuple[int, int]:
+    def _meanwhile(self, first: JobResult, place: NodeOrSite) -> tuple[int, int]:
         """Successes and flukes elsewhere since a run began. A failure whose rerun is still to come may be a fluke."""
         since = takewhile(lambda outcome: outcome is not first, reversed(self._window))
         elsewhere = [outcome for outcome in since if not _covers(place, outcome.place)]
@@ -138,7 +154,7 @@ class Record:
         flukes = sum(len(tries) == 1 or any(other.ok for other in tries) for tries in failures)
         return sum(outcome.ok for outcome in elsewhere), flukes
 
-    def _elsewhere(self, kind: str, task: int | None, place: Place) -> int:
+    def _elsewhere(self, kind: str, task: int | None, place: NodeOrSite) -> int:
         return self._tally[kind, task, None] - self._tally[kind, task, place]
 
     def _count(self, job: str, sign: int) -> None:
@@ -146,25 +162,27 @@ class Record:
         outcomes = self._of_job.get(job, [])
         can_succeed = any(outcome.ok for outcome in outcomes)
         for outcome in outcomes:
-            kinds = [("ok", None), ("ok", outcome.task)] if outcome.ok else [("failed", outcome.task)]
+            kinds = (
+                [("ok", None), ("ok", outcome.task)] if outcome.ok else [("failed", outcome.task)]
+            )
             for kind, task in kinds + [("fluke", None)] * (can_succeed and not outcome.ok):
-                for place in (None, outcome.place, Place(outcome.place.site, WHOLE_SITE)):
+                for place in (None, outcome.place, NodeOrSite(outcome.place.site, WHOLE_SITE)):
                     self._tally[kind, task, place] += sign
                     if not self._tally[kind, task, place]:
                         del self._tally[kind, task, place]
 
-    def _forget(self, oldest: Outcome) -> None:
+    def _forget(self, oldest: JobResult) -> None:
         self._count(oldest.job, -1)
         self._of_job[oldest.job].pop(0)
         self._count(oldest.job, 1)
         if not self._of_job[oldest.job]:
             del self._of_job[oldest.job]
-        for place in (oldest.place, Place(oldest.place.site, WHOLE_SITE)):
+        for place in (oldest.place, NodeOrSite(oldest.place.site, WHOLE_SITE)):
             if (run := self._runs.get(place)) and run[0] is oldest:
                 del run[0]
                 if not run:
                     del self._runs[place]
 
 
-def _covers(place: Place, other: Place) -> bool:
+def _covers(place: NodeOrSite, other: NodeOrSite) -> bool:
     return place.site == other.site and place.node in (WHOLE_SITE, other.node)

@@ -1,124 +1,133 @@
 """Probes: one pilot and one job of our own, sent by the production path to see how far they get."""
 
-from collections.abc import Iterator
-from typing import Any
-
-import classad2
-
 from glidepool.factory import tuning
-from glidepool.factory.pilots import site_reports
-from glidepool.factory.snapshots import builder
-from glidepool.pilot.endings import Ending
-from glidepool.pool import clock, files, jobs, programs, units
-from glidepool.pool.condor import slots
-from glidepool.pool.condor.tools import TIMEOUT, Tools
+from glidepool.factory.pilots import dispatch, site_reports
+from glidepool.factory.planner import site_terms
+from glidepool.factory.protocol.calls import ProbeProgress
+from glidepool.pilot.endings import Ending, Step
+from glidepool.pool import clock, units
+from glidepool.pool.identity import Identity
 from glidepool.pool.jobs import JobState
 from glidepool.pool.ledger.records import Origin, Pilot, State
 from glidepool.pool.ledger.store import Ledger
-from glidepool.pool.resources import Resources
-from glidepool.pool.security import unix_accounts
+from glidepool.pool.ledger.transitions import Change, Event
+from glidepool.pool.queue.interface import Queue
 from glidepool.pool.settings import Settings
-from glidepool.pool.setup import Setup
 
 STAGES = ("submitted", "started", "payload", "checks", "joined", "job ran")
-_BEFORE_CHECKS = ("", "scratch", "architecture", "payload", "pilot")
+_BEFORE_CHECKS = ("", Step.LAUNCHER, Step.SCRATCH, Step.ARCHITECTURE, Step.PAYLOAD, Step.PILOT)
 
 
 class Probes:
-    def __init__(self, setup: Setup, ledger: Ledger) -> None:
-        self._setup, self._ledger, self._tools = setup, ledger, Tools(setup.home)
+    """All that there is to know of a probe is in its pilot's row, and its job."""
 
-    def due(self, settings: Settings, now: float) -> Iterator[tuple[str, str, Resources]]:
-        """The site, VO and size of each scheduled probe whose time has come. A site's VOs take turns."""
+    def __init__(self, identity: Identity, ledger: Ledger, queue: Queue) -> None:
+        self._identity = identity
+        self._ledger = ledger
+        self._queue = queue
+
+    def send_those_due(self, settings: Settings, now: float) -> None:
+        """A site's VOs take turns."""
         for name, site in settings.sites.items():
-            if not site.probe_every or builder.shut(site, self._ledger.pauses.get(name), now):
+            if not site.probe_every or site_terms.why_shut(
+                site, self._ledger.pauses.get(name), now
+            ):
                 continue
-            live = [pilot for pilot in self._ledger.live(name) if pilot.origin is not Origin.HAND]
-            probes = [pilot for pilot in self._ledger.recent(name) + live if pilot.origin is Origin.PROBE]
-            has_room = sum(pilot.asked.cores for pilot in live) + min(site.cores) <= site.max_cores
-            if has_room and all(p.state is State.ENDED and now - p.created > site.probe_every for p in probes):
+            probes = [pilot for pilot in self._ledger.history(name) if pilot.origin is Origin.PROBE]
+            is_due = all(
+                pilot.state is State.ENDED and now - pilot.created > site.probe_every
+                for pilot in probes
+            )
+            held = sum(
+                pilot.asked.cores
+                for pilot in self._ledger.live(name)
+                if pilot.origin is not Origin.HAND
+            )
+            if is_due and held + min(site.cores) <= site.max_cores:
                 vos = list(site.vos or settings.vos)
-                yield name, vos[len(probes) % len(vos)], builder.asked(site, min(site.cores))
+                vo = vos[len(probes) % len(vos)]
+                asked = site_terms.asked(site, min(site.cores))
+                self._ledger.add(
+                    [dispatch.new_pilot(self._identity, settings, name, vo, asked, Origin.PROBE)]
+                )
 
-    def advance(self, command: str) -> None:
+    def advance(self, script: str) -> None:
         """Give each probe's pilot that has joined its job, and end it once that job has."""
         for pilot in self._ledger.live():
             if pilot.origin is Origin.PROBE and pilot.state is State.RUNNING and pilot.joined:
-                # An existing pool's schedds take no job from us, so there a probe ends on joining.
-                problem = (
-                    "" if self._setup.identity.collector else self._job(pilot, command, clock.now() - pilot.joined)
-                )
-                if problem:
-                    failed = {"state": State.LEAVING, "ending": Ending.BROKEN, "step": "job", "detail": problem}
-                    self._ledger.update(pilot.tag, {State.RUNNING}, **failed)
-                elif problem is not None:
-                    self._ledger.update(pilot.tag, {State.RUNNING}, state=State.RETIRING, ending=Ending.PROBED)
+                if self._queue.takes_probe_jobs:
+                    self._follow_job(pilot, script, waited=clock.now() - pilot.joined)
+                else:
+                    self._pass(pilot)
 
-    def progress(self, pilot: Pilot) -> dict[str, Any]:
-        """The stages that a probe has passed, each with a remark, and why it got no further if it has ended."""
-        passed = {
-            "submitted": pilot.site_id and f"as {pilot.site_id}, for the VO {pilot.vo}",
-            "started": pilot.started and f"on {pilot.node or 'a node'}",
-            "payload": (pilot.granted or pilot.step not in _BEFORE_CHECKS) and "fetched and verified",
-            "checks": pilot.granted and f"passed on {pilot.node}",
-            "joined": pilot.joined
-            and pilot.granted
-            and f"with {units.count(pilot.granted.cores, 'core')} and {units.size(pilot.granted.memory)}",
-            "job ran": pilot.ending is Ending.PROBED and "and succeeded",
-        }
-        stages = STAGES[:-1] if self._setup.identity.collector else STAGES
-        if pilot.ending is Ending.SILENT and pilot.detail.startswith(("glidepool", "Slurm", "ARC")):
-            passed["started"] = passed["started"] or "on a node"
-        reached = max((index + 1 for index, stage in enumerate(stages) if passed[stage]), default=0)
+    def progress(self, pilot: Pilot) -> ProbeProgress:
+        stages = list(STAGES if self._queue.takes_probe_jobs else STAGES[:-1])
+        remarks = _remarks(pilot)
+        reached = max(
+            (index + 1 for index, stage in enumerate(stages) if stage in remarks), default=0
+        )
         # A pilot that never called home is explained only once its output has been fetched.
-        over = pilot.ending is not None and (pilot.ending is not Ending.SILENT or pilot.state is State.ENDED)
-        failed = over and pilot.ending is not Ending.PROBED
-        return {
-            "stages": list(stages),
-            "passed": {stage: passed[stage] or "" for stage in stages[:reached]},
-            "over": over,
-            "problem": _problem(pilot) if failed else "",
-        }
+        is_over = pilot.ending is not None and (
+            pilot.ending is not Ending.SILENT or pilot.state is State.ENDED
+        )
+        return ProbeProgress(
+            stages=stages,
+            passed={stage: remarks.get(stage, "") for stage in stages[:reached]},
+            is_over=is_over,
+            problem=_problem(pilot) if is_over else "",
+        )
 
-    def _job(self, pilot: Pilot, command: str, waited: float) -> str | None:
-        """None while the job is under way; else what went wrong with it, which may be nothing."""
-        its = f"GlidepoolProbe =?= {classad2.quote(pilot.tag)}"
-        found = jobs.in_schedd(self._tools, its)
-        if not found:
-            self._submit(pilot, command)
-        elif found[0].state not in (JobState.WAITING, JobState.RUNNING):
-            return "" if found[0].state is JobState.SUCCEEDED else f"{found[0].state}: {found[0].reason}"
+    def _follow_job(self, pilot: Pilot, script: str, waited: float) -> None:
+        job = self._queue.probe_job(pilot.tag)
+        if not job:
+            self._queue.submit_probe(
+                pilot.tag, pilot.vo, script, patience=2 * tuning.PROBE_PATIENCE
+            )
+            self._queue.negotiate()
+        elif job.state is JobState.SUCCEEDED:
+            self._pass(pilot)
+        elif job.state not in (JobState.WAITING, JobState.RUNNING):
+            self._fail(pilot, f"{job.state}: {job.reason}")
         elif waited > tuning.PROBE_PATIENCE:
-            return f"still {found[0].state} after {units.duration(waited)}"
-        if not found or found[0].state is JobState.WAITING:
-            slots.negotiate(self._tools)
-        return None
+            self._fail(pilot, f"still {job.state} after {units.duration(waited)}")
+        elif job.state is JobState.WAITING:
+            self._queue.negotiate()
 
-    def _submit(self, pilot: Pilot, probe: str) -> None:
-        home = self._setup.home
-        files.write(home.condor / "probe.sh", f"#!/bin/sh\n{probe}\n", 0o755)
-        lines = {
-            "executable": "probe.sh",
-            "accounting_group": pilot.vo,
-            "accounting_group_user": "probe",
-            "requirements": f"GlidepoolPilot == {classad2.quote(pilot.tag)}",
-            "request_disk": "1 MB",
-            "+GlidepoolProbe": classad2.quote(pilot.tag),
-            "+MaxRuntime": 1,
-            "periodic_remove": f"time() - QDate > {tuning.PROBE_PATIENCE * 2}",
-            "leave_in_queue": "JobStatus == 4 && time() - EnteredCurrentStatus < 120",  # until its ending is seen
-        }
-        command = [*unix_accounts.submitter(home.condor), f"{home.runtime}/bin/condor_submit", "-terse", "-"]
-        text = "".join(f"{key} = {value}\n" for key, value in lines.items()) + "queue\n"
-        env = self._tools.environment()
-        programs.run(command, name="condor_submit", stdin=text, cwd=home.condor, env=env, timeout=TIMEOUT)
+    def _pass(self, pilot: Pilot) -> None:
+        self._ledger.apply(Change(pilot.tag, Event.RETIRE, {"ending": Ending.PROBED}))
+
+    def _fail(self, pilot: Pilot, problem: str) -> None:
+        stop = Change(
+            pilot.tag, Event.STOP, {"ending": Ending.BROKEN, "step": Step.JOB, "detail": problem}
+        )
+        self._ledger.apply(stop._replace(only_in=State.RUNNING))
+
+
+def _remarks(pilot: Pilot) -> dict[str, str]:
+    """By stage, for those that the pilot is known to have passed."""
+    remarks = {}
+    if pilot.site_id:
+        remarks["submitted"] = f"as {pilot.site_id}, for the VO {pilot.vo}"
+    if pilot.started:
+        remarks["started"] = f"on {pilot.node or 'a node'}"
+    elif pilot.step == Step.LAUNCHER:
+        remarks["started"] = "on a node"
+    if pilot.granted or pilot.step not in _BEFORE_CHECKS:
+        remarks["payload"] = "fetched and verified"
+    if pilot.granted:
+        remarks["checks"] = f"passed on {pilot.node}"
+    if pilot.granted and pilot.joined:
+        remarks["joined"] = (
+            f"with {units.count(pilot.granted.cores, 'core')} and {units.size(pilot.granted.memory)}"
+        )
+    if pilot.ending is Ending.PROBED:
+        remarks["job ran"] = "and succeeded"
+    return remarks
 
 
 def _problem(pilot: Pilot) -> str:
-    assert pilot.ending
-    failed = pilot.ending.is_failure or pilot.ending is Ending.LOST
-    return (
-        site_reports.describe(pilot, brief=False)
-        if failed
-        else f"its pilot ended: {pilot.detail or pilot.ending.value}"
-    )
+    if not pilot.ending or pilot.ending is Ending.PROBED:
+        return ""
+    if site_reports.has_failed(pilot):
+        return site_reports.describe(pilot, brief=False)
+    return f"its pilot ended: {pilot.detail or pilot.ending.value}"

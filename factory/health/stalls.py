@@ -1,29 +1,31 @@
 """Noticing when a VO gets none of its due, or a site's pilots come and go for nothing. No clock and no I/O."""
 
+import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from glidepool.factory import tuning
 from glidepool.factory.planner.snapshot import Plan, Snapshot
+from glidepool.factory.protocol.status import Starved
+from glidepool.pool.condor.attempt_records import AttemptRecord
 from glidepool.pool.ledger.records import Origin, Pilot, State
 
 
-class Starved(NamedTuple):
-    """A VO that has had jobs waiting and no core for longer than taking turns explains."""
-
-    seconds: float
-    due: float
-    """Cores, at all sites together."""
-
-
 class Stalls:
-    def __init__(self) -> None:
+    """`sees_endings` says whether we can see how jobs end. If not, a job that runs counts as one that finishes."""
+
+    def __init__(self, sees_endings: bool = True) -> None:
         self.starved: Mapping[str, Starved] = {}
-        self.fruitless: Counter[str] = Counter()
-        """By site, the pilots that have joined and ended, while jobs waited, since a job last finished there."""
+        self._sees_endings = sees_endings
+        self._lock = threading.Lock()
+        self._fruitless: Counter[str] = Counter()
         self._coreless_since: dict[str, float] = {}
         self._wanting: set[str] = set()
+
+    def fruitless(self) -> dict[str, int]:
+        """By site, the pilots that have joined and ended, while jobs waited, since a job last finished there."""
+        with self._lock:
+            return dict(self._fruitless)
 
     def observe(self, snapshot: Snapshot, plan: Plan, patience: float, now: float) -> None:
         if snapshot.waiting is None:
@@ -34,22 +36,37 @@ class Stalls:
             if any(not reason.cause.is_hopeless for reason in reasons)
         }
         if not self._wanting:
-            self.fruitless = Counter()
+            self._jobs_finished(self.fruitless())
+        if not self._sees_endings:
+            self._jobs_finished({pilot.site for pilot in snapshot.all_pilots() if pilot.jobs})
         coreless = self._wanting - {shape.vo for shape in snapshot.running}
         self._coreless_since = {vo: self._coreless_since.get(vo, now) for vo in coreless}
         starved = {}
         for vo, since in self._coreless_since.items():
             if now - since > patience and now - since > _between_turns(snapshot, plan, vo):
-                starved[vo] = Starved(now - since, sum(dues.get(vo, 0) for dues in plan.site_dues.values()))
+                starved[vo] = Starved(
+                    seconds=now - since,
+                    due=sum(dues.get(vo, 0) for dues in plan.site_dues.values()),
+                )
         self.starved = starved
 
-    def jobs_finished(self, sites: Iterable[str]) -> None:
-        for site in sites:
-            self.fruitless.pop(site, None)
+    def attempts_read(self, attempts: Iterable[AttemptRecord]) -> None:
+        self._jobs_finished({attempt.site for attempt in attempts if attempt.exit_code is not None})
 
     def pilot_changed(self, pilot: Pilot) -> None:
-        if pilot.state is State.ENDED and pilot.joined and pilot.origin is Origin.PLANNER and pilot.vo in self._wanting:
-            self.fruitless[pilot.site] += 1
+        if (
+            pilot.state is State.ENDED
+            and pilot.joined
+            and pilot.origin is Origin.PLANNER
+            and pilot.vo in self._wanting
+        ):
+            with self._lock:
+                self._fruitless[pilot.site] += 1
+
+    def _jobs_finished(self, sites: Iterable[str]) -> None:
+        with self._lock:
+            for site in sites:
+                self._fruitless.pop(site, None)
 
 
 def _between_turns(snapshot: Snapshot, plan: Plan, vo: str) -> float:

@@ -1,118 +1,158 @@
 """Seeing tasks over datasets through: moving parts whose data is lost or busy, and merging at the end."""
 
-from collections import defaultdict
-from collections.abc import Callable
-
-import classad2
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from glidepool.data import splitting
 from glidepool.data.catalogue import Catalogue, Split
 from glidepool.factory import tuning
-from glidepool.pool import units
-from glidepool.pool.condor import submit_dialects
-from glidepool.pool.condor.tools import Tools
-from glidepool.pool.demand import Demand, Queued
-from glidepool.pool.ledger.history_import import Books
+from glidepool.pool import places, units
+from glidepool.pool.demand import AFTER_PARTS, Demand, QueuedTask
+from glidepool.pool.ledger.jobs import Jobs
+from glidepool.pool.places import SiteOrNode
+from glidepool.pool.queue.parts import PartJob, TaskJobs
+from glidepool.pool.queue.schedd import Schedd
 
 NAMED = 5  # missing files in one reason
-_UNSTAGED = f"JobStatus == 5 && {submit_dialects.HELD_FOR_DATA}"
+Near = tuple[SiteOrNode, ...]
 
 
-class Shepherd:
-    def __init__(self, tools: Tools, catalogue: Catalogue, books: Books) -> None:
-        self._tools, self._catalogue, self._books = tools, catalogue, books
-        self._stood: dict[tuple[int, str], tuple[int, float]] = {}
-        """By task and places: how many parts wait for those, and since when none has started."""
+class _Backlog(NamedTuple):
+    """The parts of a task that wait for the same places."""
 
-    def tend(self, demand: Demand, usable: Callable[[str], bool], patience: float, now: float) -> None:
-        before, self._stood = self._stood, {}
-        for number, task in demand.tasks.items():
-            if not (split := task.ticket and self._catalogue.split(ticket=task.ticket)):
-                continue
-            if split.task is None:
-                self._catalogue.count(split.ticket, number, {})
-            waiting: dict[str, int] = defaultdict(int)
-            for shape, count in task.waiting.items():
-                waiting[shape.near] += count
-            for near in waiting.keys() - {"", submit_dialects.AFTER_PARTS}:
-                count, since = before.get((number, near), (0, now))
-                since = since if count == waiting[near] else now
-                if (impatient := now - since > patience) or not any(map(usable, near.split(","))):
-                    which = f"JobStatus == 1 && GlidepoolNear == {classad2.quote(near)}"
-                    self._aim(number, split, which, usable, impatient)
-                    since = now
-                self._stood[number, near] = waiting[near], since
-            unstaged = task.held and self._aim(number, split, _UNSTAGED, usable, impatient=False)
-            if list(waiting) == [submit_dialects.AFTER_PARTS] and not task.running and not unstaged:
-                self._merge(number, split, task)
+    parts: int
+    since: float
+    """When one last started."""
 
-    def _aim(self, task: int, split: Split, which: str, usable: Callable[[str], bool], impatient: bool) -> bool:
-        """Returns whether there were such jobs."""
-        wanted = ("ProcId", "JobStatus", "GlidepoolNear", "NumHolds", "HoldReason")
-        ours = f"ClusterId == {task} && ProcId < {split.parts}"
-        ads = self._tools.ads(
-            "condor_q",
-            "-allusers",
-            "-limit",
-            str(tuning.PARTS_AIMED),
-            "-constraint",
-            f"{ours} && {which}",
-            attributes=wanted,
-        )
-        aimed: dict[str, list[int]] = defaultdict(list)
-        for ad in ads:
-            part, near, problem = ad["ProcId"], ad.get("GlidepoolNear", ""), ""
-            if split.purpose == "read":
-                files = self._catalogue.files(split.dataset, self._catalogue.parts(split.ticket, part)[part])
-                near, missing = splitting.aim(list(files.values()), usable, impatient)
-                more = f" and {len(missing) - NAMED:,} more" * (len(missing) > NAMED)
-                problem = f"no good copy is within reach for {', '.join(missing[:NAMED])}{more}" * bool(missing)
-            elif not usable(near):
-                problem = f"{near} takes no pilot"
-            if ad["JobStatus"] == 5 and (split.purpose != "read" or ad.get("NumHolds", 0) % tuning.STAGING_TRIES == 0):
-                problem = problem or str(ad.get("HoldReason", "")).rpartition("glidepool: ")[2]
+
+class _Task(NamedTuple):
+    """A task over a dataset, as the catalogue and the schedd have it."""
+
+    number: int
+    split: Split
+    jobs: TaskJobs
+
+
+class DatasetParts:
+    """`is_usable` says whether a pilot could go to a place. `catch_up` brings `ended` up to date."""
+
+    def __init__(
+        self,
+        schedd: Schedd,
+        catalogue: Catalogue,
+        ended: Jobs,
+        catch_up: Callable[[], None],
+        is_usable: Callable[[SiteOrNode], bool],
+    ) -> None:
+        self._schedd = schedd
+        self._catalogue = catalogue
+        self._ended = ended
+        self._catch_up = catch_up
+        self._is_usable = is_usable
+        self._backlogs: dict[int, dict[Near, _Backlog]] = {}
+
+    def tend(self, demand: Demand, patience: float, now: float) -> None:
+        """Parts that have waited for their places for `patience` seconds may fetch their files instead."""
+        self._backlogs = {
+            number: known for number, known in self._backlogs.items() if number in demand.tasks
+        }
+        for number, queued in demand.tasks.items():
+            if queued.ticket and (split := self._catalogue.split(ticket=queued.ticket)):
+                task = _Task(number, split, TaskJobs(self._schedd, number, split.parts))
+                self._tend_task(task, queued, patience, now)
+
+    def _tend_task(self, task: _Task, queued: QueuedTask, patience: float, now: float) -> None:
+        if task.split.task is None:
+            self._catalogue.count(task.split.ticket, task.number, {})
+        waiting: Counter[Near] = Counter()
+        for shape, count in queued.waiting.items():
+            waiting[shape.near] += count
+        self._move_waiting(task, waiting, patience, now)
+        unstaged = task.jobs.unstaged(tuning.PARTS_AIMED) if queued.held else []
+        self._aim(task, unstaged, is_impatient=False)
+        if list(waiting) == [(AFTER_PARTS,)] and not queued.running and not unstaged:
+            self._merge(task)
+
+    def _move_waiting(
+        self, task: _Task, waiting: Counter[Near], patience: float, now: float
+    ) -> None:
+        before = self._backlogs.get(task.number, {})
+        backlogs = self._backlogs[task.number] = {}
+        for near in waiting.keys() - {(), (AFTER_PARTS,)}:
+            backlog = before.get(near)
+            since = backlog.since if backlog and backlog.parts == waiting[near] else now
+            is_impatient = now - since > patience
+            if is_impatient or not any(map(self._is_usable, near)):
+                self._aim(task, task.jobs.waiting_near(near, tuning.PARTS_AIMED), is_impatient)
+                since = now
+            backlogs[near] = _Backlog(waiting[near], since)
+
+    def _aim(self, task: _Task, parts: Sequence[PartJob], is_impatient: bool) -> None:
+        """Send each part to where it can run now, or give it up."""
+        moves: dict[Near, list[int]] = defaultdict(list)
+        for part in parts:
+            near, problem = self._place_for(task.split, part, is_impatient)
+            has_tries_left = task.split.purpose == "read" and part.holds % tuning.STAGING_TRIES != 0
+            if part.is_unstaged and not has_tries_left:
+                problem = problem or part.problem
             if problem:
-                self._give_up(f"ClusterId == {task} && ProcId == {part}", problem)
-            elif ad["JobStatus"] == 5 or near != ad.get("GlidepoolNear"):
-                aimed[near].append(part)
-        for near, parts in aimed.items():
-            these = f"{ours} && member(ProcId, {{{', '.join(map(str, parts))}}})"
-            self._tools.run("condor_qedit", "-constraint", these, "GlidepoolNear", classad2.quote(near), check=False)
-            self._tools.run("condor_release", "-constraint", f"{these} && {_UNSTAGED}", check=False)
-        return bool(ads)
+                task.jobs.give_up_part(part.number, problem)
+            elif part.is_unstaged or near != part.near:
+                moves[near].append(part.number)
+        for near, numbers in moves.items():
+            task.jobs.send_parts(numbers, near)
 
-    def _merge(self, number: int, split: Split, task: Queued) -> None:
-        merge = (
-            f"ClusterId == {number} && JobStatus == 1 && GlidepoolNear == {classad2.quote(submit_dialects.AFTER_PARTS)}"
-        )
-        self._books.catch_up()
-        done = sum(row.succeeded for row in self._books.ledger.jobs.tasks([number]))
+    def _place_for(self, split: Split, part: PartJob, is_impatient: bool) -> tuple[Near, str]:
+        """Where the part should run, and why it cannot if so."""
+        if split.purpose != "read":  # it copies to one place, or verifies there
+            is_reachable = any(map(self._is_usable, part.near))
+            return (
+                part.near,
+                "" if is_reachable else f"{places.list_text(part.near)} takes no pilot",
+            )
+        numbers = self._catalogue.parts(split.ticket, part.number)[part.number]
+        files = self._catalogue.files(split.dataset, numbers)
+        near, missing = splitting.aim(list(files.values()), self._is_usable, is_impatient)
+        if not missing:
+            return near, ""
+        more = f" and {len(missing) - NAMED:,} more" if len(missing) > NAMED else ""
+        return near, f"no good copy is within reach for {', '.join(missing[:NAMED])}{more}"
+
+    def _merge(self, task: _Task) -> None:
+        parts = task.split.parts
+        succeeded = self._succeeded(task)
+        if succeeded == parts:
+            if outdated := self._outdated(task):
+                task.jobs.give_up_merge(f"nothing is merged: {outdated}; submit the task again")
+            else:
+                task.jobs.start_merge()
         # The queue may have changed since it was read: by a retry, or by a part that runs again.
-        alive = f"ClusterId == {number} && ProcId < {split.parts} && (member(JobStatus, {{1, 2, 6, 7}}) || {_UNSTAGED})"
-        if done == split.parts and (outdated := self._outdated(number, split)):
-            self._give_up(merge, f"nothing is merged: {outdated}; submit the task again")
-        elif done == split.parts:
-            self._tools.run("condor_qedit", "-constraint", merge, "GlidepoolNear", '""', check=False)
-        elif not self._tools.ads("condor_q", "-allusers", "-limit", "1", "-constraint", alive, attributes=["ProcId"]):
-            self._books.catch_up()
-            if sum(row.succeeded for row in self._books.ledger.jobs.tasks([number])) == done:
-                lacking = units.count(split.parts - done, "part")
-                self._give_up(merge, f"nothing is merged while {lacking} of {split.parts:,} did not succeed")
+        elif not task.jobs.has_live_parts() and self._succeeded(task) == succeeded:
+            lacking = units.count(parts - succeeded, "part")
+            task.jobs.give_up_merge(
+                f"nothing is merged while {lacking} of {parts:,} did not succeed"
+            )
 
-    def _outdated(self, task: int, split: Split) -> str:
-        """Tells of a part that read a file before it was updated. A merge would mix old and new."""
-        files = self._catalogue.with_sources(split.dataset)
-        updated = {number: max(replica.updated for replica in file.replicas) for number, file in files.items()}
-        for part, numbers in self._catalogue.parts(split.ticket).items() if any(updated.values()) else ():
+    def _succeeded(self, task: _Task) -> int:
+        self._catch_up()
+        return sum(row.succeeded for row in self._ended.tasks([task.number]))
+
+    def _outdated(self, task: _Task) -> str:
+        """Tell of a part that read a file before it was updated, if one did. A merge would mix old and new."""
+        files = self._catalogue.with_sources(task.split.dataset)
+        updated = {
+            number: max(replica.updated for replica in file.replicas)
+            for number, file in files.items()
+        }
+        if not any(updated.values()):
+            return ""
+        for part, numbers in self._catalogue.parts(task.split.ticket).items():
             latest = max(numbers, key=lambda number: updated.get(number, 0))
-            if updated.get(latest):
-                last = self._books.ledger.jobs.attempts(f"{task}.{part}")[-1:]
-                if last and last[0].arrived and last[0].arrived.timestamp() < updated[latest]:
-                    return f"{files[latest].name} was updated after {task}.{part} read it"
+            if not updated.get(latest):
+                continue
+            job = f"{task.number}.{part}"
+            for last in self._ended.attempts(job)[-1:]:
+                if last.arrived and last.arrived.timestamp() < updated[latest]:
+                    return f"{files[latest].name} was updated after {job} read it"
         return ""
-
-    def _give_up(self, which: str, why: str) -> None:
-        self._tools.run("condor_qedit", "-constraint", which, "GlidepoolGivenUp", classad2.quote(why), check=False)
-        self._tools.run(
-            "condor_hold", "-constraint", f"{which} && JobStatus == 1", "-reason", "for want of data", check=False
-        )

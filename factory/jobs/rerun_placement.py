@@ -5,45 +5,57 @@ The schedd keeps such a job away from the site where it failed, or from the node
 
 from collections.abc import Mapping
 
-import classad2
-
 from glidepool.factory import tuning
-from glidepool.factory.planner.snapshot import Cause, Plan, Snapshot
-from glidepool.pool.condor.tools import Tools
+from glidepool.factory.causes import Cause
+from glidepool.factory.planner.snapshot import PilotView, Plan, Snapshot
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_USE
+from glidepool.pool.queue.interface import Queue
 
 
-def to_relent(snapshot: Snapshot, plan: Plan, waited: Mapping[Shape, float]) -> list[Shape]:
-    """A site is soon given up on. A node is only when no other is in sight: it may be one that fails every job."""
-    due = []
-    for shape, reasons in plan.reasons.items():
-        if not shape.avoids:
-            continue
-        site, _, node = shape.avoids.partition("/")
-        others = (
-            pilot
-            for pilot in snapshot.all_pilots()
-            if pilot.vo == shape.vo and pilot.state in IN_USE and (pilot.site != site or pilot.node not in ("", node))
-            if pilot.cores >= shape.need.cores and not snapshot.shuns(shape, pilot.site, pilot.node)
-            if any(snapshot.accepts(shape, host) for host in pilot.hosts)
-        )
-        patience_is_over = waited.get(shape, 0) > tuning.RERUN_PATIENCE and not (node and any(others))
-        if any(reason.cause is Cause.NOWHERE_ELSE for reason in reasons) or patience_is_over:
-            due.append(shape)
-    return due
+class RerunPlacement:
+    """It remembers for how long each shape has waited."""
 
-
-class Reruns:
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
         self._waiting_since: dict[Shape, float] = {}
 
     def tend(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
         self._waiting_since = {shape: self._waiting_since.get(shape, now) for shape in plan.reasons}
-        due = to_relent(snapshot, plan, {shape: now - since for shape, since in self._waiting_since.items()})
-        for vo, user, avoids in {(shape.vo, shape.user, shape.avoids) for shape in due}:
-            values = {"GlidepoolVO": vo, "GlidepoolUser": user, "GlidepoolAvoid": avoids}
-            which = " && ".join(["JobStatus == 1", *(f"{k} =?= {classad2.quote(v)}" for k, v in values.items())])
-            attribute = "GlidepoolMayReturnToNode" if "/" in avoids else "GlidepoolMayReturnToSite"
-            self._tools.run("condor_qedit", "-constraint", which, attribute, classad2.quote(avoids), check=False)
+        waited = {shape: now - since for shape, since in self._waiting_since.items()}
+        for vo, user, place in {
+            (s.vo, s.user, s.avoids) for s in may_return(snapshot, plan, waited)
+        }:
+            self._queue.allow_return(vo, user, place)
+
+
+def may_return(snapshot: Snapshot, plan: Plan, waited: Mapping[Shape, float]) -> list[Shape]:
+    """Jobs soon return to a site. To a node they return only if no other is in sight: it may fail every job."""
+    due = []
+    for shape, reasons in plan.reasons.items():
+        if not shape.avoids:
+            continue
+        if any(reason.cause is Cause.NOWHERE_ELSE for reason in reasons):
+            due.append(shape)
+        elif waited.get(shape, 0) > tuning.RERUN_PATIENCE:
+            others = (
+                pilot
+                for pilot in snapshot.all_pilots()
+                if _is_another_place(pilot, shape, snapshot)
+            )
+            if not (shape.avoids.node and any(others)):
+                due.append(shape)
+    return due
+
+
+def _is_another_place(pilot: PilotView, shape: Shape, snapshot: Snapshot) -> bool:
+    """Whether this pilot could run the jobs, and is known not to be on the node that they avoid."""
+    may_be_there = pilot.site == shape.avoids.site and pilot.node in ("", shape.avoids.node)
+    return (
+        pilot.vo == shape.vo
+        and pilot.state in IN_USE
+        and not may_be_there
+        and pilot.cores >= shape.need.cores
+        and not snapshot.shuns(shape, pilot.site, pilot.node)
+        and any(snapshot.accepts(shape, host) for host in pilot.hosts)
+    )

@@ -5,13 +5,11 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-import classad2
-
 from glidepool.factory import tuning
 from glidepool.factory.planner.snapshot import Plan, Snapshot
-from glidepool.pool.condor.attempt_records import Attempt, Blame
-from glidepool.pool.condor.tools import Tools
+from glidepool.pool.condor.attempt_records import AttemptRecord, Blame
 from glidepool.pool.ledger.records import State
+from glidepool.pool.queue.interface import Queue
 
 
 @dataclass
@@ -25,7 +23,7 @@ class Siblings:
     seen: float = 0
     told: float = 0
 
-    def add(self, attempt: Attempt) -> None:
+    def add(self, attempt: AttemptRecord) -> None:
         self.seen = attempt.end or attempt.start
         if attempt.end is None:
             self.running[attempt.number] = attempt.start
@@ -43,12 +41,13 @@ class Siblings:
         return math.ceil(1.5 ** math.ceil(math.log(longest * tuning.ESTIMATE_MARGIN, 1.5)))
 
 
-class Estimates:
-    def __init__(self, tools: Tools) -> None:
-        self._tools, self._lock = tools, threading.Lock()
+class RuntimeEstimates:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._lock = threading.Lock()
         self._tasks: dict[int, Siblings] = {}
 
-    def learn(self, attempts: Iterable[Attempt]) -> None:
+    def attempts_read(self, attempts: Iterable[AttemptRecord]) -> None:
         with self._lock:
             for attempt in attempts:
                 self._tasks.setdefault(attempt.task, Siblings(attempt.vo)).add(attempt)
@@ -62,17 +61,23 @@ class Estimates:
                 for t, s in self._tasks.items()
                 if now - s.seen < tuning.MEMORY + 2 * s.longest or (s.running and s.vo in waiting)
             }
-            known = [(task, s, s.estimate(now)) for task, s in self._tasks.items() if s.vo in waiting]
-        due = [(task, siblings, seconds) for task, siblings, seconds in known if seconds > siblings.told]
+            known = [
+                (task, s, s.estimate(now)) for task, s in self._tasks.items() if s.vo in waiting
+            ]
+        due = [
+            (task, siblings, seconds)
+            for task, siblings, seconds in known
+            if seconds > siblings.told
+        ]
         ageing = (p for p in snapshot.all_pilots() if p.state is State.RUNNING) if due else ()
-        ending = {pilot.vo for pilot in ageing if pilot.time_left < max(default, pilot.default_runtime) * 1.1}
+        ending = {
+            pilot.vo
+            for pilot in ageing
+            if pilot.time_left < max(default, pilot.default_runtime) * 1.1
+        }
         for task, siblings, seconds in due:
             if seconds > default or siblings.vo in ending or siblings.told:
                 siblings.told = seconds
-                self._edit(f"ClusterId == {task} && (GlidepoolEstimate ?: 0) < {seconds}", "GlidepoolEstimate", seconds)
+                self._queue.set_estimate(task, seconds)
         for shape, longest in plan.shorten.items():
-            whose = f"GlidepoolVO =?= {classad2.quote(shape.vo)} && GlidepoolUser =?= {classad2.quote(shape.user)}"
-            self._edit(f"{whose} && JobStatus == 1 && GlidepoolRuntime == {shape.runtime}", "GlidepoolLongest", longest)
-
-    def _edit(self, which: str, attribute: str, seconds: float) -> None:
-        self._tools.run("condor_qedit", "-constraint", which, attribute, str(int(seconds)), check=False)
+            self._queue.limit_guess(shape, longest)

@@ -47,5 +47,7 @@ def script(pilot: Pilot, site: Site, identity: Identity, keys: Keys) -> str:
 @cache
 def program() -> dict[str, str]:
     """The source of each of the pilot's modules, by the name under which a node imports it."""
-    sources = (file for file in resources.files("glidepool.pilot").iterdir() if file.name.endswith(".py"))
+    sources = (
+        file for file in resources.files("glidepool.pilot").iterdir() if file.name.endswith(".py")
+    )
     return {f"pilot.{f.name[:-3]}".removesuffix(".__init__"): f.read_text("utf-8") for f in sources}

@@ -1,68 +1,96 @@
 """What becomes of a pilot, given what its site says of it. No clock and no I/O."""
 
-import re
-from typing import Any
-
 from glidepool.factory import tuning
 from glidepool.factory.sites.adapter import Condition, Seen
-from glidepool.pilot.endings import Ending
+from glidepool.pilot import protocol
+from glidepool.pilot.endings import Ending, Step
 from glidepool.pool import units
 from glidepool.pool.ledger.records import ENROLLED, Pilot, State
+from glidepool.pool.ledger.transitions import Change, Event, Facts
 
-Changes = dict[str, Any]
+OUTPUT_KEPT = 1500  # letters, from the end
+BRIEF = 300  # letters of a failure's details
 _ORDINARY = {Condition.TIMED_OUT: Ending.WALLTIME, Condition.PREEMPTED: Ending.STOPPED}
+_UNEXPLAINED = (Ending.SILENT, Ending.LOST)
 
 
-def advance(pilot: Pilot, seen: Seen | None, connected: bool, enrol_timeout: float, now: float) -> Changes:
+def advance(
+    pilot: Pilot, seen: Seen | None, connected: bool, enrol_timeout: float, now: float
+) -> Change | None:
     """`seen` is None if the site does not list the pilot; `connected` if the gateway is talking to it."""
-    waited = now - pilot.since
-    adopted: Changes = {"site_id": seen.site_id} if seen and not pilot.site_id else {}
-    ordinary = _ORDINARY.get(seen.condition) if seen else None
-    match pilot.state, Condition.ENDED if ordinary else seen and seen.condition:
-        case State.PLANNED, _:
-            changes: Changes = {}
-        case State.LEAVING | State.PARKED, None | Condition.ENDED:
-            changes = {"state": State.ENDED}
-        case State.LEAVING | State.PARKED, _:
-            changes = {}
-        case _, None if connected or waited < tuning.SUBMIT_GRACE:
-            changes = {}
-        case State.SUBMITTING, None:
-            changes = {"state": State.ENDED, "ending": Ending.REFUSED}
-        case state, None | Condition.ENDED:
-            ending = ordinary or (Ending.LOST if state in ENROLLED else Ending.SILENT)
-            changes = {"state": State.ENDED, "ending": ending, "detail": seen.words if seen else ""}
-        case state, Condition.ERROR if seen and state not in ENROLLED:
-            changes = {"state": State.LEAVING, "ending": Ending.REFUSED, "detail": seen.words}
-        case State.SUBMITTING | State.QUEUED, Condition.RUNNING:
-            changes = {"state": State.STARTING, "started": now}
-        case State.SUBMITTING, _:
-            changes = {"state": State.QUEUED}
-        case State.STARTING, _ if waited > enrol_timeout:
-            detail = f"it ran for {units.duration(enrol_timeout)} and did not enrol"
-            changes = {"state": State.LEAVING, "ending": Ending.SILENT, "detail": detail}
-        case _:
-            changes = {}
-    return adopted | changes
+    if pilot.state is State.PLANNED:
+        event, facts = Event.NOTE, Facts()
+    elif pilot.state in (State.LEAVING, State.PARKED):
+        is_gone = not seen or seen.condition.is_over
+        event, facts = Event.SITE_DROPPED if is_gone else Event.NOTE, Facts()
+    elif seen:
+        event, facts = _listed(pilot, seen, enrol_timeout, now)
+    else:
+        event, facts = _unlisted(pilot, connected, now)
+    if seen and not pilot.site_id:
+        facts["site_id"] = seen.site_id
+    if event is Event.NOTE and not facts:
+        return None
+    return Change(pilot.tag, event, facts, only_in=pilot.state)
+
+
+def _listed(pilot: Pilot, seen: Seen, enrol_timeout: float, now: float) -> tuple[Event, Facts]:
+    if seen.condition.is_over:
+        ending = _ORDINARY.get(seen.condition) or _without_goodbye(pilot)
+        return Event.SITE_DROPPED, {"ending": ending, "detail": seen.words}
+    if seen.condition is Condition.ERROR and pilot.state not in ENROLLED:
+        return Event.SITE_FAILED, {"ending": Ending.REFUSED, "detail": seen.words}
+    if seen.condition is Condition.RUNNING and pilot.state in (State.SUBMITTING, State.QUEUED):
+        return Event.SITE_STARTED, {"started": now}
+    if pilot.state is State.SUBMITTING:
+        return Event.SITE_QUEUED, {}
+    if pilot.state is State.STARTING and now - pilot.since > enrol_timeout:
+        detail = f"it ran for {units.duration(enrol_timeout)} and did not enrol"
+        return Event.TURN_AWAY, {"ending": Ending.SILENT, "detail": detail}
+    return Event.NOTE, {}
+
+
+def _unlisted(pilot: Pilot, connected: bool, now: float) -> tuple[Event, Facts]:
+    if connected or now - pilot.since < tuning.SUBMIT_GRACE:
+        return Event.NOTE, {}
+    if pilot.state is State.SUBMITTING:
+        return Event.SITE_DROPPED, {"ending": Ending.REFUSED}
+    return Event.SITE_DROPPED, {"ending": _without_goodbye(pilot), "detail": ""}
+
+
+def _without_goodbye(pilot: Pilot) -> Ending:
+    return Ending.LOST if pilot.state in ENROLLED else Ending.SILENT
 
 
 def is_due_for_cancelling(pilot: Pilot, now: float) -> bool:
     """A pilot that knows that it is leaving gets time to clean up."""
-    unaware = pilot.ending in (Ending.SURPLUS, Ending.REFUSED, Ending.SILENT)
-    return pilot.state is State.LEAVING and (unaware or now - pilot.since > tuning.LEAVE_GRACE)
+    is_unaware = pilot.ending in (Ending.SURPLUS, Ending.REFUSED, Ending.SILENT)
+    return pilot.state is State.LEAVING and (is_unaware or now - pilot.since > tuning.LEAVE_GRACE)
 
 
-def read_output(ending: Ending | None, detail: str, started: float | None, output: str) -> Changes:
+def needs_output(pilot: Pilot, dropped: Change) -> bool:
+    """Whether only the pilot's output can tell why it has gone."""
+    return dropped.facts.get("ending", pilot.ending) in _UNEXPLAINED
+
+
+def with_output(pilot: Pilot, dropped: Change, output: str) -> Change:
     """A pilot that could not say goodbye to the gateway has said it in its output."""
-    said = re.search(rf"^glidepool pilot ended: ({'|'.join(Ending)})\b", output, re.MULTILINE)
-    if said and ending in (Ending.LOST, Ending.SILENT):
-        lived = re.search(r"^It held its node for (\d{1,9}) s\.$", output, re.MULTILINE)
-        return {"ending": Ending(said[1]), "detail": "", "gone": started + int(lived[1]) if started and lived else None}
-    return {"detail": "\n".join(filter(None, (detail, output[-1500:]))) or "it left no output"}
+    facts = dropped.facts.copy()
+    ending, lived = protocol.read_last_lines(output)
+    if ending in list(Ending):
+        facts["ending"] = Ending(ending)
+        facts["detail"] = ""
+        facts["gone"] = pilot.started + lived if pilot.started and lived is not None else None
+    else:
+        words = [facts.get("detail", pilot.detail), output[-OUTPUT_KEPT:]]
+        facts["detail"] = "\n".join(filter(None, words)) or "it left no output"
+        if output and not pilot.instance:
+            facts["step"] = Step.LAUNCHER
+    return dropped._replace(facts=facts)
 
 
-def needs_output(ending: Ending | None) -> bool:
-    return ending in (Ending.SILENT, Ending.LOST)
+def has_failed(pilot: Pilot) -> bool:
+    return pilot.ending is not None and (pilot.ending.is_failure or pilot.ending is Ending.LOST)
 
 
 def describe(pilot: Pilot, brief: bool = True) -> str:
@@ -74,5 +102,9 @@ def describe(pilot: Pilot, brief: bool = True) -> str:
         Ending.SILENT: f"a pilot{where} never joined",
         Ending.LOST: f"a pilot{where} vanished",
     }.get(pilot.ending or Ending.REFUSED, "the site refused a pilot")
-    words = " ".join(pilot.detail.split()) if brief else pilot.detail
-    return f"{what}: {'...' + words[-300:] if brief and len(words) > 300 else words}" if words else what
+    words = pilot.detail
+    if brief:
+        words = " ".join(words.split())
+        if len(words) > BRIEF:
+            words = "..." + words[-BRIEF:]
+    return f"{what}: {words}" if words else what

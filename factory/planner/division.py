@@ -50,11 +50,18 @@ class Rank(NamedTuple):
 class Division:
     """A site's cores among the VOs that have or want some."""
 
-    def __init__(self, room: "Room", wants: Mapping[str, Want] | None = None, unused: Sequence[PilotView] = ()) -> None:
+    def __init__(
+        self,
+        room: "Room",
+        wants: Mapping[str, Want] | None = None,
+        unused: Sequence[PilotView] = (),
+    ) -> None:
         """With no `wants`, nothing is divided. `unused` are the site's pilots that no job needs."""
         self._room, self._wants = room, wants or {}
         site, vos = room.site, room.site.vos
-        self.smallest = min((want.size for want in self._wants.values()), default=site.offers[0].asked.cores)
+        self.smallest = min(
+            (want.size for want in self._wants.values()), default=site.offers[0].asked.cores
+        )
         """The cores of the smallest pilot that any VO wants."""
         self.due: dict[str, float] = {}
         """By VO, if several compete."""
@@ -67,7 +74,9 @@ class Division:
         self.own_accounts = any(vos[vo].own_account for vo in active)
         self.is_stalled = any(room.spare(vo) <= 0 for vo in active)
         if not self.own_accounts:
-            self.beyond_capacity = int(max(0, site.max_cores - vos[active[0]].outlook.proven_capacity))
+            self.beyond_capacity = int(
+                max(0, site.max_cores - vos[active[0]].outlook.proven_capacity)
+            )
         total = self._attainable()
         most = {vo: room.held[vo] + (wants[vo].cores if vo in wants else 0) for vo in active}
         for pilot in unused:
@@ -76,9 +85,14 @@ class Division:
         self._is_short = sum(most.values()) > total
         self._step = max((want.size for want in wants.values()), default=1)
         self._floors = self._floors_in_pilots(active, wants, total)
-        weights = shares.weigh({vo: vos[vo].share for vo in active}, {vo: vos[vo].usage for vo in active}, total)
+        weights = shares.weigh(
+            {vo: vos[vo].share for vo in active}, {vo: vos[vo].usage for vo in active}, total
+        )
         self._weights = {vo: weight / vos[vo].granted for vo, weight in weights.items()}
-        claims = {vo: Claim(self._weights[vo], most[vo], max(self._floors[vo], vos[vo].floor)) for vo in active}
+        claims = {
+            vo: Claim(self._weights[vo], most[vo], max(self._floors[vo], vos[vo].floor))
+            for vo in active
+        }
         self.due = shares.divide(total, claims)
         # A VO that wants less than its share never has to take turns for it.
         whole = sum(self._weights.values())
@@ -134,7 +148,10 @@ class Division:
             return offers
         least = self._room.least_size(vo, offers)
         if self._room.next_promised(vo) >= offers[0].asked.cores:
-            least = min(least, max(o.asked.cores for o in offers if o.asked.cores <= self._room.unpromised(vo)))
+            least = min(
+                least,
+                max(o.asked.cores for o in offers if o.asked.cores <= self._room.unpromised(vo)),
+            )
         most = max(least, self.due[vo] - self._room.held[vo] + ROUNDING)
         return [offer for offer in offers if least <= offer.asked.cores <= most]
 
@@ -170,11 +187,14 @@ class Division:
         room = self._room
         held, largest = room.held.total(), room.site.offers[-1].asked.cores
         total = min(
-            room.site.max_cores - self.beyond_capacity, held + max(0, room.pilots + room.freeing_pilots) * largest
+            room.site.max_cores - self.beyond_capacity,
+            held + max(0, room.pilots + room.freeing_pilots) * largest,
         )
         return total - (total - held) % self.smallest
 
-    def _floors_in_pilots(self, active: list[str], wants: Mapping[str, Want], total: int) -> dict[str, int]:
+    def _floors_in_pilots(
+        self, active: list[str], wants: Mapping[str, Want], total: int
+    ) -> dict[str, int]:
         """Floors are rounded up, if that leaves a pilot for the others to take turns with; else down."""
         site = self._room.site
         sizes = {vo: wants[vo].size if vo in wants else site.offers[0].asked.cores for vo in active}

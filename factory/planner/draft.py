@@ -5,13 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 
+from glidepool.factory.causes import Reason
 from glidepool.factory.planner.division import Want
 from glidepool.factory.planner.job_order import Line, Load, Picker
 from glidepool.factory.planner.site_capacity import Room
-from glidepool.factory.planner.snapshot import Offer, PilotView, Plan, Reason, Send, SiteView, Snapshot
+from glidepool.factory.planner.snapshot import Offer, PilotView, Plan, Send, SiteView, Snapshot
 from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE
+from glidepool.pool.places import SiteOrNode
 from glidepool.pool.resources import ANY_WIDTH, Resources, Width
 
 
@@ -38,7 +40,9 @@ class Draft:
         self.lines: dict[str, Line] = {}
         for name in dict.fromkeys([*waiting, *running]):
             if name in snapshot.vos:
-                line = self.lines[name] = Line(snapshot.vos[name], waiting[name], running[name], snapshot)
+                line = self.lines[name] = Line(
+                    snapshot.vos[name], waiting[name], running[name], snapshot
+                )
                 busy = sum(shape.need.cores * count for shape, count in running[name].items())
                 self.plan.due |= line.divide(max(started[name], busy, 1))
         for room in self.rooms.values():
@@ -68,7 +72,9 @@ class Draft:
     def _width(self, shape: Shape) -> Width:
         if shape.vo not in self._per_core:
             sizes = (room.site.offers[0].size for room in self.rooms_of[shape.vo])
-            self._per_core[shape.vo] = max((size.memory // size.cores for size in sizes), default=0) or 1 << 40
+            self._per_core[shape.vo] = (
+                max((size.memory // size.cores for size in sizes), default=0) or 1 << 40
+            )
         per_core = self._per_core[shape.vo]
         cores = max(shape.need.cores, math.ceil(shape.need.memory / per_core))
         return Width(cores, (cores - 1) * per_core) if cores > 1 else ANY_WIDTH
@@ -92,9 +98,16 @@ class Draft:
         """Why jobs may not run at a site: at all, or on those of its nodes that meet their requirements."""
         snapshot = self.snapshot
         near = nodes_near(shape, site.name) if shape.near else None
-        if (why := snapshot.shuns(shape, site.name, "")) or not (near or self.asks_about_node(shape)):
+        if (why := snapshot.shuns(shape, site.name, "")) or not (
+            near or self.asks_about_node(shape)
+        ):
             return why
-        nodes = near or (host.node for offer in site.offers for host in offer.hosts if snapshot.accepts(shape, host))
+        nodes = near or (
+            host.node
+            for offer in site.offers
+            for host in offer.hosts
+            if snapshot.accepts(shape, host)
+        )
         for node in nodes:
             if not (why := snapshot.shuns(shape, site.name, node)):
                 break
@@ -108,16 +121,30 @@ class Draft:
     def picker(self, vo: str, room: Room) -> Picker:
         """The VO's jobs that a new pilot at this site could run."""
         site = room.site
-        return Picker(self.lines[vo], lambda s: any(self.fits(s, o) for o in site.offers) and not self.shunned(s, site))
+        return Picker(
+            self.lines[vo],
+            lambda s: any(self.fits(s, o) for o in site.offers) and not self.shunned(s, site),
+        )
 
     def wanting(self, room: Room) -> dict[str, Want]:
         """The VOs with jobs that have no place and could run at this site, and how many more cores they may have."""
         wants = {}
         for vo, access in room.site.vos.items():
             line = self.lines.get(vo)
-            if line and line.left and not access.closed and (shape := self.picker(vo, room).first()):
-                size = next(offer.asked.cores for offer in room.site.offers if self.fits(shape, offer))
-                allowed = min(access.cap - room.held[vo], self.allowance(vo) + room.going[vo], room.site.max_cores)
+            if (
+                line
+                and line.left
+                and not access.closed
+                and (shape := self.picker(vo, room).first())
+            ):
+                size = next(
+                    offer.asked.cores for offer in room.site.offers if self.fits(shape, offer)
+                )
+                allowed = min(
+                    access.cap - room.held[vo],
+                    self.allowance(vo) + room.going[vo],
+                    room.site.max_cores,
+                )
                 if (pilots := min(math.ceil(line.cores_left / size), int(allowed // size))) > 0:
                     wants[vo] = Want(pilots * size, size)
         return wants
@@ -147,7 +174,13 @@ class Draft:
             self.plan.reserve.pop(pilot.tag, None)
 
     def send(
-        self, room: Room, vo: str, asked: Resources, why: str, reserved: Width = ANY_WIDTH, node: str = ""
+        self,
+        room: Room,
+        vo: str,
+        asked: Resources,
+        why: str,
+        reserved: Width = ANY_WIDTH,
+        node: str = "",
     ) -> None:
         self.plan.send.append(Send(room.site.name, vo, asked, why, reserved, node))
         room.redeem(vo, asked.cores)
@@ -182,10 +215,9 @@ class Draft:
 
 def nodes_near(shape: Shape, site: str) -> tuple[str, ...] | None:
     """The site's nodes that have the jobs' data; None if all have."""
-    places = shape.near.split(",")
-    if not shape.near or site in places:
+    if not shape.near or SiteOrNode(site) in shape.near:
         return None
-    return tuple(place.partition("/")[2] for place in places if place.startswith(f"{site}/"))
+    return tuple(place.node for place in shape.near if place.site == site)
 
 
 def is_near(shape: Shape, site: str, node: str) -> bool:

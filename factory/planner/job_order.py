@@ -32,21 +32,31 @@ class Claimant:
 
 
 class Line:
-    def __init__(self, vo: VO, waiting: Mapping[Shape, int], running: Mapping[Shape, int], snapshot: Snapshot) -> None:
+    def __init__(
+        self, vo: VO, waiting: Mapping[Shape, int], running: Mapping[Shape, int], snapshot: Snapshot
+    ) -> None:
         self.vo, self.running = vo, running
         self.limited = _over_limit(vo, waiting, running)
         # Large jobs first: small ones fill the gaps that they leave.
         by_size = sorted(waiting, key=lambda shape: shape.need, reverse=True)
-        self.waiting = {shape: count for shape in by_size if (count := waiting[shape] - self.limited.get(shape, 0))}
+        self.waiting = {
+            shape: count
+            for shape in by_size
+            if (count := waiting[shape] - self.limited.get(shape, 0))
+        }
         self.left = dict(self.waiting)
         self.cores_left = sum(shape.need.cores * count for shape, count in self.left.items())
-        self.least = Resources(*map(min, zip(*[shape.need for shape in by_size] or [Resources(1, 0, 0)], strict=True)))
+        self.least = Resources(
+            *map(min, zip(*[shape.need for shape in by_size] or [Resources(1, 0, 0)], strict=True))
+        )
         self.claimants: dict[Account, Claimant] = {}
         self._charges: dict[Shape, tuple[Claimant, float]] = {}
         for jobs in (running, self.waiting):
             for shape, count in jobs.items():
                 if not (claimant := self.claimants.get(account := shape.account)):
-                    claimant = Claimant(vo.group(shape.group).priority, snapshot.usage.get(account, 0))
+                    claimant = Claimant(
+                        vo.group(shape.group).priority, snapshot.usage.get(account, 0)
+                    )
                     self.claimants[account] = claimant
                 self._charges[shape] = claimant, (cost := snapshot.costs.of(shape.need))
                 claimant.cost += cost * count
@@ -62,20 +72,35 @@ class Line:
     def divide(self, cores: float) -> dict[Account, float]:
         """Give these cores to groups by priority and then by share, and each group's to its users."""
         if len(self.claimants) == 1:
-            self.due = {account: min(cores, claimant.cores) for account, claimant in self.claimants.items()}
+            self.due = {
+                account: min(cores, claimant.cores) for account, claimant in self.claimants.items()
+            }
             return self.due
-        tiers: dict[int, dict[str, dict[Account, Claimant]]] = defaultdict(lambda: defaultdict(dict))
+        tiers: dict[int, dict[str, dict[Account, Claimant]]] = defaultdict(
+            lambda: defaultdict(dict)
+        )
         for account, claimant in self.claimants.items():
             tiers[claimant.priority][account.group][account] = claimant
         for priority in sorted(tiers, reverse=True):
             groups = tiers[priority]
-            usage = {name: sum(claimant.usage for claimant in group.values()) for name, group in groups.items()}
-            weights = shares.weigh({name: self.vo.group(name).share for name in groups}, usage, cores)
-            parts = shares.divide(cores, {name: _claim(weights[name], *groups[name].values()) for name in groups})
+            usage = {
+                name: sum(claimant.usage for claimant in group.values())
+                for name, group in groups.items()
+            }
+            weights = shares.weigh(
+                {name: self.vo.group(name).share for name in groups}, usage, cores
+            )
+            parts = shares.divide(
+                cores, {name: _claim(weights[name], *groups[name].values()) for name in groups}
+            )
             for name, group in groups.items():
                 usages = {account: claimant.usage for account, claimant in group.items()}
-                own = shares.weigh({a: self.vo.weights.get(a.user, 1) for a in group}, usages, parts[name])
-                self.due |= shares.divide(parts[name], {a: _claim(own[a], claimant) for a, claimant in group.items()})
+                own = shares.weigh(
+                    {a: self.vo.weights.get(a.user, 1) for a in group}, usages, parts[name]
+                )
+                self.due |= shares.divide(
+                    parts[name], {a: _claim(own[a], claimant) for a, claimant in group.items()}
+                )
                 whole = sum(own.values())
                 for account, claimant in group.items():
                     claimant.weight = weights[name] * own[account] / whole
@@ -98,7 +123,9 @@ class Picker:
         self._line, self._suits = line, suits
         self._suited: dict[Shape, bool] = {}
         self._heap = [
-            (-c.priority, c.held / c.weight, n, c, c.shapes) for n, c in enumerate(line.claimants.values()) if c.shapes
+            (-c.priority, c.held / c.weight, n, c, c.shapes)
+            for n, c in enumerate(line.claimants.values())
+            if c.shapes
         ]
         heapq.heapify(self._heap)
 
@@ -115,7 +142,11 @@ class Picker:
         if not free.holds(line.least) or free in line.too_small:
             return load
         for shape in self._in_turn():
-            if (count := min(line.left[shape], free.holds(shape.need))) and self._is_open(shape) and suits(shape):
+            if (
+                (count := min(line.left[shape], free.holds(shape.need)))
+                and self._is_open(shape)
+                and suits(shape)
+            ):
                 load[shape] = count
                 free = free.less(shape.need, count)
                 if not free.holds(line.least) or free in line.too_small:
@@ -135,7 +166,10 @@ class Picker:
             if start == len(shapes):
                 heapq.heappop(heap)
             elif start or level != claimant.held / claimant.weight:
-                heapq.heapreplace(heap, (priority, claimant.held / claimant.weight, number, claimant, shapes[start:]))
+                heapq.heapreplace(
+                    heap,
+                    (priority, claimant.held / claimant.weight, number, claimant, shapes[start:]),
+                )
             else:
                 yield from filter(self._line.left.__contains__, shapes)
                 for *_, others in sorted(heap)[1:]:
@@ -161,8 +195,14 @@ def _over_limit(vo: VO, waiting: Mapping[Shape, int], running: Mapping[Shape, in
     over: Load = {}
     for name, group in vo.groups.items():
         if group.max_jobs is not None:
-            allowed = max(0, group.max_jobs - sum(count for shape, count in running.items() if shape.group == name))
-            ours = Counter({shape: count for shape, count in waiting.items() if shape.group == name})
+            allowed = max(
+                0,
+                group.max_jobs
+                - sum(count for shape, count in running.items() if shape.group == name),
+            )
+            ours = Counter(
+                {shape: count for shape, count in waiting.items() if shape.group == name}
+            )
             for index, (shape, count) in enumerate(reversed(ours.most_common())):
                 given = min(count, math.ceil(allowed / (len(ours) - index)))
                 allowed -= given

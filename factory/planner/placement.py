@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from glidepool.factory import tuning
+from glidepool.factory.causes import Cause, Reason
 from glidepool.factory.planner.division import Division, Rank, Tier
 from glidepool.factory.planner.draft import Draft, is_near, nodes_near
 from glidepool.factory.planner.job_order import Load, Picker
 from glidepool.factory.planner.site_capacity import GOING, Room
-from glidepool.factory.planner.snapshot import Cause, Offer, PilotView, Reason
+from glidepool.factory.planner.snapshot import Offer, PilotView
 from glidepool.pool import units
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import State
@@ -21,8 +22,12 @@ from glidepool.pool.resources import ANY_WIDTH, Width
 
 def use_started_pilots(draft: Draft) -> None:
     """The fullest first, as the negotiator fills them."""
-    started = (p for p in draft.snapshot.pilots if p.state is State.RUNNING or p.state is State.STARTING)
-    for pilot in sorted(started, key=lambda pilot: (pilot.state is State.STARTING, pilot.free.cores)):
+    started = (
+        p for p in draft.snapshot.pilots if p.state is State.RUNNING or p.state is State.STARTING
+    )
+    for pilot in sorted(
+        started, key=lambda pilot: (pilot.state is State.STARTING, pilot.free.cores)
+    ):
         if (line := draft.lines.get(pilot.vo)) and line.left and pilot.free.holds(line.least):
             running = pilot.state is State.RUNNING
             text = f"a pilot at {pilot.site} {'has room' if running else 'is checking its node'}"
@@ -39,7 +44,11 @@ def use_queues(draft: Draft) -> None:
         if len(draft.lines) > 1 and room.is_open():
             room.division = Division(room, draft.wanting(room))
     at_once = Rank(Tier.PROMISED, -math.inf)
-    turns = [(at_once, vo, _Supplier(draft, vo, queued[vo]).run()) for vo, line in draft.lines.items() if line.left]
+    turns = [
+        (at_once, vo, _Supplier(draft, vo, queued[vo]).run())
+        for vo, line in draft.lines.items()
+        if line.left
+    ]
     heapq.heapify(turns)
     while turns:
         _, vo, supplier = heapq.heappop(turns)
@@ -52,11 +61,17 @@ def choose(
 ) -> tuple[Offer, Load]:
     """The smallest pilot, which wastes least, unless the site would then run out of pilots before it does of cores."""
     wanted = min(room.cores, draft.lines[vo].cores_left)
-    enough = max(room.cores / max(1, room.pilots), wanted / max(1, min(room.places, room.sends) * tuning.WAVES))
+    enough = max(
+        room.cores / max(1, room.pilots),
+        wanted / max(1, min(room.places, room.sends) * tuning.WAVES),
+    )
 
     def load_of(offer: Offer) -> Load:
         return picker.pack(
-            offer.size, lambda shape: draft.fits(shape, offer) and (not node or is_near(shape, room.site.name, node))
+            offer.size,
+            lambda shape: (
+                draft.fits(shape, offer) and (not node or is_near(shape, room.site.name, node))
+            ),
         )
 
     best = offers[0], load_of(offers[0])
@@ -65,7 +80,10 @@ def choose(
             break
         load = load_of(offer)
         # By what the site is expected to grant: half of a large pilot may still be more than a small one.
-        if _cores(load) > _cores(best[1]) and _cores(load) / offer.size.cores >= _cores(best[1]) / best[0].size.cores:
+        if (
+            _cores(load) > _cores(best[1])
+            and _cores(load) / offer.size.cores >= _cores(best[1]) / best[0].size.cores
+        ):
             best = offer, load
     return best
 
@@ -92,14 +110,19 @@ class _Source:
         when = f"in about {units.duration(self.wait)}"
         if not self.within_capacity:
             when = "when others end, since that site starts no more"
-        return Reason(Cause.COMING, f"pilots are on their way to {self.room.site.name}, and should start {when}")
+        return Reason(
+            Cause.COMING,
+            f"pilots are on their way to {self.room.site.name}, and should start {when}",
+        )
 
 
 class _Supplier:
     def __init__(self, draft: Draft, vo: str, queued: dict[str, list[PilotView]]) -> None:
         self.draft, self.vo, self.line = draft, vo, draft.lines[vo]
         self._on_nodes: dict[str, Counter[str]] = {}
-        self.sources = [source for room in draft.rooms_of[vo] for source in self._sources(room, queued)]
+        self.sources = [
+            source for room in draft.rooms_of[vo] for source in self._sources(room, queued)
+        ]
 
     def run(self) -> Iterator[Rank]:
         """Yields the VO's claim before each new pilot."""
@@ -118,7 +141,9 @@ class _Supplier:
                     sent += 1
                     if sent == tuning.EXPLORE_AFTER:
                         self._explore()
-        self._keep_hedges(unstarted, [pilot for *_, source in sorted(heap) for pilot in source.queued])
+        self._keep_hedges(
+            unstarted, [pilot for *_, source in sorted(heap) for pilot in source.queued]
+        )
 
     def _sources(self, room: Room, queued: dict[str, list[PilotView]]) -> Iterator[_Source]:
         outlook, pilots = room.site.vos[self.vo].outlook, queued.get(room.site.name, [])
@@ -149,15 +174,36 @@ class _Supplier:
     def _send(self, source: _Source) -> bool:
         draft, room, vo = self.draft, source.room, self.vo
         picker = source.picker = source.picker or draft.picker(vo, room)
-        most = min(draft.allowance(vo), room.unpromised(vo), room.spare(vo) if source.within_capacity else math.inf)
-        allowed = [offer for offer in room.site.offers if offer.asked.cores <= most and room.admits(vo, offer)]
+        most = min(
+            draft.allowance(vo),
+            room.unpromised(vo),
+            room.spare(vo) if source.within_capacity else math.inf,
+        )
+        allowed = [
+            offer
+            for offer in room.site.offers
+            if offer.asked.cores <= most and room.admits(vo, offer)
+        ]
         while allowed and room.is_open() and (shape := picker.first()):
-            fitting = room.division.sizes(vo, [offer for offer in allowed if draft.fits(shape, offer)])
+            fitting = room.division.sizes(
+                vo, [offer for offer in allowed if draft.fits(shape, offer)]
+            )
             if offers := [offer for offer in fitting if offer.asked.cores <= room.free()]:
-                node = self._node(room, shape, offers[0]) if shape.near and room.site.chooses_nodes else ""
+                node = (
+                    self._node(room, shape, offers[0])
+                    if shape.near and room.site.chooses_nodes
+                    else ""
+                )
                 offer, load = choose(draft, vo, room, picker, offers, node)
                 jobs = draft.place(load, source.reason)
-                draft.send(room, vo, offer.asked, f"for {units.count(jobs, 'waiting job')}", _width(draft, load), node)
+                draft.send(
+                    room,
+                    vo,
+                    offer.asked,
+                    f"for {units.count(jobs, 'waiting job')}",
+                    _width(draft, load),
+                    node,
+                )
                 return True
             # Or smaller pilots would take the cores one by one, as they come free.
             room.saved = bool(fitting) and fitting[0].asked.cores <= room.free() + room.freeing
@@ -170,14 +216,19 @@ class _Supplier:
         if not nodes_near(first, site):
             return ""
         if site not in self._on_nodes:
-            self._on_nodes[site] = Counter(p.node for p in draft.everyone[site, self.vo] if p.state not in GOING)
+            self._on_nodes[site] = Counter(
+                p.node for p in draft.everyone[site, self.vo] if p.state not in GOING
+            )
         fitting = (
             shape
             for shape in self.line.left
             if shape.near and draft.fits(shape, offer) and not draft.snapshot.shuns(shape, site, "")
         )
         wanted = {
-            n for shape in fitting for n in nodes_near(shape, site) or () if not draft.snapshot.shuns(shape, site, n)
+            n
+            for shape in fitting
+            for n in nodes_near(shape, site) or ()
+            if not draft.snapshot.shuns(shape, site, n)
         }
         node = min(sorted(wanted), key=lambda node: self._on_nodes[site][node])
         self._on_nodes[site][node] += 1
@@ -187,7 +238,11 @@ class _Supplier:
         """In a burst, one pilot goes to each site that has not been tried for long."""
         for source in self.sources:
             room = source.room
-            if room.site.vos[self.vo].outlook.stale and not room.queued_cores[self.vo] and self.line.left:
+            if (
+                room.site.vos[self.vo].outlook.stale
+                and not room.queued_cores[self.vo]
+                and self.line.left
+            ):
                 self._send(source)
 
     def _keep_hedges(self, unstarted: Counter[Shape], late: list[PilotView]) -> None:

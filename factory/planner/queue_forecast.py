@@ -31,7 +31,10 @@ class Forecaster:
     def __init__(self, waits: Iterable[float], now: float) -> None:
         self._waits = deque(waits, maxlen=tuning.STARTS_RECALLED)
         self._least = min(self._waits, default=0.0)
-        self._waited, self._starts = sum(wait - self._least for wait in self._waits), float(len(self._waits))
+        self._waited, self._starts = (
+            sum(wait - self._least for wait in self._waits),
+            float(len(self._waits)),
+        )
         self._pending = 0.0
         """Seconds that pilots have waited, beyond the least delay, since one last started."""
         self._capacity, self._stall, self._still = math.inf, 0.0, 0.0
@@ -41,11 +44,15 @@ class Forecaster:
         self._observed = self._last_start = self._last_news = now
         self._rusty = False
 
-    def observe(self, now: float, queued: Sequence[float], waits: Sequence[float], running: int) -> Outlook:
+    def observe(
+        self, now: float, queued: Sequence[float], waits: Sequence[float], running: int
+    ) -> Outlook:
         """`queued` says since when each is, oldest first; `waits` are of those that started since the last call."""
         step, self._observed = now - self._observed, now
         self._rusty |= self._is_stale(now)
-        self._pending += sum(min(step, late) for since in queued if (late := now - since - self._least) > 0)
+        self._pending += sum(
+            min(step, late) for since in queued if (late := now - since - self._least) > 0
+        )
         if waits:
             self._started(waits, step, running)
             self._last_start = now
@@ -61,7 +68,13 @@ class Forecaster:
         if (queued or waits) and (self._capacity == math.inf or running >= self._capacity):
             self._last_news = now
         delay = self._delay() if running >= self._capacity else max(self._delay(), self._still)
-        return Outlook(delay, self._capacity, max(self._stall, delay), self._is_stale(now), self._proven_capacity)
+        return Outlook(
+            delay,
+            self._capacity,
+            max(self._stall, delay),
+            self._is_stale(now),
+            self._proven_capacity,
+        )
 
     def _stands_still(self, running: int) -> None:
         self._capacity, self._stall = running, max(self._stall, self._still)
@@ -81,9 +94,17 @@ class Forecaster:
             self._proven_capacity = math.inf
         self._waits.extend(waits)
         self._least = min(self._waits)
-        kept = 0.1 / max(self._starts, 1) if self._rusty else (1 - 1 / tuning.STARTS_RECALLED) ** len(waits)
+        kept = (
+            0.1 / max(self._starts, 1)
+            if self._rusty
+            else (1 - 1 / tuning.STARTS_RECALLED) ** len(waits)
+        )
         self._rusty = False
-        self._waited = self._waited * kept + pending + sum(min(step / 2, max(0, w - self._least)) for w in waits)
+        self._waited = (
+            self._waited * kept
+            + pending
+            + sum(min(step / 2, max(0, w - self._least)) for w in waits)
+        )
         self._starts = self._starts * kept + len(waits)
 
     def _patience(self) -> float:

@@ -3,12 +3,13 @@
 from collections import defaultdict
 
 from glidepool.factory import tuning
+from glidepool.factory.causes import Cause, Reason
 from glidepool.factory.planner import placement
 from glidepool.factory.planner.division import Division
 from glidepool.factory.planner.draft import Draft
 from glidepool.factory.planner.job_order import Picker
 from glidepool.factory.planner.site_capacity import Room
-from glidepool.factory.planner.snapshot import Cause, Offer, PilotView, Reason
+from glidepool.factory.planner.snapshot import Offer, PilotView
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import IN_QUEUE, State
 
@@ -25,10 +26,16 @@ def shares(draft: Draft) -> None:
         room.division = Division(room, wants, unused)
         made: Promises = {}
         may_dismiss = len(draft.plan.retire) + len(draft.plan.cancel) < tuning.RECLAIMED_PER_CYCLE
-        if may_dismiss and room.site.max_cores and (wants or room.division.beyond_capacity > room.cores):
+        if (
+            may_dismiss
+            and room.site.max_cores
+            and (wants or room.division.beyond_capacity > room.cores)
+        ):
             made = _Reclaimer(draft, room, unused).run(list(wants))
         # An earlier promise holds until the pilot is sent, which the site's limits may put off.
-        if promised := {vo: sizes for vo in wants if (sizes := made.get(vo, []) + room.promised.get(vo, []))}:
+        if promised := {
+            vo: sizes for vo in wants if (sizes := made.get(vo, []) + room.promised.get(vo, []))
+        }:
             draft.plan.promised[room.site.name] = promised
         if room.division.due:
             draft.plan.site_dues[room.site.name] = room.division.due
@@ -40,30 +47,54 @@ def _unused(draft: Draft, room: Room) -> list[PilotView]:
         pilot
         for pilot in draft.pilots_at[room.site.name]
         if pilot.state in IN_QUEUE or (pilot.state is State.RUNNING and not pilot.jobs)
-        if not (pilot.kept or pilot.tag in plan.wanted or pilot.tag in plan.cancel or pilot.tag in plan.retire)
+        if not (
+            pilot.kept
+            or pilot.tag in plan.wanted
+            or pilot.tag in plan.cancel
+            or pilot.tag in plan.retire
+        )
     ]
 
 
 def _enforce_caps(draft: Draft, room: Room) -> None:
     """Dismiss pilots above a cap that the operator has lowered."""
-    victims = {vo: _victims(draft, room, vo) for vo in room.site.vos if room.held.total() > room.site.max_cores}
+    victims = {
+        vo: _victims(draft, room, vo)
+        for vo in room.site.vos
+        if room.held.total() > room.site.max_cores
+    }
     while room.held.total() > room.site.max_cores and any(victims.values()):
-        vo = max((vo for vo in victims if victims[vo]), key=lambda vo: room.held[vo] / room.site.vos[vo].share)
+        vo = max(
+            (vo for vo in victims if victims[vo]),
+            key=lambda vo: room.held[vo] / room.site.vos[vo].share,
+        )
         draft.dismiss(victims[vo].pop(), "its site is over its cap")
     for vo in [vo for vo, cores in room.held.items() if cores and vo in room.site.vos]:
         most = draft.snapshot.vos[vo].max_cores
         if room.held[vo] > room.site.vos[vo].cap or (most is not None and draft.held[vo] > most):
             for pilot in reversed(_victims(draft, room, vo)):
-                if room.held[vo] > room.site.vos[vo].cap or (most is not None and draft.held[vo] > most):
+                if room.held[vo] > room.site.vos[vo].cap or (
+                    most is not None and draft.held[vo] > most
+                ):
                     draft.dismiss(pilot, "its VO is over its cap")
 
 
 def _victims(draft: Draft, room: Room, vo: str) -> list[PilotView]:
     plan = draft.plan
-    pilots = (p for p in draft.everyone[room.site.name, vo] if p.state in IN_QUEUE or p.state is State.RUNNING)
+    pilots = (
+        p
+        for p in draft.everyone[room.site.name, vo]
+        if p.state in IN_QUEUE or p.state is State.RUNNING
+    )
     return sorted(
         (p for p in pilots if not (p.kept or p.tag in plan.cancel or p.tag in plan.retire)),
-        key=lambda p: (p.jobs > 0 or p.tag in plan.wanted, p.state is State.RUNNING, p.jobs, p.time_left, p.age),
+        key=lambda p: (
+            p.jobs > 0 or p.tag in plan.wanted,
+            p.state is State.RUNNING,
+            p.jobs,
+            p.time_left,
+            p.age,
+        ),
         reverse=True,
     )
 
@@ -96,7 +127,9 @@ class _Reclaimer:
             elif not self._serve(vo, pickers[vo]):
                 del pickers[vo]
         is_settled = not room.queued_cores.total() and room.freeing_pilots == len(self._cancelled())
-        if is_settled and (small := [pilot for pilot in losers if pilot.cores <= self.division.smallest]):
+        if is_settled and (
+            small := [pilot for pilot in losers if pilot.cores <= self.division.smallest]
+        ):
             draft.recall(small[0])  # in case the site has grown
         return self.promises
 
@@ -104,7 +137,9 @@ class _Reclaimer:
         """Under one account the site starts pilots as they come, so only those may wait that are to go next."""
         for pilot in self.room.queued:
             if not (pilot.kept or self._is_dismissed(pilot)):
-                self.draft.dismiss(pilot, "the site starts no more pilots, and its VO has its share")
+                self.draft.dismiss(
+                    pilot, "the site starts no more pilots, and its VO has its share"
+                )
                 if pilot.tag in self.draft.plan.wanted and pilot.vo in self.division.due:
                     self.stalled.setdefault(pilot.vo, []).append(pilot)
 
@@ -121,9 +156,15 @@ class _Reclaimer:
     def _serve(self, vo: str, picker: Picker) -> bool:
         """Make room for one more pilot of this VO."""
         draft, room = self.draft, self.room
-        allowed = [o for o in room.site.offers if room.admits(vo, o) and o.asked.cores <= draft.allowance(vo)]
+        allowed = [
+            o
+            for o in room.site.offers
+            if room.admits(vo, o) and o.asked.cores <= draft.allowance(vo)
+        ]
         while allowed and (shape := picker.first()):
-            fitting = self.division.sizes(vo, [offer for offer in allowed if draft.fits(shape, offer)])
+            fitting = self.division.sizes(
+                vo, [offer for offer in allowed if draft.fits(shape, offer)]
+            )
             if fitting and self._lacks(fitting[0].asked.cores, freeing=False):
                 if self._make_room(shape, fitting[0], picker):
                     return True
@@ -176,7 +217,9 @@ class _Reclaimer:
         # A VO whose next pilot is on its way gives that one back first, once it can be cancelled.
         expecting = self.room.tried | self.room.promised.keys()
         givers = sorted(self.division.due.keys() - expecting - {taker})
-        for pilot in sorted(filter(None, map(self._cheapest, givers)), key=self.division.hold, reverse=True):
+        for pilot in sorted(
+            filter(None, map(self._cheapest, givers)), key=self.division.hold, reverse=True
+        ):
             if self.division.may_take(taker, cores, pilot):
                 return pilot, f"its cores were lent, and {taker} needs them"
         if is_starved:
@@ -194,7 +237,10 @@ class _Reclaimer:
         return self.victims[vo]
 
     def _cheapest(self, vo: str) -> PilotView | None:
-        return next((pilot for pilot in reversed(self._candidates(vo)) if not self._is_dismissed(pilot)), None)
+        return next(
+            (pilot for pilot in reversed(self._candidates(vo)) if not self._is_dismissed(pilot)),
+            None,
+        )
 
     def _is_dismissed(self, pilot: PilotView) -> bool:
         return pilot.tag in self.draft.plan.cancel or pilot.tag in self.draft.plan.retire

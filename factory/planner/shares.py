@@ -30,7 +30,10 @@ def divide(total: float, claims: Mapping[K, Claim]) -> dict[K, float]:
             level += (total - given) / slope
             break
         level, given, slope = at, given + slope * (at - level), slope + change
-    return {key: min(max(claim.weight * level, floors[key]), claim.most) for key, claim in claims.items()}
+    return {
+        key: min(max(claim.weight * level, floors[key]), claim.most)
+        for key, claim in claims.items()
+    }
 
 
 def weigh(weights: Mapping[K, float], usage: Mapping[K, float], cores: float) -> dict[K, float]:

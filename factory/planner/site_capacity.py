@@ -36,7 +36,9 @@ class Room:
         self.saved = False
         """What is free is kept for a pilot that needs more."""
         self.tried: set[str] = set()
-        self.promised = {vo: list(access.promised) for vo, access in site.vos.items() if access.promised}
+        self.promised = {
+            vo: list(access.promised) for vo, access in site.vos.items() if access.promised
+        }
         """By VO, the cores of each pilot that an earlier plan made room for, and that has yet to be sent."""
         self.division = Division(self)
 
@@ -56,8 +58,15 @@ class Room:
 
         With `freed`, as it would be once a pilot of so many cores had gone.
         """
-        cores, pilots = self.free() + self.freeing + freed, self.pilots + self.freeing_pilots + bool(freed)
-        fitting = [offer.asked.cores for offer in offers if offer.asked.cores <= min(self.site.vos[vo].cap, cores)]
+        cores, pilots = (
+            self.free() + self.freeing + freed,
+            self.pilots + self.freeing_pilots + bool(freed),
+        )
+        fitting = [
+            offer.asked.cores
+            for offer in offers
+            if offer.asked.cores <= min(self.site.vos[vo].cap, cores)
+        ]
         if pilots * self.site.offers[0].asked.cores >= cores:  # pilots are not what it is short of
             return offers[0].asked.cores
         filled = {size: size + self._fill(cores - size, pilots - 1) for size in fitting}
@@ -85,7 +94,10 @@ class Room:
 
     def free(self) -> int:
         """One small pilot at a time may be queued beyond the capacity, in case that has grown."""
-        quiet, beyond = not self.queued_cores.total() and not self.freeing, self.division.beyond_capacity
+        quiet, beyond = (
+            not self.queued_cores.total() and not self.freeing,
+            self.division.beyond_capacity,
+        )
         if beyond and quiet and self.cores <= beyond:
             return min(self.cores, self.division.smallest)
         return self.cores - beyond
@@ -96,7 +108,9 @@ class Room:
         if not others:
             return math.inf
         has_pilot = self.pilots + self.freeing_pilots > len(others)
-        return max(self.next_promised(vo), self.free() + self.freeing - sum(others) if has_pilot else 0)
+        return max(
+            self.next_promised(vo), self.free() + self.freeing - sum(others) if has_pilot else 0
+        )
 
     def next_promised(self, vo: str) -> int:
         """The cores of the next pilot that it has been promised, if any."""

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import NamedTuple
 
+from glidepool.factory.causes import Reason
 from glidepool.factory.planner.queue_forecast import Outlook
 from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Account, Shape
@@ -29,7 +29,7 @@ class Offer(NamedTuple):
     """The longest job that it can run before the site's next downtime."""
 
 
-class Access(NamedTuple):
+class VoAtSite(NamedTuple):
     """How a site stands for one VO."""
 
     closed: str = ""
@@ -57,7 +57,7 @@ class SiteView(NamedTuple):
     offers: tuple[Offer, ...]
     """Smallest first."""
     max_cores: int
-    vos: Mapping[str, Access]
+    vos: Mapping[str, VoAtSite]
     linger: float
     held: Mapping[str, int] = {}
     """By VO, the cores of all its pilots that count against the caps."""
@@ -110,7 +110,7 @@ class Snapshot:
     accepts: Callable[[Shape, Host], bool]
     """The table of HTCondor's verdicts, filled as it is read."""
     asks_about_node: Callable[[Shape], bool]
-    shuns: Callable[[Shape, str, str], "Reason | None"] = lambda shape, site, node: None
+    shuns: Callable[[Shape, str, str], Reason | None] = lambda shape, site, node: None
     """Why these jobs may not run on this node of this site; with no node, on any that the site would give."""
     full: Iterable[PilotView] = ()
     """Running pilots with no free core. They are most, and are looked at only when jobs find no room."""
@@ -128,36 +128,6 @@ class Snapshot:
         for shape, count in self.running.items():
             cores[shape.account] += shape.need.cores * count
         return cores
-
-
-class Cause(StrEnum):
-    """Why jobs wait."""
-
-    MATCHING = "matching"  # a pilot has room for them
-    COMING = "coming"
-    MAKING_ROOM = "making-room"  # pilots are being emptied for them
-    PARTS = "parts"  # a merge waits for those
-    SCOUTING = "scouting"
-    CAP = "cap"
-    SHARE = "share"
-    LIMIT = "limit"  # on their group's running jobs
-    SITE_CLOSED = "site-closed"
-    BANNED = "banned"
-    NOWHERE_ELSE = "nowhere-else"  # than where they have just failed
-    NO_VO = "no-vo"
-    NO_SITE = "no-site"
-    TOO_LARGE = "too-large"
-    TOO_LONG = "too-long"
-    REQUIREMENTS = "requirements"
-
-    @property
-    def is_hopeless(self) -> bool:
-        return self in (Cause.NO_VO, Cause.NO_SITE, Cause.TOO_LARGE, Cause.TOO_LONG, Cause.REQUIREMENTS)
-
-
-class Reason(NamedTuple):
-    cause: Cause
-    text: str
 
 
 class Send(NamedTuple):

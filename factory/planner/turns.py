@@ -34,7 +34,11 @@ class Turns:
             self.lags[vo] += rate * seconds
 
     def observe(
-        self, site: SiteView, pilots: Sequence[PilotView], dues: Mapping[str, float], retired: Container[str]
+        self,
+        site: SiteView,
+        pilots: Sequence[PilotView],
+        dues: Mapping[str, float],
+        retired: Container[str],
     ) -> None:
         """`retired` has the pilots that this plan retires."""
         self._watch_drains(site, pilots, retired)
@@ -50,9 +54,13 @@ class Turns:
         )
         present = {pilot.vo for pilot in pilots} if dues else set()
         absent = {
-            vo: lag for vo, lag in self.lags.items() if vo not in dues and (vo in present or _owes(site, vo, lag))
+            vo: lag
+            for vo, lag in self.lags.items()
+            if vo not in dues and (vo in present or _owes(site, vo, lag))
         }
-        for vo in dues.keys() & self._dues.keys():  # or a debt that was small would grow with the VO's due
+        for vo in (
+            dues.keys() & self._dues.keys()
+        ):  # or a debt that was small would grow with the VO's due
             self.lags[vo] = self.lags.get(vo, 0) * min(1, self._dues[vo] / dues[vo])
         self._dues = dues
         # Only differences count. With a mean of 0, a VO that joins is level with the others.
@@ -63,14 +71,24 @@ class Turns:
         self._rates = {vo: filled - cores[vo] / due for vo, due in dues.items()}
         self._rates |= {vo: 1 for vo, lag in absent.items() if lag < 0}
 
-    def _watch_drains(self, site: SiteView, pilots: Sequence[PilotView], retired: Container[str]) -> None:
+    def _watch_drains(
+        self, site: SiteView, pilots: Sequence[PilotView], retired: Container[str]
+    ) -> None:
         """Only the planner's own retirements count. Cores that are kept free for a wide pilot are idle too."""
         if cores := sum(pilot.size.cores for pilot in pilots if pilot.tag in retired):
             self._idle_time *= tuning.DRAIN_RECALLED
             self._cores_retired = self._cores_retired * tuning.DRAIN_RECALLED + cores
-        draining = [pilot for pilot in pilots if pilot.tag in self._draining and pilot.state is State.RETIRING]
-        self._draining = {pilot.tag for pilot in pilots if pilot.tag in retired or pilot.tag in self._draining}
-        kept_free = min(max(0, site.max_cores - sum(site.held.values())), sum(map(sum, self.promised.values())))
+        draining = [
+            pilot
+            for pilot in pilots
+            if pilot.tag in self._draining and pilot.state is State.RETIRING
+        ]
+        self._draining = {
+            pilot.tag for pilot in pilots if pilot.tag in retired or pilot.tag in self._draining
+        }
+        kept_free = min(
+            max(0, site.max_cores - sum(site.held.values())), sum(map(sum, self.promised.values()))
+        )
         self._idle_cores = sum(pilot.free.cores for pilot in draining) + kept_free
 
 
@@ -86,4 +104,6 @@ def _owes(site: SiteView, vo: str, lag: float) -> bool:
         return False
     rivals = [way for name, way in site.vos.items() if name == vo or site.held.get(name)]
     own = site.vos[vo]
-    return own.usage / own.share > sum(way.usage for way in rivals) / sum(way.share for way in rivals)
+    return own.usage / own.share > sum(way.usage for way in rivals) / sum(
+        way.share for way in rivals
+    )

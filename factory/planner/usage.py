@@ -19,7 +19,11 @@ class Usage:
     def advance(self, now: float, rates: Mapping[Key, float], seconds: float) -> None:
         """Let the past fade until `now`, and add what has run at these `rates` for so many `seconds`."""
         kept = 2 ** (-max(0, now - self.at) / self.half_life)
-        self.amounts = {key: faded for key, amount in self.amounts.items() if (faded := amount * kept) > NEGLIGIBLE}
+        self.amounts = {
+            key: faded
+            for key, amount in self.amounts.items()
+            if (faded := amount * kept) > NEGLIGIBLE
+        }
         self.at = now
         for key, rate in rates.items():
             self.add(key, rate * seconds)

@@ -41,7 +41,11 @@ def pool_settings(home: Home) -> Settings:
 
 def require_settings(home: Home) -> None:
     """A file that has gone missing must not be taken for a pool that never had one."""
-    if not home.settings.exists() and home.good_settings.exists() and not _is_default(home.good_settings.read_text()):
+    if (
+        not home.settings.exists()
+        and home.good_settings.exists()
+        and not _is_default(home.good_settings.read_text())
+    ):
         raise GlidepoolError(
             f"{home.settings} is missing. Put it back; {home.good_settings} is a copy. "
             "For the default settings, delete that too"
@@ -57,7 +61,9 @@ def doubts(settings: Settings) -> list[str]:
     """What is valid, and yet will not work as it stands."""
     found = ["with no [sites.NAME], no job will run"] * (not settings.sites)
     if far := out_of_reach(settings):
-        found.append(f"until you set address under [pool], pilots at {', '.join(far)} work only on this machine")
+        found.append(
+            f"until you set address under [pool], pilots at {', '.join(far)} work only on this machine"
+        )
     for name, path, renew in credentials_used(settings):
         try:
             if not renew:
@@ -70,13 +76,17 @@ def doubts(settings: Settings) -> list[str]:
 def out_of_reach(settings: Settings) -> list[str]:
     """The sites whose nodes may be other machines, while the pool listens only on loopback."""
     return [
-        name for name, site in settings.sites.items() if site.kind != "local" and settings.pool.address == "127.0.0.1"
+        name
+        for name, site in settings.sites.items()
+        if site.kind != "local" and settings.pool.address == "127.0.0.1"
     ]
 
 
 def credentials_used(settings: Settings) -> list[tuple[str, str, str | None]]:
     """Each one's site and file, and the command that renews it."""
-    identities = ((name, identity) for name, site in settings.sites.items() for identity in site.identities())
+    identities = (
+        (name, identity) for name, site in settings.sites.items() for identity in site.identities()
+    )
     named = (
         (name, getattr(i, "token", None) or getattr(i, "proxy", ""), getattr(i, "renew", None))
         for name, i in identities

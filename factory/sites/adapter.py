@@ -71,7 +71,12 @@ class Adapter(ABC):
     credential: Credential | None = None
 
     def __init__(self, place: Place) -> None:
-        self.settings, self.home, self.folder, self.prefix = place.settings, place.home, place.folder, place.prefix
+        self.settings, self.home, self.folder, self.prefix = (
+            place.settings,
+            place.home,
+            place.folder,
+            place.prefix,
+        )
 
     def nodes(self) -> tuple[str, ...] | None:
         """All of the site's nodes, if they are known without asking it."""

@@ -34,7 +34,10 @@ class ArcIdentity(credentials.Token):
 
 
 class ArcSite(ArcIdentity, Site):
-    host: Annotated[str, matching(r"(https://)?\w[\w.-]*(:\d+)?(/[\w/.-]*)?", "a host such as ce.example.org:443")]
+    host: Annotated[
+        str,
+        matching(r"(https://)?\w[\w.-]*(:\d+)?(/[\w/.-]*)?", "a host such as ce.example.org:443"),
+    ]
     """The CE, as `host`, `host:port` or its URL."""
     ca: FullPath | None = None
     """The CAs that vouch for it, as a folder or a file. Unset, the grid's CA folder, else the system's."""
@@ -45,7 +48,9 @@ class ArcSite(ArcIdentity, Site):
     @model_validator(mode="after")
     def _has_a_credential(self) -> Self:
         if not all(identity.token or identity.proxy for identity in self.identities()):
-            raise ValueError("needs a token or a proxy, for the site or under per_vo for each of its vos")
+            raise ValueError(
+                "needs a token or a proxy, for the site or under per_vo for each of its vos"
+            )
         return self
 
     def for_vo(self, vo: str) -> Self:
@@ -64,23 +69,37 @@ class Arc(Adapter):
     def __init__(self, place: Place) -> None:
         super().__init__(place)
         site = self.settings
-        self.credential = credentials.Credential(site.token or site.proxy or "", site.renew, site.timeout)
+        self.credential = credentials.Credential(
+            site.token or site.proxy or "", site.renew, site.timeout
+        )
         host, _, path = site.host.removeprefix("https://").partition("/")
-        self._jobs = f"https://{host}/{path.removesuffix('/rest/1.0').strip('/') or 'arex'}/rest/1.0/jobs"
+        self._jobs = (
+            f"https://{host}/{path.removesuffix('/rest/1.0').strip('/') or 'arex'}/rest/1.0/jobs"
+        )
 
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
         with self._session() as session:
             for first in range(0, len(requests), PER_CALL):
                 some = requests[first : first + PER_CALL]
-                descriptions = _element("ActivityDescriptions", *(self._describe(request.pilot) for request in some))
+                descriptions = _element(
+                    "ActivityDescriptions", *(self._describe(request.pilot) for request in some)
+                )
                 descriptions.set("xmlns", ADL)
-                body = {"data": ElementTree.tostring(descriptions), "headers": {"Content-Type": "application/xml"}}
+                body = {
+                    "data": ElementTree.tostring(descriptions),
+                    "headers": {"Content-Type": "application/xml"},
+                }
                 made = _listed(self._call(session, "POST", "?action=new", **body))
                 for request, job in zip(some, made, strict=False):
                     if job.get("status-code") != "201":
                         raise GlidepoolError(f"ARC refused the job: {job.get('reason')}")
                     # It has no launcher yet, so if this fails it runs nothing, and the next listing finds it.
-                    self._call(session, "PUT", f"/{job['id']}/session/{LAUNCHER}", data=request.launcher.encode())
+                    self._call(
+                        session,
+                        "PUT",
+                        f"/{job['id']}/session/{LAUNCHER}",
+                        data=request.launcher.encode(),
+                    )
                     yield request.pilot.tag, job["id"]
 
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
@@ -90,15 +109,25 @@ class Arc(Adapter):
             for job in self._act(session, "status", tags):
                 if job.get("status-code") == "200":
                     state = job.get("state", "")
-                    why = self._text(session, f"/{job['id']}/diagnose/failed") if state == "FAILED" else ""
+                    why = (
+                        self._text(session, f"/{job['id']}/diagnose/failed")
+                        if state == "FAILED"
+                        else ""
+                    )
                     words = f"ARC: {state} {' '.join(why.split())}".strip()
                     timed_out = re.search("wall ?time|time limit|timeout", why, re.IGNORECASE)
-                    condition = Condition.TIMED_OUT if timed_out else _CONDITIONS.get(state, Condition.QUEUED)
+                    condition = (
+                        Condition.TIMED_OUT
+                        if timed_out
+                        else _CONDITIONS.get(state, Condition.QUEUED)
+                    )
                     found[tags[job["id"]]] = Seen(job["id"], condition, words)
                 elif job.get("status-code") != "404":
                     raise GlidepoolError(f"ARC cannot tell a job's state: {job.get('reason')}")
             if len(tags) < len(pilots) or not pilots:
-                found |= self._unanswered(session, tags, {pilot.tag for pilot in pilots if not pilot.site_id})
+                found |= self._unanswered(
+                    session, tags, {pilot.tag for pilot in pilots if not pilot.site_id}
+                )
         return found
 
     def cancel(self, pilots: Sequence[Pilot]) -> None:
@@ -108,20 +137,30 @@ class Arc(Adapter):
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
         known = {pilot.site_id: pilot.tag for pilot in pilots if pilot.site_id}
         with self._session() as session:
-            texts = {t: self._text(session, f"/{job}/session/{OUTPUT}") for job, t in known.items() if t in outputs}
+            texts = {
+                t: self._text(session, f"/{job}/session/{OUTPUT}")
+                for job, t in known.items()
+                if t in outputs
+            }
             self._act(session, "clean", known)
         return texts
 
-    def _unanswered(self, session: requests.Session, known: Container[str], tags: set[str]) -> dict[str, Seen]:
+    def _unanswered(
+        self, session: requests.Session, known: Container[str], tags: set[str]
+    ) -> dict[str, Seen]:
         """Pilots whose submission broke off. One that got its launcher is adopted; one that did not cannot run."""
         found = {}
         states = "ACCEPTING,ACCEPTED,PREPARING,PREPARED,SUBMITTING,QUEUING,RUNNING"
         jobs = _listed(self._call(session, "GET", f"?state={states}"))
         for job in [job["id"] for job in jobs if tags and job["id"] not in known][:1000]:
-            name = re.search(rf"{self.prefix}[0-9a-f]+", self._text(session, f"/{job}/diagnose/description"))
+            name = re.search(
+                rf"{self.prefix}[0-9a-f]+", self._text(session, f"/{job}/diagnose/description")
+            )
             if name and name[0] in tags:
                 whole = self._text(session, f"/{job}/session/{LAUNCHER}").endswith("END_OF_PILOT")
-                found[name[0]] = Seen(job, Condition.QUEUED if whole else Condition.ERROR, "its upload broke off")
+                found[name[0]] = Seen(
+                    job, Condition.QUEUED if whole else Condition.ERROR, "its upload broke off"
+                )
         return found
 
     def _describe(self, pilot: Pilot) -> ElementTree.Element:
@@ -129,12 +168,15 @@ class Arc(Adapter):
         return _element(
             "ActivityDescription",
             _element("ActivityIdentification", Name=pilot.tag),
-            _element("Application", _element("Executable", Path=LAUNCHER), Output=OUTPUT, Error=OUTPUT),
+            _element(
+                "Application", _element("Executable", Path=LAUNCHER), Output=OUTPUT, Error=OUTPUT
+            ),
             _element(
                 "Resources",
                 *(_element("RuntimeEnvironment", Name=name) for name in site.runtime_environments),
                 _element("SlotRequirement", NumberOfSlots=cores, SlotsPerHost=cores),
-                IndividualPhysicalMemory=(pilot.asked.memory // cores) << 20,  # bytes, for each core
+                IndividualPhysicalMemory=(pilot.asked.memory // cores)
+                << 20,  # bytes, for each core
                 QueueName=site.partition,
                 WallTime=math.ceil(pilot.walltime / 60) * 60,
             ),
@@ -160,7 +202,11 @@ class Arc(Adapter):
 
     def _act(self, session: requests.Session, action: str, ids: Any) -> Sequence[dict[str, str]]:
         jobs = [{"id": job} for job in ids]
-        return _listed(self._call(session, "POST", f"?action={action}", json={"job": jobs})) if jobs else []
+        return (
+            _listed(self._call(session, "POST", f"?action={action}", json={"job": jobs}))
+            if jobs
+            else []
+        )
 
     def _text(self, session: requests.Session, path: str) -> str:
         """The end of a job's file, or nothing if there is none."""
@@ -168,17 +214,29 @@ class Arc(Adapter):
             return self._call(session, "GET", path).content[-4000:].decode(errors="replace").strip()
         return ""
 
-    def _call(self, session: requests.Session, method: str, path: str, **body: Any) -> requests.Response:
+    def _call(
+        self, session: requests.Session, method: str, path: str, **body: Any
+    ) -> requests.Response:
         try:
-            reply = session.request(method, self._jobs + path, timeout=self.settings.timeout, **body)
+            reply = session.request(
+                method, self._jobs + path, timeout=self.settings.timeout, **body
+            )
         except (requests.RequestException, OSError) as error:
             if unknown := re.search(r"certificate verify failed[^(]*", str(error)):
-                raise GlidepoolError(f"{self.settings.host}: {unknown[0].strip()}. Name its CA as ca") from error
-            cause = re.sub(r".*Caused by \w+\((?:\w+\(\d+, )?|<[^>]*>[:,]? ?", "", str(error)).strip("'\") ")
+                raise GlidepoolError(
+                    f"{self.settings.host}: {unknown[0].strip()}. Name its CA as ca"
+                ) from error
+            cause = re.sub(
+                r".*Caused by \w+\((?:\w+\(\d+, )?|<[^>]*>[:,]? ?", "", str(error)
+            ).strip("'\") ")
             raise GlidepoolError(f"no answer from {self.settings.host}: {cause}") from error
         if not reply.ok:
-            hint = f". It does not accept {self.credential.path}" * (reply.status_code in (401, 403))
-            raise GlidepoolError(f"{self.settings.host} answered {reply.status_code} {reply.reason}{hint}")
+            hint = f". It does not accept {self.credential.path}" * (
+                reply.status_code in (401, 403)
+            )
+            raise GlidepoolError(
+                f"{self.settings.host} answered {reply.status_code} {reply.reason}{hint}"
+            )
         return reply
 
 

@@ -42,7 +42,11 @@ Words = Several[Annotated[Line, AfterValidator(_splits)]]
 
 class Login(Section):
     ssh: (
-        Annotated[str, matching(r"\w[\w.@-]*|ssh://[\w.@:-]+", "me@login.example.org, or ssh://me@host:port")] | None
+        Annotated[
+            str,
+            matching(r"\w[\w.@-]*|ssh://[\w.@:-]+", "me@login.example.org, or ssh://me@host:port"),
+        ]
+        | None
     ) = None
     """The submit host, as for your own `ssh`. Unset, it is this machine."""
     ssh_options: Words = ()
@@ -72,7 +76,9 @@ class Batch(Adapter):
     def __init__(self, place: Place) -> None:
         super().__init__(place)
         login = self.settings
-        self.shell = Shell(login.ssh, _words(login.ssh_options), login.user, self.folder, login.timeout)
+        self.shell = Shell(
+            login.ssh, _words(login.ssh_options), login.user, self.folder, login.timeout
+        )
 
     @abstractmethod
     def options(self, request: Request) -> list[str]:
@@ -87,21 +93,30 @@ class Batch(Adapter):
             some = requests[first : first + PER_CALL]
             script = [self._enter_folder()]
             for request in some:
-                command = shlex.join([self.submit_command, *self.options(request), *_words(self.settings.directives)])
-                script += [f"echo {_MARK} {request.pilot.tag}", f"{command} <<'END_OF_LAUNCHER' || exit"]
+                command = shlex.join(
+                    [self.submit_command, *self.options(request), *_words(self.settings.directives)]
+                )
+                script += [
+                    f"echo {_MARK} {request.pilot.tag}",
+                    f"{command} <<'END_OF_LAUNCHER' || exit",
+                ]
                 script += [f"{request.launcher}END_OF_LAUNCHER"]
             said = _by_tag(self.shell.run(self.submit_command, "\n".join(script)))
             for request in some:
                 words = said.get(request.pilot.tag, "")
                 if not (site_id := self.job_id(words)):
-                    raise GlidepoolError(f"{self.submit_command} gave no job id: {' '.join(words.split())[-300:]}")
+                    raise GlidepoolError(
+                        f"{self.submit_command} gave no job id: {' '.join(words.split())[-300:]}"
+                    )
                 yield request.pilot.tag, site_id
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
         script = [self._enter_folder()]
         for pilot in pilots:
             if pilot.tag in outputs:
-                script.append(f"echo {_MARK} {pilot.tag}; tail -c 4000 {pilot.tag}.out 2>/dev/null; echo")
+                script.append(
+                    f"echo {_MARK} {pilot.tag}; tail -c 4000 {pilot.tag}.out 2>/dev/null; echo"
+                )
             script.append(f"rm -f {pilot.tag}.out")
         return _by_tag(self.shell.run("fetching pilots' output", "\n".join(script)))
 

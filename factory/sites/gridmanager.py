@@ -45,8 +45,12 @@ class Grid(Schedd):
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
-        shared = self.settings.folder or ("/var/tmp" if os.getuid() == 0 else None)  # root's pool is closed to others
-        self._home = Home(Path(shared, f"glidepool-{self.prefix}{place.folder.name}") if shared else self.folder)
+        shared = self.settings.folder or (
+            "/var/tmp" if os.getuid() == 0 else None
+        )  # root's pool is closed to others
+        self._home = Home(
+            Path(shared, f"glidepool-{self.prefix}{place.folder.name}") if shared else self.folder
+        )
         self._account = account_for(self.settings.user)
         self._tools = Tools(self._home, self._account)
 
@@ -72,7 +76,9 @@ class Grid(Schedd):
 
     def tool(self, name: str, *arguments: str, stdin: str = "", check: bool = True) -> str:
         self._start()
-        return self._tools.run(name, *arguments, stdin=stdin, timeout=self.settings.timeout, check=check).stdout
+        return self._tools.run(
+            name, *arguments, stdin=stdin, timeout=self.settings.timeout, check=check
+        ).stdout
 
     def secrets(self) -> Sequence[str]:
         return [str(self._home.path)]
@@ -87,12 +93,18 @@ class Grid(Schedd):
         home, source = self._home, self.home.runtime
         daemons.stop(home)
         # Its own copy of the runtime, since its account may not be able to read the pool's.
-        runtime = {path.relative_to(source): path.read_bytes() for path in source.rglob("*") if path.is_file()}
+        runtime = {
+            path.relative_to(source): path.read_bytes()
+            for path in source.rglob("*")
+            if path.is_file()
+        }
         text = config.gridmanager(home, self._account.pw_name)
         with unix_accounts.files_as(self._account):
             home.make()
             if home.path.stat().st_uid != self._account.pw_uid:
-                raise GlidepoolError(f"{home.path} belongs to another account; name another folder for the site")
+                raise GlidepoolError(
+                    f"{home.path} belongs to another account; name another folder for the site"
+                )
             for name in ("pilots", "condor/log", "condor/spool", "condor/config.d"):
                 (home.path / name).mkdir(parents=True, exist_ok=True)
             for file, content in runtime.items():

@@ -50,7 +50,9 @@ class Ce(Schedd):
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
-        self.credential = credentials.Credential(self.settings.token or "", self.settings.renew, self.settings.timeout)
+        self.credential = credentials.Credential(
+            self.settings.token or "", self.settings.renew, self.settings.timeout
+        )
 
     def lines(self, request: Request) -> dict[str, object]:
         asked = request.pilot.asked
@@ -59,7 +61,10 @@ class Ce(Schedd):
             "request_memory": asked.memory,
             "request_disk": f"{self.settings.min_scratch} MB",
             "request_gpus": asked.gpus or None,
-            "requirements": " && ".join(f"Machine =!= {classad2.quote(n)}" for n in sorted(request.avoid)) or None,
+            "requirements": " && ".join(
+                f"Machine =!= {classad2.quote(n)}" for n in sorted(request.avoid)
+            )
+            or None,
             # A CE's job router reads these three; a bare schedd reads the requests.
             "+xcount": asked.cores,
             "+maxMemory": asked.memory,
@@ -69,18 +74,37 @@ class Ce(Schedd):
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
         if wanted := [pilot for pilot in pilots if pilot.tag in outputs]:
-            self.tool("condor_transfer_data", "-constraint", f"JobStatus == 4 && {among(wanted)}", check=False)
+            self.tool(
+                "condor_transfer_data",
+                "-constraint",
+                f"JobStatus == 4 && {among(wanted)}",
+                check=False,
+            )
         return super().collect(pilots, outputs)
 
     def tool(self, name: str, *arguments: str, stdin: str = "", check: bool = True) -> str:
         site = self.settings
         host, _, port = site.host.partition(":")
-        where = ["-pool", f"{host}:{port or CE_PORT}", "-remote" if name == "condor_submit" else "-name"]
-        command = [*unix_accounts.disguise(), f"{self.home.runtime}/bin/{name}", *where, site.schedd or host]
+        where = [
+            "-pool",
+            f"{host}:{port or CE_PORT}",
+            "-remote" if name == "condor_submit" else "-name",
+        ]
+        command = [
+            *unix_accounts.disguise(),
+            f"{self.home.runtime}/bin/{name}",
+            *where,
+            site.schedd or host,
+        ]
         env = self._environment()
         try:
             return programs.run(
-                [*command, *arguments], name=name, stdin=stdin, env=env, timeout=site.timeout, check=check
+                [*command, *arguments],
+                name=name,
+                stdin=stdin,
+                env=env,
+                timeout=site.timeout,
+                check=check,
             ).stdout
         except programs.ProgramError as error:
             if re.search("unknown host|[Cc]an't find address", str(error)):
@@ -100,7 +124,9 @@ class Ce(Schedd):
             "USER_CONFIG_FILE": "",
         }
         if cas := credentials.trusted_cas(self.settings.ca):
-            config["AUTH_SSL_CLIENT_CADIR" if os.path.isdir(cas) else "AUTH_SSL_CLIENT_CAFILE"] = cas  # noqa: PTH112
+            config["AUTH_SSL_CLIENT_CADIR" if os.path.isdir(cas) else "AUTH_SSL_CLIENT_CAFILE"] = (
+                cas
+            )
         return {"CONDOR_CONFIG": NO_LOOKUP, "PATH": os.environ.get("PATH", os.defpath)} | {
             f"_CONDOR_{key}": value for key, value in config.items()
         }

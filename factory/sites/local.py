@@ -81,7 +81,9 @@ class Local(Adapter):
             if child.poll() is not None:
                 _children.pop(pid, None)
         return {
-            tag: Seen(str(record["pid"]), Condition.RUNNING if _is_alive(record) else Condition.ENDED)
+            tag: Seen(
+                str(record["pid"]), Condition.RUNNING if _is_alive(record) else Condition.ENDED
+            )
             for tag, record in self._records().items()
         }
 
@@ -94,7 +96,11 @@ class Local(Adapter):
                     process.kill() if clock.now() - pilot.since > 30 else process.terminate()
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
-        texts = {pilot.tag: files.tail(self.folder / f"{pilot.tag}.out") for pilot in pilots if pilot.tag in outputs}
+        texts = {
+            pilot.tag: files.tail(self.folder / f"{pilot.tag}.out")
+            for pilot in pilots
+            if pilot.tag in outputs
+        }
         for pilot in pilots:
             for suffix in ("out", "json"):
                 (self.folder / f"{pilot.tag}.{suffix}").unlink(missing_ok=True)
@@ -113,15 +119,21 @@ class Local(Adapter):
                 self.settings.nodes, key=lambda n: (n in request.avoid, load[n])
             )
         if wanted := request.pilot.asked.gpus:
-            busy = {gpu for other in taken for gpu in other.get("CUDA_VISIBLE_DEVICES", "").split(",")}
+            busy = {
+                gpu for other in taken for gpu in other.get("CUDA_VISIBLE_DEVICES", "").split(",")
+            }
             free = [gpu for gpu in _gpus() if gpu not in busy]
             if len(free) < wanted:
-                raise GlidepoolError(f"a pilot needs {wanted} of this machine's GPUs, and {len(free)} are free")
+                raise GlidepoolError(
+                    f"a pilot needs {wanted} of this machine's GPUs, and {len(free)} are free"
+                )
             place["CUDA_VISIBLE_DEVICES"] = ",".join(free[:wanted])
         return place
 
 
-_children: dict[int, subprocess.Popen[bytes]] = {}  # kept until they are reaped, across reloads of the settings
+_children: dict[
+    int, subprocess.Popen[bytes]
+] = {}  # kept until they are reaped, across reloads of the settings
 
 
 def _gpus() -> list[str]:

@@ -19,7 +19,9 @@ class Manual(Adapter):
 
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
         return {
-            pilot.tag: Seen("by hand", Condition.QUEUED if pilot.state in IN_QUEUE else Condition.RUNNING)
+            pilot.tag: Seen(
+                "by hand", Condition.QUEUED if pilot.state in IN_QUEUE else Condition.RUNNING
+            )
             for pilot in pilots
             if pilot.state is not State.LEAVING
             and (

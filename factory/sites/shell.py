@@ -10,12 +10,27 @@ from glidepool.pool import programs
 from glidepool.pool.security import unix_accounts
 
 # What a batch system's commands need. The rest of our environment could hold secrets, and jobs inherit it.
-_KEPT = ("PATH", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "KRB5CCNAME", "SLURM_CONF", "SLURM_CONF_SERVER")
+_KEPT = (
+    "PATH",
+    "LANG",
+    "TMPDIR",
+    "LD_LIBRARY_PATH",
+    "KRB5CCNAME",
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+)
 _BEGIN = "glidepool-begins-here"
 
 
 class Shell:
-    def __init__(self, ssh: str | None, options: Sequence[str], user: str | None, folder: Path, timeout: float) -> None:
+    def __init__(
+        self,
+        ssh: str | None,
+        options: Sequence[str],
+        user: str | None,
+        folder: Path,
+        timeout: float,
+    ) -> None:
         self._ssh, self._options, self._user = ssh, options, user
         self._folder, self._timeout = folder, timeout
 
@@ -26,19 +41,25 @@ class Shell:
         if self._ssh:
             command = [*self._connect, self._ssh, "/bin/sh"]
             where = f"{name} on {self._ssh}"
-            done = programs.run(command, name=where, stdin=script, cwd=self._folder, timeout=self._timeout)
+            done = programs.run(
+                command, name=where, stdin=script, cwd=self._folder, timeout=self._timeout
+            )
         else:
             account = account_for(self._user)
             env = {k: v for k, v in os.environ.items() if k in _KEPT or k.startswith("SGE_")}
             env |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
             command = [*unix_accounts.become(account) * (account.pw_uid != os.getuid()), "/bin/sh"]
-            done = programs.run(command, name=name, stdin=script, env=env, cwd=Path("/"), timeout=self._timeout)
+            done = programs.run(
+                command, name=name, stdin=script, env=env, cwd=Path("/"), timeout=self._timeout
+            )
         return done.stdout.partition(f"{_BEGIN}\n")[2]
 
     def close(self) -> None:
         """End the shared connection, if it is ours."""
         if self._ssh and any(self._folder.glob("ssh-*")):
-            programs.run([*self._connect, "-O", "exit", self._ssh], cwd=self._folder, timeout=10, check=False)
+            programs.run(
+                [*self._connect, "-O", "exit", self._ssh], cwd=self._folder, timeout=10, check=False
+            )
 
     @cached_property
     def _connect(self) -> list[str]:

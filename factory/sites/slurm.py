@@ -12,8 +12,13 @@ from glidepool.factory.sites.batch import Batch
 from glidepool.pool.ledger.records import Pilot
 
 _CONDITIONS = {
-    **dict.fromkeys(("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT", "SUSPENDED", "STOPPED"), Condition.RUNNING),
-    **dict.fromkeys(("COMPLETED", "FAILED", "CANCELLED", "NODE_FAIL", "OUT_OF_MEMORY"), Condition.ENDED),
+    **dict.fromkeys(
+        ("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT", "SUSPENDED", "STOPPED"),
+        Condition.RUNNING,
+    ),
+    **dict.fromkeys(
+        ("COMPLETED", "FAILED", "CANCELLED", "NODE_FAIL", "OUT_OF_MEMORY"), Condition.ENDED
+    ),
     **dict.fromkeys(("BOOT_FAIL", "DEADLINE"), Condition.ENDED),
     **dict.fromkeys(("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"), Condition.ERROR),
     "TIMEOUT": Condition.TIMED_OUT,
@@ -38,11 +43,20 @@ class Slurm(Batch):
             partition = [f"--partition={self.settings.partition}"] * bool(self.settings.partition)
             known = set(
                 self.shell.run(
-                    "sinfo", shlex.join(["sinfo", "--noheader", "--all", "--Node", "--format=%N", *partition])
+                    "sinfo",
+                    shlex.join(
+                        ["sinfo", "--noheader", "--all", "--Node", "--format=%N", *partition]
+                    ),
                 ).split()
             )
-            requests = [replace(r, avoid=r.avoid & known if known - r.avoid else frozenset()) for r in requests]
-            requests = [r if r.pilot.node in known else replace(r, pilot=replace(r.pilot, node=None)) for r in requests]
+            requests = [
+                replace(r, avoid=r.avoid & known if known - r.avoid else frozenset())
+                for r in requests
+            ]
+            requests = [
+                r if r.pilot.node in known else replace(r, pilot=replace(r.pilot, node=None))
+                for r in requests
+            ]
         return super().submit(requests)
 
     def options(self, request: Request) -> list[str]:
@@ -61,7 +75,11 @@ class Slurm(Batch):
             "nodelist": pilot.node,
             "exclude": ",".join(sorted(request.avoid - {pilot.node})),
         }
-        return ["--parsable", "--no-requeue", *(f"--{name}={value}" for name, value in given.items() if value)]
+        return [
+            "--parsable",
+            "--no-requeue",
+            *(f"--{name}={value}" for name, value in given.items() if value),
+        ]
 
     def job_id(self, output: str) -> str | None:
         """ "123", or "123;beta" where there are several clusters."""
@@ -69,7 +87,9 @@ class Slurm(Batch):
 
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
         # A pilot whose submission went unanswered may be on any cluster that the directives name.
-        named = re.findall(r"(?:--clusters?[= ]|-M ?)([\w.,-]+)", " ".join(self.settings.directives))
+        named = re.findall(
+            r"(?:--clusters?[= ]|-M ?)([\w.,-]+)", " ".join(self.settings.directives)
+        )
         clusters = sorted({*_by_cluster(pilots), *named} - {""})
         ask = "squeue --noheader --all --states=all --user=\"$(id -un)\" --format='%i|%T|%j|%r' "
         asks = [f"{ask}|| exit"] * (not clusters or "" in _by_cluster(pilots))
@@ -78,7 +98,9 @@ class Slurm(Batch):
         for line in self.shell.run("squeue", "\n".join([_CLEAN, *asks])).splitlines():
             if header := re.fullmatch(r"CLUSTER: (\S+)", line.strip()):
                 cluster = f";{header[1]}"
-            elif (job := re.fullmatch(r"(\d+)\|(\w+)\|([^|]+)\|(.*)", line.strip())) and job[2] != "REVOKED":
+            elif (job := re.fullmatch(r"(\d+)\|(\w+)\|([^|]+)\|(.*)", line.strip())) and job[
+                2
+            ] != "REVOKED":
                 found[job[3]] = _seen(job[1] + cluster, job[2], job[4])
         return found
 
@@ -103,5 +125,11 @@ def _seen(site_id: str, state: str, reason: str) -> Seen:
     """A state that we have never heard of counts as queued: the pilot stays in view and against the cap."""
     words = state if reason in ("", "None") else f"{state} ({reason})"
     hopeless = state == "PENDING" and _HOPELESS.search(reason)
-    words += ". Do walltime, cores and memory fit the partition?" * bool(hopeless and "Partition" in reason)
-    return Seen(site_id, Condition.ERROR if hopeless else _CONDITIONS.get(state, Condition.QUEUED), f"Slurm: {words}")
+    words += ". Do walltime, cores and memory fit the partition?" * bool(
+        hopeless and "Partition" in reason
+    )
+    return Seen(
+        site_id,
+        Condition.ERROR if hopeless else _CONDITIONS.get(state, Condition.QUEUED),
+        f"Slurm: {words}",
+    )

@@ -17,8 +17,12 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import Line, matching
 
-SubmitLines = dict[Annotated[str, matching(r"\+?[A-Za-z_][\w.]*", "a submit command or +Attribute")], Line | int]
-SPOOL_PATIENCE = 300  # seconds for which a job may wait for its files, as it does if we died while sending them
+SubmitLines = dict[
+    Annotated[str, matching(r"\+?[A-Za-z_][\w.]*", "a submit command or +Attribute")], Line | int
+]
+SPOOL_PATIENCE = (
+    300  # seconds for which a job may wait for its files, as it does if we died while sending them
+)
 _SPOOLING = 16
 _ATTRIBUTES = (
     *("GlidepoolTag", "ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus"),
@@ -63,18 +67,32 @@ class Schedd(Adapter):
                 "periodic_remove": "JobStatus == 1 && NumJobStarts > 0",
                 "leave_in_queue": "JobStatus == 4 && time() - EnteredCurrentStatus < 7 * 86400",
             } | self.lines(request)
-            text = "".join(f"{key} = {value}\n" for key, value in lines.items() if value is not None)
+            text = "".join(
+                f"{key} = {value}\n" for key, value in lines.items() if value is not None
+            )
             groups.setdefault(text, []).append(request.pilot.tag)
         for text, tags in groups.items():
-            said = self.tool("condor_submit", "-terse", "-", stdin=f"{text}queue tag in ({' '.join(tags)})\n")
+            said = self.tool(
+                "condor_submit", "-terse", "-", stdin=f"{text}queue tag in ({' '.join(tags)})\n"
+            )
             if not (made := re.search(r"^(\d+)\.0 - ", said, re.MULTILINE)):
                 raise GlidepoolError(f"condor_submit gave no job id: {said[-300:]}")
             yield from ((tag, f"{made[1]}.{index}") for index, tag in enumerate(tags))
 
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
         ours = f"substr(GlidepoolTag, 0, {len(self.prefix)}) == {classad2.quote(self.prefix)} && RoutedBy is undefined"
-        said = self.tool("condor_q", "-allusers", "-constraint", ours, "-json", "-attributes", ",".join(_ATTRIBUTES))
-        return {ad["GlidepoolTag"]: _seen(ad) for ad in json.loads(said.strip() or "[]", strict=False)}
+        said = self.tool(
+            "condor_q",
+            "-allusers",
+            "-constraint",
+            ours,
+            "-json",
+            "-attributes",
+            ",".join(_ATTRIBUTES),
+        )
+        return {
+            ad["GlidepoolTag"]: _seen(ad) for ad in json.loads(said.strip() or "[]", strict=False)
+        }
 
     def cancel(self, pilots: Sequence[Pilot]) -> None:
         self.tool("condor_rm", "-constraint", among(pilots), check=False)
@@ -105,7 +123,11 @@ def _seen(ad: dict[str, Any]) -> Seen:
     if status == 5 and not (ad.get("HoldReasonCode") == _SPOOLING and waited < SPOOL_PATIENCE):
         return Seen(site_id, Condition.ERROR, f"held: {ad.get('HoldReason')}")
     if status == 1 and isinstance(ad.get("GridResourceUnavailableTime"), int):
-        return Seen(site_id, Condition.ERROR, "HTCondor's gridmanager finds the resource down, or wrongly named")
+        return Seen(
+            site_id,
+            Condition.ERROR,
+            "HTCondor's gridmanager finds the resource down, or wrongly named",
+        )
     if status in (3, 4):
         return Seen(site_id, Condition.ENDED, ad.get("RemoveReason") or "")
     return Seen(site_id, Condition.RUNNING if status in (2, 6, 7) else Condition.QUEUED)

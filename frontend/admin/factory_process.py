@@ -9,12 +9,15 @@ import psutil
 
 from glidepool.factory import supervisor
 from glidepool.factory.protocol import client
-from glidepool.pool import files, jobs, units
+from glidepool.factory.protocol.calls import ClosePool, GetStatus
+from glidepool.factory.protocol.status import Closing
+from glidepool.pool import files, units
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import FactoryDown, FactoryFrozen, GlidepoolError, OtherVersion
 from glidepool.pool.home import Home
-from glidepool.pool.jobs import JobState
+from glidepool.pool.queue import selection
+from glidepool.pool.queue.schedd import Schedd
 
 UNREACHABLE_AFTER = 15  # seconds for which `down` waits on a site that does not answer
 STUCK_AFTER = 120  # and on one that answers, but does not let pilots go
@@ -25,7 +28,7 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
         raise GlidepoolError("choose one of --drain and --now")
     require_operator(home)
     schedd_runs = bool(daemons.master(home))
-    if not (schedd_runs or supervisor.find(home) or _factory(home)):
+    if not (schedd_runs or supervisor.find(home) or _any_factory(home)):
         daemons.stop(home)
         return False
     if schedd_runs and not (drain or now) and (running := _running_jobs(home)):
@@ -35,8 +38,10 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
         )
     feeds = (home.condor / daemons.FEEDS).exists()
     if feeds and not (drain or now) and _has_busy_pilots(home):
-        raise GlidepoolError("jobs still run on pilots. Use --drain to let them finish, or --now to stop them.")
-    how = "now" if now or not (schedd_runs or feeds) else "drain"
+        raise GlidepoolError(
+            "jobs still run on pilots. Use --drain to let them finish, or --now to stop them."
+        )
+    how: Closing = "now" if now or not (schedd_runs or feeds) else "drain"
     try:
         factory = reach_factory(home, how)
     except GlidepoolError as error:
@@ -45,7 +50,7 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
                 stuck.kill()
         note(f"Pilots are left to go by themselves, since the factory cannot be used: {error}")
     else:
-        client.ask(home, "close", how=how)
+        client.ask(home, ClosePool(how))
         _wait_for_pilots(home, note)
         _end([*supervisor.stop(home), factory])
     daemons.stop(home)
@@ -55,12 +60,12 @@ def down(home: Home, drain: bool, now: bool, note: Callable[[str], None]) -> boo
 def _running_jobs(home: Home) -> int:
     tools = Tools(home)
     daemons.wait_until_ready(tools)  # they may only just have been started
-    return jobs.tally(tools, "true")[JobState.RUNNING]
+    return Schedd(tools).count(selection.ALL).running
 
 
 def _has_busy_pilots(home: Home) -> bool:
     reach_factory(home)
-    return any(pilot["jobs"] != 0 for pilot in client.ask(home, "status")["pilots"])
+    return any(pilot["jobs"] != 0 for pilot in client.ask(home, GetStatus())["pilots"])
 
 
 def _end(factories: list[psutil.Process]) -> None:
@@ -73,7 +78,9 @@ def _end(factories: list[psutil.Process]) -> None:
 
 def require_operator(home: Home) -> None:
     if os.access(home.login, os.R_OK):
-        raise GlidepoolError(f"you are logged in to another machine's pool. For one of your own, delete {home.login}")
+        raise GlidepoolError(
+            f"you are logged in to another machine's pool. For one of your own, delete {home.login}"
+        )
     if home.path.exists() and os.getuid() not in (0, home.path.stat().st_uid):
         raise GlidepoolError(
             f"only the operator of {home.path} may do that. For a pool of your own, set $GLIDEPOOL_HOME."
@@ -81,19 +88,34 @@ def require_operator(home: Home) -> None:
 
 
 def _factory(home: Home) -> psutil.Process | None:
+    """None if none runs. It raises if one does that is frozen, or of another release."""
     try:
-        return psutil.Process(client.ask(home, "status")["pid"])
-    except client.FactoryFrozen:
+        return psutil.Process(client.ask(home, GetStatus())["pid"])
+    except (FactoryFrozen, OtherVersion):
         raise
-    except (client.FactoryDown, psutil.NoSuchProcess):
+    except (FactoryDown, psutil.NoSuchProcess):
         return None
 
 
-def reach_factory(home: Home, closing: str = "") -> psutil.Process:
-    """The factory once it answers. If none runs it is started, under a supervisor; nothing is left if that fails."""
+def _any_factory(home: Home) -> bool:
+    try:
+        return _factory(home) is not None
+    except OtherVersion:
+        return True
+
+
+def reach_factory(home: Home, closing: Closing = "") -> psutil.Process:
+    """The factory once it answers.
+
+    If none of this release runs, one is started under a supervisor. Nothing is left if that fails.
+    """
     with files.locked(home.operation_lock):
-        if factory := _factory(home):
-            return factory
+        try:
+            if factory := _factory(home):
+                return factory
+        except OtherVersion:  # pilots and jobs carry on, as they do whenever the factory restarts
+            outdated = client.factory_process(home)
+            _end([*supervisor.stop(home), outdated])
         if files.is_locked(home.factory_lock) and (factory := _await_factory(home, is_ours=False)):
             return factory
         _end(supervisor.stop(home))  # it may be pausing, and has the environment of an earlier `up`
@@ -125,9 +147,9 @@ def _wait_for_pilots(home: Home, note: Callable[[str], None]) -> None:
     said = 0
     while True:
         try:
-            status = client.ask(home, "status")
-        except client.FactoryDown:
-            reach_factory(home, home.closing.read_text())
+            status = client.ask(home, GetStatus())
+        except FactoryDown:
+            reach_factory(home, supervisor.closing(home))
             continue
         if not status["closing"]:
             raise GlidepoolError("the pool was started again meanwhile, and stays up")
@@ -136,13 +158,17 @@ def _wait_for_pilots(home: Home, note: Callable[[str], None]) -> None:
         if running:
             last_job = now
             if running != said and status["closing"] == "drain":
-                note(f"Waiting for {units.count(running, 'running job')}. To carry on instead: glidepool up")
+                note(
+                    f"Waiting for {units.count(running, 'running job')}. To carry on instead: glidepool up"
+                )
                 said = running
         unreachable = {site["name"] for site in status["sites"] if site["unreachable"]}
         left = {pilot["site"] for pilot in pilots}
         if not left and now - began > 0.1:
             return
         if now - last_job > (UNREACHABLE_AFTER if left <= unreachable else STUCK_AFTER):
-            note(f"Pilots remain at {', '.join(sorted(left))}. They leave by themselves, or at the next up.")
+            note(
+                f"Pilots remain at {', '.join(sorted(left))}. They leave by themselves, or at the next up."
+            )
             return
         time.sleep(min(0.1 + (now - began) / 50, 2))

@@ -17,15 +17,31 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.security import unix_accounts
 
-NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "afs", "panfs", "weka", "fuse")
+NETWORK_FILE_SYSTEMS = (
+    "nfs",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "cifs",
+    "smb",
+    "afs",
+    "panfs",
+    "weka",
+    "fuse",
+)
 LONGEST_PILOT = 86400  # seconds; a shorter request starts sooner
 SIZES = (1, 4, 8)  # cores
 
 
-def write(home: Home, approve: Callable[[str], bool], force: bool = False, shared: bool = False) -> list[str]:
+def write(
+    home: Home, approve: Callable[[str], bool], force: bool = False, shared: bool = False
+) -> list[str]:
     """`approve` is asked before the pool may listen beyond this machine. Returns what the operator should know."""
     if home.settings.exists() and not force:
-        raise GlidepoolError(f"{home.settings} exists already. Edit it, or replace it with --force.")
+        raise GlidepoolError(
+            f"{home.settings} exists already. Edit it, or replace it with --force."
+        )
     if shared:
         unix_accounts.make_service_account()
     home.make(shared)
@@ -33,14 +49,25 @@ def write(home: Home, approve: Callable[[str], bool], force: bool = False, share
     address = _address_for_workers() if partitions else None
     approved = bool(address and approve(address))
     ledger = (
-        Path(f"/var/tmp/glidepool-{unix_accounts.person()}/{home.path.name}.db") if _is_on_network(home.path) else None
+        Path(f"/var/tmp/glidepool-{unix_accounts.person()}/{home.path.name}.db")
+        if _is_on_network(home.path)
+        else None
     )
-    template = resources.files("glidepool.frontend.admin").joinpath("first-settings.toml.j2").read_text()
+    template = (
+        resources.files("glidepool.frontend.admin").joinpath("first-settings.toml.j2").read_text()
+    )
     text = jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
-        shared=shared, address=address, approved=approved, ledger=ledger, partitions=partitions, here=this_machine()
+        shared=shared,
+        address=address,
+        approved=approved,
+        ledger=ledger,
+        partitions=partitions,
+        here=this_machine(),
     )
     files.write(home.settings, text)
-    notes = [f"The pool's folder is on a network file system, so its ledger goes to {ledger}."] * bool(ledger)
+    notes = [
+        f"The pool's folder is on a network file system, so its ledger goes to {ledger}."
+    ] * bool(ledger)
     if partitions:
         notes.append(
             f"Slurm's partitions: {', '.join(str(p['partition']) for p in partitions)}. The default one is a site."
@@ -52,14 +79,22 @@ def write(home: Home, approve: Callable[[str], bool], force: bool = False, share
 
 def _partitions() -> list[dict[str, object]]:
     """Each partition that is up, with pilots that fit its smallest node and its time limit."""
-    listed = programs.run(["sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%c|%m|%D"], timeout=60, check=False)
+    listed = programs.run(
+        ["sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%c|%m|%D"], timeout=60, check=False
+    )
     nodes: dict[tuple[str, str], list[tuple[int, ...]]] = {}
-    for name, limit, *numbers in re.findall(r"^([\w.*-]+)\|up\|(\S+)\|(\d+)\+?\|(\d+)\+?\|(\d+)$", listed.stdout, re.M):
+    for name, limit, *numbers in re.findall(
+        r"^([\w.*-]+)\|up\|(\S+)\|(\d+)\+?\|(\d+)\+?\|(\d+)$", listed.stdout, re.M
+    ):
         nodes.setdefault((name, limit), []).append(tuple(map(int, numbers)))
     found: list[dict[str, object]] = []
-    for (name, limit), kinds in sorted(nodes.items(), key=lambda item: not item[0][0].endswith("*")):
+    for (name, limit), kinds in sorted(
+        nodes.items(), key=lambda item: not item[0][0].endswith("*")
+    ):
         seconds = (
-            units.seconds(limit if limit.count(":") == 2 else f"0:{limit}") if limit[0].isdigit() else LONGEST_PILOT
+            units.seconds(limit if limit.count(":") == 2 else f"0:{limit}")
+            if limit[0].isdigit()
+            else LONGEST_PILOT
         )
         found.append(
             {
@@ -89,6 +124,10 @@ def _address_for_workers() -> str | None:
 
 def _is_on_network(path: Path) -> bool:
     """SQLite's locks and shared memory are not to be trusted there."""
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
-    nearest = max(reversed(mounts), key=lambda mount: len(os.fspath(mount.mountpoint)), default=None)
+    mounts = [
+        mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)
+    ]
+    nearest = max(
+        reversed(mounts), key=lambda mount: len(os.fspath(mount.mountpoint)), default=None
+    )
     return nearest is not None and nearest.fstype.startswith(NETWORK_FILE_SYSTEMS)

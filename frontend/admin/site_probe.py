@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+from glidepool.factory.protocol.calls import GetProbe, StartProbe, StopProbe
+from glidepool.factory.protocol.wire import Answerer
 from glidepool.pool import units
 
 
@@ -17,28 +18,28 @@ class SiteTest:
 
 
 def run(
-    ask: Callable[..., Any],
+    backend: Answerer,
     site: str,
     vo: str | None,
     node: str | None,
     timeout: float | None,
     tick: Callable[[str, str], None],
 ) -> SiteTest:
-    tag, began = ask("start_probe", site=site, vo=vo, node=node), time.monotonic()
+    tag, began = backend.ask(StartProbe(site, vo, node)), time.monotonic()
     passed: list[str] = []
     try:
         while True:
-            probe = ask("probe", site=site, tag=tag)
-            for stage, remark in list(probe["passed"].items())[len(passed) :]:
+            probe = backend.ask(GetProbe(site, tag))
+            for stage, remark in list(probe.passed.items())[len(passed) :]:
                 passed.append(stage)
                 tick(stage, remark)
             waited = time.monotonic() - began
-            if probe["over"] or (timeout is not None and waited > timeout):
+            if probe.is_over or (timeout is not None and waited > timeout):
                 break
             time.sleep(min(0.2 + waited / 50, 5))
     finally:
-        ask("stop_probe", tag=tag)
-    if len(passed) == len(probe["stages"]):
+        backend.ask(StopProbe(tag))
+    if len(passed) == len(probe.stages):
         return SiteTest(passed)
-    problem = probe["problem"] or f"not reached in {units.duration(waited)}. {probe['note']}".strip()
-    return SiteTest(passed, probe["stages"][len(passed)], problem)
+    problem = probe.problem or f"not reached in {units.duration(waited)}. {probe.note}".strip()
+    return SiteTest(passed, probe.stages[len(passed)], problem)

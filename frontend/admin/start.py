@@ -2,6 +2,7 @@
 
 from glidepool.factory import sites, supervisor
 from glidepool.factory.protocol import client
+from glidepool.factory.protocol.calls import OpenPool
 from glidepool.frontend.admin.factory_process import reach_factory, require_operator
 from glidepool.pool import setup
 from glidepool.pool.condor import config, daemons
@@ -18,7 +19,7 @@ def up(home: Home, progress: Progress) -> None:
         setup.prepare(home, settings, progress)
         progress("Starting the pool", 0, 0)
         reach_factory(home)
-        client.ask(home, "open")
+        client.ask(home, OpenPool())
     except BaseException:
         if not was_running and not supervisor.find(home):
             daemons.stop(home)
@@ -28,6 +29,8 @@ def up(home: Home, progress: Progress) -> None:
 def existing_pools_config(home: Home) -> str:
     settings = sites.pool_settings(home)
     if not settings.pool.existing:
-        raise GlidepoolError(f"this is for feeding an existing pool: name it under [pool.existing] in {home.settings}")
+        raise GlidepoolError(
+            f"this is for feeding an existing pool: name it under [pool.existing] in {home.settings}"
+        )
     ready = setup.prepare(home, settings)
     return config.for_existing_pool(home, settings, ready.identity, ready.keys)

@@ -8,7 +8,18 @@ from typing import Any
 
 import click
 
-from glidepool.frontend.cli.commands import change, data, follow, monitor, node, pool, remote, share, site, submit
+from glidepool.frontend.cli.commands import (
+    change,
+    data,
+    follow,
+    monitor,
+    node,
+    pool,
+    remote,
+    share,
+    site,
+    submit,
+)
 from glidepool.pool.errors import GlidepoolError
 
 SECTIONS: dict[str, list[click.Command]] = {
@@ -33,10 +44,10 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except GlidepoolError as error:
-            hint = (
-                "\nOne of HTCondor's daemons does not answer. It may be restarting: try again, or run glidepool doctor."
-            )
-            raise click.ClickException(str(error) + hint * bool(_NO_ANSWER.search(str(error)))) from error
+            hint = "\nOne of HTCondor's daemons does not answer. It may be restarting: try again, or run glidepool doctor."
+            raise click.ClickException(
+                str(error) + hint * bool(_NO_ANSWER.search(str(error)))
+            ) from error
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(128 + signal.SIGPIPE)

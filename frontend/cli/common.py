@@ -14,10 +14,14 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def job_argument(name: str, metavar: str, **more: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def job_argument(
+    name: str, metavar: str, **more: Any
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def complete(context: object, parameter: object, typed: str) -> list[str]:
         with suppress(GlidepoolError):
-            return [str(row.task) for row in pool().tasks().tasks if str(row.task).startswith(typed)]
+            return [
+                str(row.task) for row in pool().tasks().tasks if str(row.task).startswith(typed)
+            ]
         return []
 
     return click.argument(name, metavar=metavar, shell_complete=complete, **more)

@@ -40,7 +40,11 @@ def watch(pool: Pool, numbers: Sequence[int]) -> bool:
     if not numbers:
         say("The queue is empty.")
         return True
-    console, paces, said = Console(markup=False, highlight=False), defaultdict[int, Pace](Pace), set[object]()
+    console, paces, said = (
+        Console(markup=False, highlight=False),
+        defaultdict[int, Pace](Pace),
+        set[object](),
+    )
     with Live(console=console, auto_refresh=False) as live:
         while True:
             began = time.monotonic()
@@ -49,21 +53,32 @@ def watch(pool: Pool, numbers: Sequence[int]) -> bool:
                 raise jobs.unknown(min(missing))
             lines = {row: _words(row, paces[row.task].seconds_left(row, began)) for row in rows}
             if console.is_terminal:
-                live.update(_view(lines, [reason["reason"] for reason in pool.reasons(*numbers)][:3]), refresh=True)
+                live.update(
+                    _view(lines, [reason["reason"] for reason in pool.reasons(*numbers)][:3]),
+                    refresh=True,
+                )
             else:
                 for row in lines.keys() - said:
                     console.print(f"task {row.task}: {lines[row]}", soft_wrap=True)
                 said = set(lines)
-            if not any(row.waiting or row.running or (row.dag == "running" and not row.held) for row in rows):
+            if not any(
+                row.waiting or row.running or (row.dag == "running" and not row.held)
+                for row in rows
+            ):
                 return all(
-                    row.dag == "succeeded" if row.dag else not (row.failed or row.held or row.removed) for row in rows
+                    row.dag == "succeeded"
+                    if row.dag
+                    else not (row.failed or row.held or row.removed)
+                    for row in rows
                 )
             time.sleep(max(EVERY, 5 * (time.monotonic() - began)))
 
 
 def _words(row: Summary, left: float | None) -> str:
     states = ("running", "waiting", "held", "succeeded", "failed", "removed")
-    counts = ", ".join(f"{getattr(row, state):,} {state}" for state in states if getattr(row, state))
+    counts = ", ".join(
+        f"{getattr(row, state):,} {state}" for state in states if getattr(row, state)
+    )
     return counts + f"; about {units.duration(left or 0)} left" * bool(left)
 
 

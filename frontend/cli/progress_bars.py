@@ -51,7 +51,10 @@ def jobs(total: int) -> Iterator[Callable[[Tally], None]]:
             nonlocal total, last_line
             left = tally.waiting + tally.running + tally.held
             total = max(total, left)
-            words = f"{total - left}/{total} ended, {tally.running} running" + f", {tally.held} held" * bool(tally.held)
+            words = (
+                f"{total - left}/{total} ended, {tally.running} running"
+                + f", {tally.held} held" * bool(tally.held)
+            )
             bar.update(row, description=words, total=total, completed=total - left)
             for note in tally.notes:
                 gist = re.sub(r"; (next try in .*|trying again)", "", note)
@@ -67,5 +70,16 @@ def jobs(total: int) -> Iterator[Callable[[Tally], None]]:
 
 def _bar() -> Progress:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
-    return Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal)
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TimeElapsedColumn(),
+    )
+    return Progress(
+        *columns,
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    )

@@ -26,7 +26,11 @@ def overview(seen: Overview, reasons: Sequence[dict[str, Any]]) -> None:
     _tasks(seen.tasks, IN_QUEUE)
     _waits(reasons)
     for line in _few(
-        [f"{units.count(row.held, 'job')} held; see: glidepool why {row.task}" for row in seen.tasks if row.held]
+        [
+            f"{units.count(row.held, 'job')} held; see: glidepool why {row.task}"
+            for row in seen.tasks
+            if row.held
+        ]
     ):
         click.echo(line)
     _stale(seen.age)
@@ -66,7 +70,10 @@ def history(jobs: Sequence[Job]) -> None:
     if not jobs:
         say("No such job has ended.")
         return
-    rows = [(j.id, j.state, j.exit_code, len(j.attempts or ()), _ran_for(j), _where(j), j.command) for j in jobs]
+    rows = [
+        (j.id, j.state, j.exit_code, len(j.attempts or ()), _ran_for(j), _where(j), j.command)
+        for j in jobs
+    ]
     print_table(("job", "state", "exit", "attempts", "ran", "where", "command"), rows)
     _causes(job for job in jobs if job.state is JobState.FAILED)
 
@@ -85,10 +92,17 @@ def outcome(result: Outcome, err: bool = False) -> None:
     _causes((job for job in result.jobs if job.state is not JobState.FAILED), err)
     for dag in result.dags:
         verdict = dag.state if dag.state in ENDED else "cannot go on"
-        click.echo(f"The DAG {dag.command} {'was removed' if verdict == JobState.REMOVED else verdict}.", err=err)
+        click.echo(
+            f"The DAG {dag.command} {'was removed' if verdict == JobState.REMOVED else verdict}.",
+            err=err,
+        )
     for note in result.notes:
         say(note)
-    amiss = [job for job in (*result.jobs, *result.dags) if job.state not in (JobState.SUCCEEDED, JobState.REMOVED)]
+    amiss = [
+        job
+        for job in (*result.jobs, *result.dags)
+        if job.state not in (JobState.SUCCEEDED, JobState.REMOVED)
+    ]
     if amiss and not result.ok:
         say(f"To see more: glidepool why {amiss[0].task}")
 
@@ -105,15 +119,36 @@ def _failures(causes: Sequence[dict[str, Any]], err: bool = False) -> None:
 def status(report: dict[str, Any]) -> None:
     if text := attention.standstill(report):
         click.echo(click.style(f"{text[0].upper()}{text[1:]}.\n", bold=True))
-    columns = ("name", "kind", "state", "queued", "starting", "running", "busy_cores", "cores", "max_cores")
-    rows = [["?" if site[column] is None else site[column] for column in columns] for site in report["sites"]]
-    print_table(("site", "kind", "state", "queued", "starting", "running", "busy cores", "cores", "max"), rows)
+    columns = (
+        "name",
+        "kind",
+        "state",
+        "queued",
+        "starting",
+        "running",
+        "busy_cores",
+        "cores",
+        "max_cores",
+    )
+    rows = [
+        ["?" if site[column] is None else site[column] for column in columns]
+        for site in report["sites"]
+    ]
+    print_table(
+        ("site", "kind", "state", "queued", "starting", "running", "busy cores", "cores", "max"),
+        rows,
+    )
     waiting = [
         f"{units.count(group['jobs'], 'job')} of {group['user']} ({group['vo']}): {group['reason']}"
         for group in report["waiting"]
     ]
-    _section("Waiting", waiting or ["nothing" if report["queue_known"] else "unknown: the queue cannot be read"])
-    if lines := [f"{concern.text}. {concern.next}".strip() for concern in attention.concerns(report)]:
+    _section(
+        "Waiting",
+        waiting or ["nothing" if report["queue_known"] else "unknown: the queue cannot be read"],
+    )
+    if lines := [
+        f"{concern.text}. {concern.next}".strip() for concern in attention.concerns(report)
+    ]:
         _section("Needs attention", lines, most=len(lines))
     _stale(report["age"])
 
@@ -126,7 +161,8 @@ def sites(listed: Sequence[dict[str, Any]]) -> None:
             ",".join(s["vos"]),
             s["queued"],
             s["running"],
-            f"{sum(probe['passed'] for probe in s['probes'])}/{len(s['probes'])}" * bool(s["probes"]),
+            f"{sum(probe['passed'] for probe in s['probes'])}/{len(s['probes'])}"
+            * bool(s["probes"]),
             "; ".join(_site_state(s) + s["warnings"]),
         )
         for s in listed
@@ -138,7 +174,11 @@ def _site_state(site: dict[str, Any]) -> list[str]:
     if site["state"] == "banned":
         return ["all its nodes are banned"]
     word = "open" if site["state"] == "ready" else site["state"]
-    return attention.closures(site) or [f"{word}: {failure['message']}" for failure in site["failures"][:1]] or [word]
+    return (
+        attention.closures(site)
+        or [f"{word}: {failure['message']}" for failure in site["failures"][:1]]
+        or [word]
+    )
 
 
 def nodes(listed: Sequence[dict[str, Any]]) -> None:
@@ -150,7 +190,15 @@ def nodes(listed: Sequence[dict[str, Any]]) -> None:
         barred = node["state"] in ("banned", "suspect")
         left = units.duration(-attention.age(node["until"])) if node["until"] else "no end" * barred
         state = node["state"] if node["known"] else "matches no known node"
-        rows.append((node["name"], node["site"], state, (",".join(node["users"]) or "everybody") * barred, left))
+        rows.append(
+            (
+                node["name"],
+                node["site"],
+                state,
+                (",".join(node["users"]) or "everybody") * barred,
+                left,
+            )
+        )
     print_table(("node", "site", "state", "for", "ends in"), rows)
     why = [_ban(ban) for node in listed for ban in node["bans"]]
     for node in listed:
@@ -164,7 +212,11 @@ def nodes(listed: Sequence[dict[str, Any]]) -> None:
 
 def _ban(ban: dict[str, Any]) -> str:
     text = f"{ban['site'] if ban['nodes'] == '*' else ban['nodes']}: {ban['reason']}"
-    return text if ban["ground"] == "check" or ban["evidence"] in ban["reason"] else f"{text} ({ban['evidence']})"
+    return (
+        text
+        if ban["ground"] == "check" or ban["evidence"] in ban["reason"]
+        else f"{text} ({ban['evidence']})"
+    )
 
 
 def _end(output: str) -> str:
@@ -172,7 +224,10 @@ def _end(output: str) -> str:
 
 
 def _tasks(tasks: Sequence[Summary], states: Sequence[JobState]) -> None:
-    rows = [(row.task, row.vo, row.user, *(getattr(row, state) for state in states), _title(row)) for row in tasks]
+    rows = [
+        (row.task, row.vo, row.user, *(getattr(row, state) for state in states), _title(row))
+        for row in tasks
+    ]
     print_table(("task", "vo", "user", *states, "command"), rows)
 
 
@@ -181,14 +236,19 @@ def _title(row: Summary) -> str:
 
 
 def _waits(reasons: Sequence[dict[str, Any]]) -> None:
-    for line in _few([f"{units.count(reason['jobs'], 'job')} waiting: {reason['reason']}" for reason in reasons]):
+    for line in _few(
+        [f"{units.count(reason['jobs'], 'job')} waiting: {reason['reason']}" for reason in reasons]
+    ):
         _wrapped(line)
 
 
 def _wrapped(text: str, err: bool = False) -> None:
     """Only on a terminal: in a pipe a sentence stays one line."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
-    click.echo(click.wrap_text(text, 80, subsequent_indent="    ") if sys.stdout.isatty() else text, err=err)
+    click.echo(
+        click.wrap_text(text, 80, subsequent_indent="    ") if sys.stdout.isatty() else text,
+        err=err,
+    )
 
 
 def _stale(age: float) -> None:
@@ -216,7 +276,9 @@ def _section(title: str, lines: list[str], most: int = CAUSES_SHOWN) -> None:
 
 
 def _few(lines: list[str], most: int = CAUSES_SHOWN) -> list[str]:
-    return lines[:most] + [f"and {len(lines) - most:,} more; --json shows all"] * (len(lines) > most)
+    return lines[:most] + [f"and {len(lines) - most:,} more; --json shows all"] * (
+        len(lines) > most
+    )
 
 
 def _where(job: Job) -> str:
@@ -225,4 +287,8 @@ def _where(job: Job) -> str:
 
 def _ran_for(job: Job) -> str:
     last = job.attempts[-1] if job.attempts else None
-    return units.duration((last.end - last.start).total_seconds()) if last and last.start and last.end else ""
+    return (
+        units.duration((last.end - last.start).total_seconds())
+        if last and last.start and last.end
+        else ""
+    )

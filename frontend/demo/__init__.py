@@ -28,18 +28,26 @@ def run() -> bool:
     with tempfile.TemporaryDirectory(prefix="glidepool-demo-") as name:
         folder, pool = Path(name), Pool(Path(name, "pool"))
         pool.home.path.mkdir(mode=0o700)
-        pool.home.settings.write_text(resources.files(__name__).joinpath("settings.conf").read_text())
-        console.print("A throw-away pool: three sites on this machine, two VOs, two bad nodes.", style="bold")
+        pool.home.settings.write_text(
+            resources.files(__name__).joinpath("settings.conf").read_text()
+        )
+        console.print(
+            "A throw-away pool: three sites on this machine, two VOs, two bad nodes.", style="bold"
+        )
         try:
             with progress_bars.steps() as progress:
                 pool.up(progress)
             tasks = [pool.submit(file) for file in work.write(folder)]
-            console.print(f"{sum(t.jobs for t in tasks)} jobs are submitted. None has a site yet: pilots go first.")
+            console.print(
+                f"{sum(t.jobs for t in tasks)} jobs are submitted. None has a site yet: pilots go first."
+            )
             _watch(pool, [task.task for task in tasks])
             right = _sum_up(pool, folder)
         finally:
             pool.down(now=True)
-    console.print(f"The pool is gone again, after {time.monotonic() - began:.0f} s. For your own: glidepool up")
+    console.print(
+        f"The pool is gone again, after {time.monotonic() - began:.0f} s. For your own: glidepool up"
+    )
     return right
 
 
@@ -59,9 +67,13 @@ def _watch(pool: Pool, tasks: list[int]) -> None:
 
 
 def _news(status: dict[str, Any], nodes: list[dict[str, Any]]) -> list[str]:
-    bad = {"suspect": "is suspended: jobs fail there, and run again elsewhere", "banned": "is banned: "}
+    bad = {
+        "suspect": "is suspended: jobs fail there, and run again elsewhere",
+        "banned": "is banned: ",
+    }
     failures = [
-        f"{node['site']}: {node['name']} {bad[node['state']]}" + node["reason"].partition(" on ")[0] * node["banned"]
+        f"{node['site']}: {node['name']} {bad[node['state']]}"
+        + node["reason"].partition(" on ")[0] * node["banned"]
         for node in nodes
         if node["state"] in bad
     ]
@@ -79,7 +91,9 @@ def _table(status: dict[str, Any], tally: Tally) -> Table:
     for pilot in status["pilots"]:
         cores = "■" * pilot["jobs"] + "□" * (pilot["cores"] - pilot["jobs"])
         state = {"starting": "checking its node"}.get(pilot["state"], pilot["state"])
-        table.add_row(pilot["tag"][-6:], pilot["site"], pilot["node"] or "", pilot["vo"], state, cores)
+        table.add_row(
+            pilot["tag"][-6:], pilot["site"], pilot["node"] or "", pilot["vo"], state, cores
+        )
     return table
 
 
@@ -88,7 +102,9 @@ def _sum_up(pool: Pool, folder: Path) -> bool:
     ran = Counter((job.site, job.node, job.vo) for job in jobs if job.state is JobState.SUCCEEDED)
     spoiled = Counter((a.site, a.node) for job in jobs for a in job.attempts or () if a.exit_code)
     states = {(node["site"], node["name"]): node["state"] for node in pool.nodes()}
-    table = Table("site", "node", "maths jobs", "biology jobs", "spoiled", "now", title="What happened")
+    table = Table(
+        "site", "node", "maths jobs", "biology jobs", "spoiled", "now", title="What happened"
+    )
     for (site, node), state in states.items():
         counts = ran[site, node, "maths"], ran[site, node, "biology"], spoiled[site, node]
         table.add_row(site, node, *map(str, counts), state)
@@ -98,5 +114,8 @@ def _sum_up(pool: Pool, folder: Path) -> bool:
         console.print(f"Missing or wrong: {', '.join(wrong)}", style="bold red")
     else:
         console.print(*findings, sep=".\n", end=".\n")
-        console.print(f"All {len(jobs)} outputs came back, and match the same sums done here.", style="bold green")
+        console.print(
+            f"All {len(jobs)} outputs came back, and match the same sums done here.",
+            style="bold green",
+        )
     return not wrong

@@ -34,7 +34,10 @@ def write(folder: Path) -> list[Path]:
     for part in range(JOBS):
         (folder / f"genome-{part}.txt").write_text("".join(dice.choices("ACGT", k=BASES)) + "\n")
     genome = "transfer_input_files = genome-$(Process).txt\n"
-    for name, program, user, inputs in (("primes", _PRIMES % SPAN, "alice", ""), ("cpg", _CPG, "bob", genome)):
+    for name, program, user, inputs in (
+        ("primes", _PRIMES % SPAN, "alice", ""),
+        ("cpg", _CPG, "bob", genome),
+    ):
         (folder / f"{name}.sh").write_text(_START + program)
         (folder / f"{name}.sh").chmod(0o755)
         (folder / f"{name}.sub").write_text(

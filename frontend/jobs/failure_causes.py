@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import Any
 
 from glidepool.frontend.jobs import streams
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.jobs import Job
+from glidepool.pool.jobs import FailureCause, Job
 from glidepool.pool.task_files import stores
 
 SAMPLED = 2000  # failed jobs whose last words are read
@@ -18,12 +17,12 @@ FEW = 5  # different last lines; more are taken to be alike if only numbers tell
 LONGEST = 200  # letters
 
 
-def refine(home: Home, causes: Sequence[dict[str, Any]], failed: Iterable[Job]) -> list[dict[str, Any]]:
+def refine(home: Home, causes: Sequence[FailureCause], failed: Iterable[Job]) -> list[FailureCause]:
     """`causes` are by reason alone. Each one that results has `said`: the last line of its first job's error."""
     lines: dict[str, list[tuple[Job, str]]] = defaultdict(list)
     for job, line in _last_lines(home, failed):
         lines[job.reason].append((job, line))
-    refined = []
+    refined: list[FailureCause] = []
     for cause in causes:
         sample = lines[cause["reason"]]
         is_varied = len({line for _, line in sample}) > FEW

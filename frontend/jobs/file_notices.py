@@ -52,15 +52,34 @@ def _clashes(record: Record, job: str) -> Iterator[Notice]:
 
 def _left(record: Record, job: str) -> Iterator[Notice]:
     is_run = record.rules().kind is Kind.RUN
-    folders = "Have the job copy what you need." if is_run else "To get a folder, name it in transfer_output_files."
+    folders = (
+        "Have the job copy what you need."
+        if is_run
+        else "To get a folder, name it in transfer_output_files."
+    )
     for kind, words, step in (
-        ("left", "links to folders stayed on the node" if is_run else "subfolders stayed on the node", folders),
-        ("dead_link", "links that lead to nothing were left out", "Have the job write the file itself."),
+        (
+            "left",
+            "links to folders stayed on the node" if is_run else "subfolders stayed on the node",
+            folders,
+        ),
+        (
+            "dead_link",
+            "links that lead to nothing were left out",
+            "Have the job write the file itself.",
+        ),
     ):
         if notes := [(owner, name) for owner, name in record.notes(kind) if job in ("", owner)]:
             names = list(dict.fromkeys(name + ("/" if kind == "left" else "") for _, name in notes))
-            listed = ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED:,} more" if names[NAMED:] else "")
-            yield Notice("left-behind", len({owner for owner, _ in notes}), f"{words}: {_printable(listed)}", step)
+            listed = ", ".join(names[:NAMED]) + (
+                f" and {len(names) - NAMED:,} more" if names[NAMED:] else ""
+            )
+            yield Notice(
+                "left-behind",
+                len({owner for owner, _ in notes}),
+                f"{words}: {_printable(listed)}",
+                step,
+            )
 
 
 def _shown(path: str, start: str) -> str:

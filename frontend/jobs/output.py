@@ -1,17 +1,18 @@
 """A job's output, files and processes: from its node while it runs, and from its own files after."""
 
-import base64
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from glidepool.factory.protocol import client
+from glidepool.factory.protocol.calls import AskPilot, Glimpse
 from glidepool.frontend.jobs import lookup, streams
+from glidepool.pilot.gateway_client import FileRow, ProcessRow
 from glidepool.pilot.job_monitor import PIECE
-from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import JobState
+from glidepool.pool.queue.schedd import Schedd
 
 _LOCAL_PIECE = 4 << 20  # bytes
 
@@ -26,35 +27,57 @@ class Output:
     """Whether more is there already."""
 
 
-def output(tools: Tools, name: str, error: bool, offset: int | None) -> Output:
+class Inside(TypedDict):
+    """What there is in a running job."""
+
+    site: str | None
+    node: str | None
+    processes: list[ProcessRow]
+    files: list[FileRow]
+
+
+def output(schedd: Schedd, name: str, error: bool, offset: int | None) -> Output:
     """With no offset, all of a job's that has ended, and the last piece of one that runs. With -1, the last of any."""
-    job, stream = lookup.find(tools, name), "error" if error else "output"
+    job, stream = lookup.find(schedd, name), "error" if error else "output"
     path = job.error if error else job.output
     if not path:
-        raise GlidepoolError(f"{name} keeps no such output: its submit file has no line {stream} = FILE")
+        raise GlidepoolError(
+            f"{name} keeps no such output: its submit file has no line {stream} = FILE"
+        )
     if job.state is JobState.RUNNING:
-        answer = client.ask(tools.home, "peek", job=name, what=stream, offset=-1 if offset is None else offset)
-        if not answer.get("elsewhere"):
-            data = base64.b64decode(answer.get("data", ""))
-            return Output(data, answer["offset"] if data else offset or 0, job.state, len(data) == PIECE)
+        asked = AskPilot(name, "error" if error else "output", -1 if offset is None else offset)
+        seen = client.ask(schedd.home, asked) or Glimpse()
+        if not seen.elsewhere:
+            return Output(
+                seen.data,
+                seen.offset if seen.data else offset or 0,
+                job.state,
+                len(seen.data) == PIECE,
+            )
     if job.state is JobState.WAITING:
         return Output(b"", offset or 0, job.state, False)
-    path, kept = streams.find(tools.home, job, stream)
+    path, kept = streams.find(schedd.home, job, stream)
     if not path:
         start = max(0, offset or 0)
-        return Output(b"" if job.state is JobState.RUNNING else kept[start:], start, job.state, False)
+        return Output(
+            b"" if job.state is JobState.RUNNING else kept[start:], start, job.state, False
+        )
     try:
         with Path(path).open("rb") as file:
-            offset = file.seek(max(0, file.seek(0, os.SEEK_END) - PIECE) if offset == -1 else offset or 0)
+            offset = file.seek(
+                max(0, file.seek(0, os.SEEK_END) - PIECE) if offset == -1 else offset or 0
+            )
             data = file.read(_LOCAL_PIECE)
     except OSError as problem:
         raise GlidepoolError(f"cannot read {path}: {problem.strerror}") from problem
     return Output(data, offset or 0, job.state, len(data) == _LOCAL_PIECE)
 
 
-def inside(tools: Tools, name: str) -> dict[str, Any]:
-    job = lookup.find(tools, name)
-    answer = client.ask(tools.home, "peek", job=name, what="inside", offset=0)
-    if not answer or answer["problem"]:
-        raise GlidepoolError(f"{name} is not running: {answer.get('problem') or f'it is {job.state}'}")
-    return {"site": job.site, "node": job.node, "processes": answer["processes"], "files": answer["files"]}
+def inside(schedd: Schedd, name: str) -> Inside:
+    job = lookup.find(schedd, name)
+    seen = client.ask(schedd.home, AskPilot(name, "inside"))
+    if not seen or seen.problem:
+        raise GlidepoolError(
+            f"{name} is not running: {seen.problem if seen else f'it is {job.state}'}"
+        )
+    return Inside(site=job.site, node=job.node, processes=seen.processes, files=seen.files)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from glidepool.pilot.outbox import BELL
 from glidepool.pool import files
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import Replaced
 from glidepool.pool.home import Home
 from glidepool.pool.jobs import ENDED, Job, JobState
 from glidepool.pool.task_files import stores
@@ -21,10 +21,6 @@ LAST_WORDS = 8  # seconds for which the output of a job that has just been stopp
 CLOCK_SLACK = 2  # seconds; the queue's times are whole ones
 
 
-class Replaced(GlidepoolError):
-    """The file that held a job's output holds something else now, or is gone."""
-
-
 class Stream(NamedTuple):
     """A file; or else the end of the stream, which the pool has kept."""
 
@@ -32,7 +28,11 @@ class Stream(NamedTuple):
     kept: bytes = b""
 
     def tail(self, size: int) -> str:
-        return files.tail(Path(self.path), size) if self.path else self.kept[-size:].decode(errors="replace").strip()
+        return (
+            files.tail(Path(self.path), size)
+            if self.path
+            else self.kept[-size:].decode(errors="replace").strip()
+        )
 
 
 def find(home: Home, job: Job, stream: str) -> Stream:
@@ -47,9 +47,15 @@ def in_record(record: Record | None, job: Job, stream: str) -> Stream:
         return _of_attempt(job, attempts[-1])
     # HTCondor has written it by itself, so only the file's time tells whose it is.
     path = Path(getattr(job, stream) or os.devnull)
-    if not path.is_file() or (job.submitted and path.stat().st_mtime < job.submitted.timestamp() - CLOCK_SLACK):
+    if not path.is_file() or (
+        job.submitted and path.stat().st_mtime < job.submitted.timestamp() - CLOCK_SLACK
+    ):
         return Stream()
-    if job.state in ENDED and job.since and path.stat().st_mtime > job.since.timestamp() + CLOCK_SLACK:
+    if (
+        job.state in ENDED
+        and job.since
+        and path.stat().st_mtime > job.since.timestamp() + CLOCK_SLACK
+    ):
         raise Replaced(f"{path} has been replaced since {job.id} ended")
     return Stream(str(path))
 
@@ -71,7 +77,10 @@ def located(home: Home, found: Iterable[Job]) -> list[Job]:
     jobs = []
     for (task, user), group in groupby(found, lambda job: (job.task, job.user)):
         with stores.record_of(home, task, user) as record:
-            if record and (record.has_clashes() or Path(record.chosen_folder()).name not in ("", f"task-{task}")):
+            if record and (
+                record.has_clashes()
+                or Path(record.chosen_folder()).name not in ("", f"task-{task}")
+            ):
                 jobs += [_with_real_paths(record, job) for job in group]
             else:
                 jobs += group
@@ -80,9 +89,12 @@ def located(home: Home, found: Iterable[Job]) -> list[Job]:
 
 def _with_real_paths(record: Record, job: Job) -> Job:
     output, error = (
-        [printed.path for printed in record.printed(job.id, name) if printed.path] for name in ("output", "error")
+        [printed.path for printed in record.printed(job.id, name) if printed.path]
+        for name in ("output", "error")
     )
-    return replace(job, output=output[-1] if output else job.output, error=error[-1] if error else job.error)
+    return replace(
+        job, output=output[-1] if output else job.output, error=error[-1] if error else job.error
+    )
 
 
 def _of_attempt(job: Job, printed: Printed) -> Stream:
@@ -95,7 +107,11 @@ def _of_attempt(job: Job, printed: Printed) -> Stream:
 
 
 def _await_last_words(home: Home, job: Job) -> None:
-    store = stores.find(home, job.task, job.user) if job.state in (JobState.HELD, JobState.REMOVED) else None
+    store = (
+        stores.find(home, job.task, job.user)
+        if job.state in (JobState.HELD, JobState.REMOVED)
+        else None
+    )
     while store and job.since and time.time() < job.since.timestamp() + LAST_WORDS:
         if not Path(store.running, job.id, BELL).exists():
             return

@@ -18,18 +18,27 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import glidepool.data.changes  # noqa: F401
-from glidepool.frontend import remote, submission
-from glidepool.frontend.jobs.streams import Replaced
-from glidepool.frontend.local_backend import Desk
+from glidepool.factory.protocol import wire
+from glidepool.factory.protocol.wire import Call
+from glidepool.frontend import submission
+from glidepool.frontend.calls import Submit
+from glidepool.frontend.local_backend import LocalBackend
 from glidepool.frontend.remote import fetching
+from glidepool.frontend.remote.transfers import (
+    DiscardResults,
+    FetchResults,
+    ResultRules,
+    Submitted,
+    SubmitWithFiles,
+)
 from glidepool.frontend.submission.datasets import BUNDLES, MERGED
 from glidepool.frontend.submission.paths import MissingInputs
-from glidepool.pool import jobs
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
+from glidepool.pool.queue import selection
+from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.task_files import stores
-from glidepool.pool.task_files.record import Kind
 from glidepool.pool.task_files.store import INBOXES
 
 KEPT = 30 * 86400  # seconds for which a stage is kept once all of it has been fetched
@@ -51,37 +60,43 @@ class Agent:
         os.environ.update(PATH=os.defpath, HOME=account.pw_dir, USER=user)
         os.chdir(self.folder)
 
-    def answer(self, question: dict[str, Any]) -> None:
-        match verb := question["verb"]:
-            case "submit":
-                _say(self._submit(question))
-            case "fetch":
-                self._fetch(self._stage_of(question["task"]), int(question["task"]))
-            case "discard":
-                if not self._discard(self._stage_of(question["task"]), question["task"]):
-                    raise GlidepoolError("its outputs are fetched, but stay on the pool: it has jobs there still")
-                _say({})
-            case _ if verb in remote.VERBS:
-                arguments = {name: remote.decode(verb, name, text) for name, text in question["arguments"].items()}
-                _say({"result": remote.encode(verb, "return", getattr(Desk(self.home), verb)(**arguments))})
+    def answer(self, call: Call[Any]) -> None:
+        match call:
+            case SubmitWithFiles():
+                _say(wire.encode_result(self._submit(call)))
+            case FetchResults():
+                self._fetch(self._stage_of(call.task), call.task)
+            case DiscardResults():
+                if not self._discard(self._stage_of(call.task), call.task):
+                    raise GlidepoolError(
+                        "its outputs are fetched, but stay on the pool: it has jobs there still"
+                    )
+                _say(wire.encode_result(None))
+            case Submit():  # it would not be confined to a stage
+                raise GlidepoolError("a malformed call")
+            case _:
+                _say(wire.encode_result(LocalBackend(self.home).ask(call)))
 
-    def _submit(self, question: dict[str, Any]) -> dict[str, Any]:
+    def _submit(self, call: SubmitWithFiles) -> Submitted:
         self._sweep()
-        given, stage = remote.decode("submit", "given", question["given"]), self.folder / _word(question["stage"])
+        given = call.given
+        stage = self.folder / _word(call.stage)
         (stage / "files").mkdir(parents=True, exist_ok=True)
         os.chdir(stage / "files")
         keep = False
         try:
             _unpack()
-            (stage / "sent").write_text(json.dumps({str(path): path.stat().st_mtime_ns for path in Path().rglob("*")}))
+            (stage / "sent").write_text(
+                json.dumps({str(path): path.stat().st_mtime_ns for path in Path().rglob("*")})
+            )
             task = submission.submit(Tools(self.home), given, confined=True)
             if keep := bool(task.task):
                 (self.folder / str(task.task)).symlink_to(stage.name)
-            return {"result": remote.encode("submit", "return", task)}
+            return Submitted(task)
         except MissingInputs as error:
-            if not (keep := not question.get("last")):
+            if not (keep := not call.is_last):
                 raise
-            return {"missing": error.paths}
+            return Submitted(missing=error.paths)
         finally:
             if not keep:
                 shutil.rmtree(stage)
@@ -90,38 +105,46 @@ class Agent:
         (stage / "fetching").touch()
         sent, top = json.loads((stage / "sent").read_text()), f"{stage}/files/"
         os.chdir(top)
-        about: dict[str, Any] = {"kind": Kind.SUBMIT, "folder": "", "may_replace": []}
+        about = ResultRules()
         makers = {}
         with stores.record_of(self.home, task) as record:
             if record:
                 results = {name.path.removeprefix(top): name for name in record.results()}
                 makers = {path: name.job for path, name in results.items()}
                 merged = [path for path, name in results.items() if name.made == f"files/{MERGED}"]
-                about = {
-                    "kind": record.rules().kind,
-                    "folder": record.chosen_folder().removeprefix(top),
-                    "may_replace": merged,
-                }
-        _say(about)
+                about = ResultRules(
+                    record.rules().kind, record.chosen_folder().removeprefix(top), merged
+                )
+        _say(wire.encode_result(about))
         with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
             for path in sorted(Path().rglob("*")):
-                is_new = str(path) not in sent or (path.is_file() and sent[str(path)] != path.stat().st_mtime_ns)
-                if is_new and not path.is_symlink() and not {INBOXES, BUNDLES.name} & set(path.parts):
+                is_new = str(path) not in sent or (
+                    path.is_file() and sent[str(path)] != path.stat().st_mtime_ns
+                )
+                if (
+                    is_new
+                    and not path.is_symlink()
+                    and not {INBOXES, BUNDLES.name} & set(path.parts)
+                ):
                     member = archive.gettarinfo(path)
-                    member.pax_headers = {fetching.JOB: makers[str(path)]} if str(path) in makers else {}
+                    member.pax_headers = (
+                        {fetching.JOB: makers[str(path)]} if str(path) in makers else {}
+                    )
                     with path.open("rb") if member.isfile() else nullcontext() as file:
                         archive.addfile(member, file)
         (stage / "fetching").replace(stage / "fetched")
 
     def _discard(self, stage: Path, task: int) -> bool:
-        if jobs.in_schedd(Tools(self.home), jobs.constraint([task]), most=1):
+        if Schedd(Tools(self.home)).find(selection.named([task]), most=1):
             return False
         shutil.rmtree(stage)
         (self.folder / str(task)).unlink()
         return True
 
     def _sweep(self) -> None:
-        tasks = {link.resolve(): int(link.name) for link in self.folder.iterdir() if link.is_symlink()}
+        tasks = {
+            link.resolve(): int(link.name) for link in self.folder.iterdir() if link.is_symlink()
+        }
         for stage in [path for path in self.folder.iterdir() if not path.is_symlink()]:
             age = time.time() - stage.stat().st_mtime
             if stage not in tasks and age > 86400:
@@ -139,7 +162,9 @@ class Agent:
 def _was_fetched_before(stage: Path, moment: float) -> bool:
     """All of it, with nothing changed since."""
     fetched = (stage / "fetched").stat().st_mtime if (stage / "fetched").exists() else moment
-    return fetched < moment and all(path.lstat().st_mtime <= fetched for path in (stage / "files").rglob("*"))
+    return fetched < moment and all(
+        path.lstat().st_mtime <= fetched for path in (stage / "files").rglob("*")
+    )
 
 
 def _unpack() -> None:
@@ -161,15 +186,17 @@ def _word(text: str) -> str:
     return f"stage-{text}"
 
 
-def _say(answer: dict[str, Any]) -> None:
-    print(json.dumps(answer), flush=True)
+def _say(line: bytes) -> None:
+    sys.stdout.buffer.write(line)
+    sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # its user has gone, so a submission is undone
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # its user has gone, so a submission is undone
     try:
-        for name in remote.VERBS:
-            remote.codec(name, "return")
-        Agent(Home(sys.argv[1]), sys.argv[2]).answer(json.loads(sys.stdin.buffer.readline(LONGEST_CALL)))
+        agent = Agent(Home(sys.argv[1]), sys.argv[2])
+        agent.answer(wire.decode_call(sys.stdin.buffer.readline(LONGEST_CALL)))
     except (GlidepoolError, OSError) as error:
-        _say({"error": str(error), "replaced": isinstance(error, Replaced)})
+        _say(wire.encode_error(error))

@@ -6,8 +6,8 @@ import tarfile
 import tempfile
 import zlib
 from pathlib import Path, PurePath
-from typing import Any
 
+from glidepool.frontend.remote.transfers import ResultRules
 from glidepool.pool.home import Home
 from glidepool.pool.task_files import placing
 from glidepool.pool.task_files.placing import Placer, Result
@@ -20,7 +20,9 @@ JOB = "GLIDEPOOL.job"  # a header of each file in the archive: the job that made
 def open_record(home: Home, pool: str, task: int, kind: Kind, to: Path) -> Record:
     """What has been fetched of this task into that folder so far."""
     start = os.path.realpath(to)
-    store = Store(str(home.path / "fetched" / f"{pool}-{task}-{zlib.crc32(os.fsencode(start)):08x}"))
+    store = Store(
+        str(home.path / "fetched" / f"{pool}-{task}-{zlib.crc32(os.fsencode(start)):08x}")
+    )
     Path(store.path).mkdir(parents=True, exist_ok=True)
     is_new = not Path(store.record).exists()
     record = Record(store)
@@ -30,8 +32,8 @@ def open_record(home: Home, pool: str, task: int, kind: Kind, to: Path) -> Recor
     return record
 
 
-def unpack(archive: tarfile.TarFile, record: Record, about: dict[str, Any]) -> list[str]:
-    """Returns the files' names here. `about` has the task's `folder` on the pool, and the files it `may_replace`."""
+def unpack(archive: tarfile.TarFile, record: Record, about: ResultRules) -> list[str]:
+    """Returns the files' names here."""
     rules, names = record.rules(), []
     Path(rules.start).mkdir(parents=True, exist_ok=True)
     with record.transaction():
@@ -41,9 +43,13 @@ def unpack(archive: tarfile.TarFile, record: Record, about: dict[str, Any]) -> l
             if member.name.startswith("/") or ".." in PurePath(member.name).parts:
                 continue
             first, _, rest = member.name.partition("/")
-            is_in_own_folder = first == about["folder"]
+            is_in_own_folder = first == about.folder
             with record.transaction():
-                wanted = f"{record.folder()}/{rest}" if is_in_own_folder else f"{rules.start}/{member.name}"
+                wanted = (
+                    f"{record.folder()}/{rest}"
+                    if is_in_own_folder
+                    else f"{rules.start}/{member.name}"
+                )
             if member.isdir():
                 if not os.path.lexists(wanted):
                     Path(wanted).mkdir(parents=True)
@@ -54,9 +60,13 @@ def unpack(archive: tarfile.TarFile, record: Record, about: dict[str, Any]) -> l
             with draft.open("wb") as file:
                 shutil.copyfileobj(data, file)
             draft.chmod(member.mode & 0o755 | 0o600)
-            may_replace = not is_in_own_folder and (rules.kind is not Kind.RUN or member.name in about["may_replace"])
+            may_replace = not is_in_own_folder and (
+                rules.kind is not Kind.RUN or member.name in about.may_replace
+            )
             result = Result(member.name, wanted, member.name, may_replace)
-            names.append(_place(record, member.pax_headers.get(JOB, f"{rules.task}.0"), run, result, draft))
+            names.append(
+                _place(record, member.pax_headers.get(JOB, f"{rules.task}.0"), run, result, draft)
+            )
     return [os.path.relpath(name, rules.start) for name in names]
 
 

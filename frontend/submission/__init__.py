@@ -11,6 +11,7 @@ from glidepool.frontend.submission.paths import Folders
 from glidepool.frontend.submission.queueing import Task
 from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.condor.tools import Tools
+from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.task_files import inputs, stores
 from glidepool.pool.task_files.record import Kind, Record
 from glidepool.pool.task_files.store import STAND_IN_TASK, Store
@@ -34,7 +35,12 @@ def submit(tools: Tools, given: Source, confined: bool = False) -> Task:
         kinds = judging.judge(tools, jobs)
         if not given.force and not given.dry_run:
             judging.refuse_the_impossible(kinds, given.name)
-        warnings += said + submit_text.undefined_macros(given) + judging.warnings(kinds) + paths.shared_outputs(jobs)
+        warnings += (
+            said
+            + submit_text.undefined_macros(given)
+            + judging.warnings(kinds)
+            + paths.shared_outputs(jobs)
+        )
         told = tuple(dict.fromkeys(warnings))
         if given.dry_run:
             return Task(0, len(jobs), told, kinds, jobs.commands(5), files.shown()[:INPUTS_SHOWN])
@@ -51,13 +57,22 @@ def submit(tools: Tools, given: Source, confined: bool = False) -> Task:
             defaults = ["should_transfer_files=YES"] if confined or files.has_urls else []
             is_one_command = given.is_run and len(jobs) == 1
             defaults += _KEEPING_THE_CORE if is_one_command else ()
-            number = condor.submit([queueing.naming(store), *defaults], _NO_ENVIRONMENT if hides_environment else ())
+            number = condor.submit(
+                [queueing.naming(store), *defaults], _NO_ENVIRONMENT if hides_environment else ()
+            )
             own_folder = stores.adopt(store, number)
             folders.make(path.replace(str(STAND_IN_TASK), str(number)) for path in files.folders)
             if is_one_command:
-                tools.run("condor_release", str(number))
+                Schedd(tools).release_task(number)
             folders.keep()
-        return Task(number, len(jobs), told, kinds, jobs.commands(5), folder=own_folder and os.path.relpath(own_folder))
+        return Task(
+            number,
+            len(jobs),
+            told,
+            kinds,
+            jobs.commands(5),
+            folder=own_folder and os.path.relpath(own_folder),
+        )
 
 
 def _keep_inputs(store: Store, files: paths.Files) -> None:
@@ -69,7 +84,11 @@ def _keep_inputs(store: Store, files: paths.Files) -> None:
 def _keep_environments(store: Store, jobs: DryRun) -> bool:
     """Returns whether they can be left out of the queue. Jobs that run on this machine have no hook to bring them."""
     environments = list(jobs.environments())
-    if not any(environments) or not jobs.are_all_for_pilots() or any("$$" in text for text in set(environments)):
+    if (
+        not any(environments)
+        or not jobs.are_all_for_pilots()
+        or any("$$" in text for text in set(environments))
+    ):
         return False
     inputs.keep_environments(store, environments)
     return True

@@ -4,10 +4,11 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from glidepool.frontend.submission import judging, paths, queueing, submit_text
 from glidepool.frontend.submission.condor_submit import CondorSubmit
+from glidepool.frontend.submission.judging import JudgedJobs
 from glidepool.frontend.submission.paths import Folders, MissingInputs
 from glidepool.frontend.submission.queueing import Task
 from glidepool.frontend.submission.submit_text import Source
@@ -52,7 +53,9 @@ def submit(tools: Tools, file: Path, force: bool, dry_run: bool) -> Task:
         kinds += [kind for kind in judged if kind["refusal"]]
     checked = tools.run("condor_dag_checker", file, check=False)
     if checked.returncode:
-        raise GlidepoolError(" ".join((checked.stdout + checked.stderr).replace("=", " ").split())[-400:])
+        raise GlidepoolError(
+            " ".join((checked.stdout + checked.stderr).replace("=", " ").split())[-400:]
+        )
     if dry_run:
         return Task(0, len(nodes), tuple(warnings), kinds)
     if Path(f"{file}.lock").exists():
@@ -61,13 +64,15 @@ def submit(tools: Tools, file: Path, force: bool, dry_run: bool) -> Task:
     tools.run("condor_submit_dag", again, "-no_submit", file, tools_on_path=True)
     with queueing.new_store(tools, Kind.DAG, str(Path.cwd()), owns_folder=False) as store:
         # DAGMan inherits the PATH, and finds condor_submit_dag for a SUBDAG by it.
-        told = tools.run("condor_submit", queueing.naming(store), f"{file}.condor.sub", tools_on_path=True).stdout
+        told = tools.run(
+            "condor_submit", queueing.naming(store), f"{file}.condor.sub", tools_on_path=True
+        ).stdout
         number = int(re.findall(r"to cluster (\d+)", told)[-1])
         stores.adopt(store, number)
     return Task(number, len(nodes), tuple(warnings))
 
 
-def _check(tools: Tools, dag: Path, node: Node) -> tuple[list[str], list[dict[str, Any]]]:
+def _check(tools: Tools, dag: Path, node: Node) -> tuple[list[str], list[JudgedJobs]]:
     """Returns warnings, and the factory's verdicts."""
     if node.text is None and not (node.start / node.file).exists():
         if re.search(r"(?im)^\s*script\s", submit_text.read(dag)) or node.comes_later:
@@ -81,7 +86,9 @@ def _check(tools: Tools, dag: Path, node: Node) -> tuple[list[str], list[dict[st
             jobs, _ = CondorSubmit(tools, given, Path(scratch), node.start).dry_run(folders)
         except GlidepoolError as error:
             if node.comes_later and _NOT_THERE.search(str(error)):
-                return [f"{str(error).removeprefix(given.name + ': ')}, unless it is made first"], []
+                return [
+                    f"{str(error).removeprefix(given.name + ': ')}, unless it is made first"
+                ], []
             raise
         try:
             paths.check(jobs, given.name, confined=False)
@@ -90,7 +97,9 @@ def _check(tools: Tools, dag: Path, node: Node) -> tuple[list[str], list[dict[st
                 raise
             programs = {Path(program).resolve() for program in jobs.strings("Cmd")}
             absent = [path for path in error.paths if Path(path).resolve() in programs]
-            return [f"its executable {path} is not there yet" for path in absent], judging.judge(tools, jobs)
+            return [f"its executable {path} is not there yet" for path in absent], judging.judge(
+                tools, jobs
+            )
     return [], judging.judge(tools, jobs)
 
 
@@ -100,14 +109,22 @@ def _nodes(file: Path, start: Path, comes_later: bool, depth: int) -> Iterator[N
         raise GlidepoolError(f"{file} includes itself")
     text = submit_text.read(start / file)
     if (start / file).read_bytes().startswith(b"\xef\xbb\xbf"):
-        raise GlidepoolError(f"{file} begins with a byte-order mark, which DAGMan cannot read; save it without one")
+        raise GlidepoolError(
+            f"{file} begins with a byte-order mark, which DAGMan cannot read; save it without one"
+        )
     inline = {found[2]: found[4] for found in _INLINE.finditer(text)}
-    lines = [line.split() for line in _INLINE.sub(r"\1\2", text).replace("\\\n", " ").split("\n") if line.split()]
+    lines = [
+        line.split()
+        for line in _INLINE.sub(r"\1\2", text).replace("\\\n", " ").split("\n")
+        if line.split()
+    ]
     later = _later_nodes(lines)
     variables: dict[str, list[str]] = {}
     for name, rest in re.findall(r"(?im)^[ \t]*vars[ \t]+(\S+)(.*)$", text.replace("\\\n", " ")):
         for key, value in re.findall(r'(\+?[\w.]+)\s*=\s*"((?:\\.|[^"\\])*)"', rest):
-            variables.setdefault(name.upper(), []).append(f"{key}=" + re.sub(r'\\(["\\])', r"\1", value))
+            variables.setdefault(name.upper(), []).append(
+                f"{key}=" + re.sub(r'\\(["\\])', r"\1", value)
+            )
     for words in lines:
         keyword, upper = words[0].upper(), [word.upper() for word in words]
         name, path, *options = [*words[2 if keyword == "SUBDAG" else 1 :], "", ""]
@@ -120,8 +137,13 @@ def _nodes(file: Path, start: Path, comes_later: bool, depth: int) -> Iterator[N
             yield Node(name, folder, path, inline.get(path), own, is_later)
         elif keyword in ("SUBDAG", "SPLICE") and (folder / path).is_file():
             yield from _nodes(Path(path), folder, is_later, depth + 1)
-        elif keyword == "INCLUDE" and (start / name).is_file():  # its nodes' variables and parents may be in this file
-            yield from (node._replace(comes_later=True) for node in _nodes(Path(name), start, True, depth + 1))
+        elif (
+            keyword == "INCLUDE" and (start / name).is_file()
+        ):  # its nodes' variables and parents may be in this file
+            yield from (
+                node._replace(comes_later=True)
+                for node in _nodes(Path(name), start, True, depth + 1)
+            )
 
 
 def _later_nodes(lines: list[list[str]]) -> set[str]:

@@ -8,15 +8,17 @@ import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
-from glidepool.data.files import ANYWHERE, measure
-from glidepool.factory.protocol import client
+from glidepool.data.files import ANYWHERE, File, Replica, measure
+from glidepool.data.splitting import SplitBy
+from glidepool.factory.protocol import client, dataset_calls
+from glidepool.factory.protocol.dataset_calls import TaskPlan
 from glidepool.frontend.submission import from_command, shell
 from glidepool.frontend.submission.paths import MissingInputs
 from glidepool.frontend.submission.submit_text import Source
-from glidepool.pool import units
-from glidepool.pool.condor import submit_dialects
+from glidepool.pool import places, units
+from glidepool.pool.demand import AFTER_PARTS
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.task_files.store import INBOXES
@@ -35,14 +37,22 @@ _DISK = 128  # megabytes for a job beyond its data
 def expand(given: Source, home: Home) -> tuple[Source, list[str]]:
     """With any warnings. Files from elsewhere may use these words as macros of their own, and are then left alone."""
     text = "\n".join((given.text, *given.assignments))
-    keys = {key.lower(): value for key, value in _OURS.findall(text) if f"$({key.lower()})" not in text.lower()}
+    keys = {
+        key.lower(): value
+        for key, value in _OURS.findall(text)
+        if f"$({key.lower()})" not in text.lower()
+    }
     if not keys.keys() & {"dataset", "software"}:
         return given, []
 
     def blanked(text: str) -> str:
         return _OURS.sub(lambda line: "" if line[1].lower() in keys else line[0], text)
 
-    given = replace(given, text=blanked(given.text), assignments=tuple(filter(None, map(blanked, given.assignments))))
+    given = replace(
+        given,
+        text=blanked(given.text),
+        assignments=tuple(filter(None, map(blanked, given.assignments))),
+    )
     warnings: list[str] = []
     more = _software(Path(keys["software"]), given, home, warnings) if keys.get("software") else []
     if keys.get("dataset"):
@@ -55,23 +65,49 @@ def expand(given: Source, home: Home) -> tuple[Source, list[str]]:
     return replace(given, text="".join(parts)), warnings
 
 
-def for_places(split: dict[str, Any], shown: str) -> str:
+def for_places(split: TaskPlan, shown: str) -> str:
     """A task whose jobs do nothing but have their pilots copy or verify files."""
-    lines = [*_part_lines(split), "executable = /bin/true", "transfer_executable = false", "request_disk = 1 MB"]
-    lines += [f"MY.GlidepoolCommand = {from_command.quoted(shown)}", "transfer_input_files = $(glidepool_data)"]
-    return "\n".join([*lines, "queue glidepool_near from (", *(near for _, near in split["parts"]), ")"])
+    lines = [
+        *_part_lines(split),
+        "executable = /bin/true",
+        "transfer_executable = false",
+        "request_disk = 1 MB",
+    ]
+    lines += [
+        f"MY.GlidepoolCommand = {from_command.quoted(shown)}",
+        "transfer_input_files = $(glidepool_data)",
+    ]
+    return "\n".join(
+        [
+            *lines,
+            "queue glidepool_near from (",
+            *(places.list_text(part.near) for part in split.parts),
+            ")",
+        ]
+    )
 
 
 def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Home) -> Source:
     statements = _QUEUE.findall(given.text)
-    if given.queue or len(statements) > 1 or any(line.split()[1:] not in ([], ["1"]) for line in statements):
-        raise GlidepoolError(f"{given.name}: its dataset says what jobs there are, so its one queue statement is bare")
+    if (
+        given.queue
+        or len(statements) > 1
+        or any(line.split()[1:] not in ([], ["1"]) for line in statements)
+    ):
+        raise GlidepoolError(
+            f"{given.name}: its dataset says what jobs there are, so its one queue statement is bare"
+        )
     if bool(keys.get("merge")) != bool(keys.get("merge_output")):
-        raise GlidepoolError(f"{given.name}: --merge and --output, or merge and merge_output, go together")
+        raise GlidepoolError(
+            f"{given.name}: --merge and --output, or merge and merge_output, go together"
+        )
     require_unchanged(given.name, keys["dataset"], home)
     output = Path(keys.get("merge_output", ""))
-    rule = _rule(given.name, keys) | {"replaces": str(output.resolve()) if output.is_file() else ""}
-    split = client.ask(home, "data_split", name=keys["dataset"], **rule, dry_run=given.dry_run)
+    by, most = _rule(given.name, keys)
+    replaces = str(output.resolve()) if output.is_file() else ""
+    split = client.ask(
+        home, dataset_calls.SplitDataset(keys["dataset"], by, most, given.dry_run, replaces)
+    )
     text = "\n".join((*given.assignments, _QUEUE.sub("", given.text)))
     lines = [
         *more,
@@ -81,38 +117,52 @@ def _over_dataset(given: Source, keys: dict[str, str], more: list[str], home: Ho
     if "$(files)" not in text.lower():
         lines.append(f'arguments = "{_in_new_syntax(_value(text, "arguments"))} $(files)"')
     if not _value(text, "request_disk"):
-        lines.append(f"request_disk = {(split['largest'] >> 20) + _DISK} MB")
+        lines.append(f"request_disk = {(split.largest >> 20) + _DISK} MB")
     if keys.get("merge"):
         lines += ["output = task-$(Cluster)/$(part).out", "error = task-$(Cluster)/$(part).err"]
-    digits = len(str(len(split["parts"]) - 1))
+    digits = len(str(len(split.parts) - 1))
     rows = [
-        from_command.FIELDS.join((f"{number:0{digits}}", near or " ", " ".join(_argument(f"data/{n}") for n in names)))
-        for number, (names, near) in enumerate(split["parts"])
+        from_command.FIELDS.join(
+            (
+                f"{number:0{digits}}",
+                places.list_text(near) or " ",
+                " ".join(_argument(f"data/{n}") for n in names),
+            )
+        )
+        for number, (names, near) in enumerate(split.parts)
     ]
-    lines += [] if more else [f'MY.GlidepoolWarmKey = "{split["dataset"][:12]}"']
+    lines += [] if more else [f'MY.GlidepoolWarmKey = "{split.key[:12]}"']
     lines.append('MY.GlidepoolPart = "$(part)"')
     lines += ["queue part, glidepool_near, files from (", *rows, ")"]
-    return replace(given, text="\n".join([text, *lines, *_merge(keys, bool(more), text, len(rows))]), assignments=())
+    return replace(
+        given,
+        text="\n".join([text, *lines, *_merge(keys, bool(more), text, len(rows))]),
+        assignments=(),
+    )
 
 
 def require_unchanged(name: str, dataset: str, home: Home) -> None:
     """A pilot's cache, or a site's copy, would give a job what the file used to hold."""
     from glidepool.data import changes  # slow to import
 
-    found = changes.find(client.ask(home, "data_sources", name=dataset), most_changed=1)
+    found = changes.find(client.ask(home, dataset_calls.ListSuspects(dataset)), most_changed=1)
     if changed := [change for change in found if change.is_real]:
         how = f"To take in what has changed: glidepool data update {dataset}"
-        raise GlidepoolError(f"{name}: {changed[0].replica} has changed since it was added to {dataset}. {how}")
+        raise GlidepoolError(
+            f"{name}: {changed[0].replica} has changed since it was added to {dataset}. {how}"
+        )
     if found:
         with suppress(GlidepoolError):  # only its owner may note that they were merely touched
-            client.ask(home, "data_update", name=dataset, changes=found[: changes.NOTED_AT_ONCE])
+            client.ask(home, dataset_calls.UpdateFiles(dataset, found[: changes.NOTED_AT_ONCE]))
 
 
-def _part_lines(split: dict[str, Any], text: str = "") -> list[str]:
-    payer = [f"accounting_group = {split['vo']}"] * bool(split["vo"] and not _value(text, "accounting_group"))
+def _part_lines(split: TaskPlan, text: str = "") -> list[str]:
+    payer = [f"accounting_group = {split.vo}"] * bool(
+        split.vo and not _value(text, "accounting_group")
+    )
     return [
-        f"glidepool_data = glidepool://{split['ticket']}/$(Process)/data",
-        f'MY.GlidepoolData = "{split["ticket"]}"',
+        f"glidepool_data = glidepool://{split.ticket}/$(Process)/data",
+        f'MY.GlidepoolData = "{split.ticket}"',
         'MY.GlidepoolNear = "$(glidepool_near)"',
         *payer,
     ]
@@ -124,14 +174,18 @@ def _merge(keys: dict[str, str], software: bool, text: str, parts: int) -> list[
         return []
     merge, output = keys["merge"], keys["merge_output"]
     if re.search(r'[";=\\]', output):
-        raise GlidepoolError(f"the merge's output can have no quote, backslash, ; or = in its name: {output}")
+        raise GlidepoolError(
+            f"the merge's output can have no quote, backslash, ; or = in its name: {output}"
+        )
     # Its output gets its name only once it is whole, so a failure leaves the user's file as it was.
     keep = f'mv "$TMPDIR/merged" {MERGED}'
     if shell.is_below(output):  # a merge may write that file itself
         own = shlex.quote(f"./{output}")
         is_written = f'[ -f {own} ] && ! [ "$TMPDIR/began" -nt {own} ]'
         keep = f'if {is_written}; then cat "$TMPDIR/merged"; mv {own} {MERGED}; else {keep}; fi'
-    script = f'set -- "$0"/*.out; : > "$TMPDIR/began"; {_strict(merge)} > "$TMPDIR/merged" && {keep}'
+    script = (
+        f'set -- "$0"/*.out; : > "$TMPDIR/began"; {_strict(merge)} > "$TMPDIR/merged" && {keep}'
+    )
     try:
         program = shlex.split(merge)[0]
     except ValueError as error:
@@ -156,7 +210,7 @@ def _merge(keys: dict[str, str], software: bool, text: str, parts: int) -> list[
         f'transfer_output_remaps = "{MERGED} = {output}"',
         "output = task-$(Cluster)/merge.log",
         "error = task-$(Cluster)/merge.err",
-        f'MY.GlidepoolNear = "{submit_dialects.AFTER_PARTS}"',
+        f'MY.GlidepoolNear = "{AFTER_PARTS}"',
         "MY.GlidepoolPart = false",
         "queue",
     ]
@@ -164,21 +218,32 @@ def _merge(keys: dict[str, str], software: bool, text: str, parts: int) -> list[
 
 def _strict(merge: str) -> str:
     """Shell that runs it on the parts' outputs, and fails if any of its commands does."""
-    is_compound = re.search(r"[|;&<>#`]|\$\(", re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", "", merge))
+    is_compound = re.search(
+        r"[|;&<>#`]|\$\(", re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", "", merge)
+    )
     if not re.search(r"\$\{?[@*]", merge):
         if is_compound:
-            raise GlidepoolError('in a merge of several commands, say where the outputs go, as in: cat "$@" | sort')
+            raise GlidepoolError(
+                'in a merge of several commands, say where the outputs go, as in: cat "$@" | sort'
+            )
         merge += ' "$@"'
     if not is_compound:
         return f"({merge})"
     # In eval, a comment or a last semicolon of the merge's own does no harm.
-    for_bash = shlex.quote(f"trap {shlex.quote(_STOP_AT_FAILURE)} ERR; eval {shlex.quote(merge)}; {_END}")
-    in_bash, in_sh = f"bash -E -o pipefail -c {for_bash}", f"sh -e -o pipefail -c {shlex.quote(merge)}"
+    for_bash = shlex.quote(
+        f"trap {shlex.quote(_STOP_AT_FAILURE)} ERR; eval {shlex.quote(merge)}; {_END}"
+    )
+    in_bash, in_sh = (
+        f"bash -E -o pipefail -c {for_bash}",
+        f"sh -e -o pipefail -c {shlex.quote(merge)}",
+    )
     return f'if command -v bash > /dev/null; then {in_bash} merge "$@"; else {in_sh} merge "$@"; fi'
 
 
-def _rule(name: str, keys: dict[str, str]) -> dict[str, Any]:
-    rules = {by: keys[f"{by}_per_job"] for by in ("files", "bytes", "events") if keys.get(f"{by}_per_job")}
+def _rule(name: str, keys: dict[str, str]) -> tuple[SplitBy, int]:
+    rules: dict[SplitBy, str] = {
+        by: keys[f"{by}_per_job"] for by in get_args(SplitBy) if keys.get(f"{by}_per_job")
+    }
     if len(rules) > 1:
         raise GlidepoolError(f"{name}: split by one of files, bytes and events")
     by, amount = rules.popitem() if rules else ("files", "1")
@@ -188,24 +253,29 @@ def _rule(name: str, keys: dict[str, str]) -> dict[str, Any]:
             raise ValueError(f"{amount} is less than 1")
     except ValueError as error:
         raise GlidepoolError(f"{name}: {by}_per_job: {error}") from error
-    return {"by": by, "most": most}
+    return by, most
 
 
 def _software(path: Path, given: Source, home: Home, warnings: list[str]) -> list[str]:
     if not path.exists():
         raise MissingInputs(given.name, [str(path)])
     if not path.is_dir() and not tarfile.is_tarfile(path):
-        raise GlidepoolError(f"{given.name}: the software {path} is neither a folder nor a tar archive")
+        raise GlidepoolError(
+            f"{given.name}: the software {path} is neither a folder nor a tar archive"
+        )
     if given.dry_run:
         return ["glidepool_software = glidepool://0/0/software"]
     archive = _pack(path, warnings) if path.is_dir() else path
     with archive.open("rb") as file:
         size, digest = measure(file)
-    dataset = client.ask(home, "data_begin", name=None, vo=None)
-    listed = ["the software", size, digest, None, [(ANYWHERE, str(archive.resolve()))]]
-    client.ask(home, "data_extend", dataset=dataset, first=0, files=[listed])
-    ticket = client.ask(home, "data_bundle", dataset=dataset)
-    return [f"glidepool_software = glidepool://{ticket}/0/software", f'MY.GlidepoolWarmKey = "{digest[:12]}"']
+    key = client.ask(home, dataset_calls.BeginDataset(name=None, vo=None))
+    bundle = File("the software", size, digest, None, (Replica(ANYWHERE, str(archive.resolve())),))
+    client.ask(home, dataset_calls.AddFiles(key, first=0, files=[bundle]))
+    ticket = client.ask(home, dataset_calls.FinishBundle(key))
+    return [
+        f"glidepool_software = glidepool://{ticket}/0/software",
+        f'MY.GlidepoolWarmKey = "{digest[:12]}"',
+    ]
 
 
 def _pack(folder: Path, warnings: list[str]) -> Path:
@@ -252,11 +322,20 @@ def _inputs(given: Source, ours: str) -> str:
 
 
 def _value(text: str, key: str) -> str:
-    return str(["", *re.findall(rf"(?im)^[ \t]*{key}[ \t]*=[ \t]*(.*?)[ \t]*$", text.replace("\\\n", " "))][-1])
+    return str(
+        [
+            "",
+            *re.findall(rf"(?im)^[ \t]*{key}[ \t]*=[ \t]*(.*?)[ \t]*$", text.replace("\\\n", " ")),
+        ][-1]
+    )
 
 
 def _in_new_syntax(arguments: str) -> str:
-    return arguments[1:-1] if arguments.startswith('"') else arguments.replace("'", "'" * 4).replace('\\"', '""')
+    return (
+        arguments[1:-1]
+        if arguments.startswith('"')
+        else arguments.replace("'", "'" * 4).replace('\\"', '""')
+    )
 
 
 def _argument(name: str) -> str:

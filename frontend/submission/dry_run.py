@@ -10,7 +10,9 @@ from glidepool.pool.condor import submit_dialects
 
 _JUDGED = re.compile(
     "Request.*|Require.*|Want.*|Acct.*|AccountingGroup|ProjectName|TransferInputSizeMB|DiskUsage|ImageSize|GPUs.*|"
-    + "|".join((*submit_dialects.RUNTIME_SECONDS, *submit_dialects.RUNTIME_NAMES, *submit_dialects.CLAUSES)),
+    + "|".join(
+        (*submit_dialects.RUNTIME_SECONDS, *submit_dialects.RUNTIME_NAMES, *submit_dialects.CLAUSES)
+    ),
     re.IGNORECASE,
 )
 
@@ -39,12 +41,16 @@ class DryRun:
         return name in self._common or any(name in job for job in self._jobs)
 
     def are_all_for_pilots(self) -> bool:
-        return all(job.get("JobUniverse", self._common.get("JobUniverse")) == "5" for job in self._jobs)
+        return all(
+            job.get("JobUniverse", self._common.get("JobUniverse")) == "5" for job in self._jobs
+        )
 
     def environments(self) -> Iterator[str]:
         """Each job's, in HTCondor's newer syntax."""
         for new, old in zip(self.strings("Environment"), self.strings("Env"), strict=True):
-            yield new or " ".join("'" + pair.replace("'", "''") + "'" for pair in old.split(";") if pair)
+            yield new or " ".join(
+                "'" + pair.replace("'", "''") + "'" for pair in old.split(";") if pair
+            )
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -59,20 +65,34 @@ class DryRun:
         return (job.get(name, usual) == "true" for job in self._jobs)
 
     def commands(self, most: int) -> list[str]:
-        columns = zip(range(most), *map(self.strings, ("GlidepoolCommand", "Cmd", "Arguments", "Args")), strict=False)
+        columns = zip(
+            range(most),
+            *map(self.strings, ("GlidepoolCommand", "Cmd", "Arguments", "Args")),
+            strict=False,
+        )
         return [
-            (new.replace("'", "") if FILES in ours else ours) or f"{PurePath(program).name} {new or old}".strip()
+            (new.replace("'", "") if FILES in ours else ours)
+            or f"{PurePath(program).name} {new or old}".strip()
             for _, ours, program, new, old in columns
         ]
 
     def kinds(self) -> list[tuple[str, str, int]]:
         """Jobs that any site treats alike: their ad, the user that it names, and their number; the commonest first."""
-        words = set(re.findall(r"\w+", " ".join(v for k, v in self._common.items() if _JUDGED.fullmatch(k)).lower()))
+        words = set(
+            re.findall(
+                r"\w+", " ".join(v for k, v in self._common.items() if _JUDGED.fullmatch(k)).lower()
+            )
+        )
         names = {name for job in self._jobs for name in job} | self._common.keys()
         judged = {name for name in names if _JUDGED.fullmatch(name) or name.lower() in words}
         judged -= {"GlidepoolPlaced"}
-        varying = judged - {"DiskUsage", "ImageSize"}  # these differ with every input file, and rule nothing out
-        counts = Counter(tuple(item for item in job.items() if item[0] in varying) for job in self._jobs)
+        varying = judged - {
+            "DiskUsage",
+            "ImageSize",
+        }  # these differ with every input file, and rule nothing out
+        counts = Counter(
+            tuple(item for item in job.items() if item[0] in varying) for job in self._jobs
+        )
         ads = (
             (dict(item for item in self._common.items() if item[0] in judged) | dict(own), n)
             for own, n in counts.most_common()

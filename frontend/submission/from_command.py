@@ -14,8 +14,13 @@ from glidepool.pool.errors import GlidepoolError
 
 FILES = "FILES..."  # as a part's command is shown
 FIELDS = "\x1f"  # between the variables of an item, as HTCondor has it
-NO_INPUT = "/dev/null"  # which the hook passes over; an empty list would mean that of the task's first job
-_TWO_DOLLARS = "$(DOLLAR)$(DOLLAR)", "$$(DOLLARDOLLAR)"  # which are expanded once more, when the job gets its node
+NO_INPUT = (
+    "/dev/null"  # which the hook passes over; an empty list would mean that of the task's first job
+)
+_TWO_DOLLARS = (
+    "$(DOLLAR)$(DOLLAR)",
+    "$$(DOLLARDOLLAR)",
+)  # which are expanded once more, when the job gets its node
 _HEAD = (
     "executable = /usr/bin/env",
     "transfer_executable = false",
@@ -82,7 +87,11 @@ class Over:
     merge_output: str | None = None
 
     def lines(self) -> list[str]:
-        keys = [f"{key} = {_value(str(value))}" for key, value in vars(self).items() if value and key != "merge"]
+        keys = [
+            f"{key} = {_value(str(value))}"
+            for key, value in vars(self).items()
+            if value and key != "merge"
+        ]
         if self.merge:
             quoted(self.merge)  # is it one line?
             keys.append(f"merge = {self.merge}")
@@ -92,11 +101,21 @@ class Over:
 def over(command: Sequence[str], data: Over, inputs: Sequence[str], lines: Sequence[str]) -> str:
     """The submit file. Each job's files take the place of {}, or come last."""
     if any(PLACE in word and word != PLACE for word in command):
-        raise GlidepoolError("over a dataset, {} stands for several files, and so must be a word of its own")
+        raise GlidepoolError(
+            "over a dataset, {} stands for several files, and so must be a word of its own"
+        )
     words = shell.with_script_name(list(command) if PLACE in command else [*command, PLACE])
     job = row(words, inputs, shlex.join(words).replace(f"'{PLACE}'", FILES))
     own = job._replace(words=job.words.replace(f"'{PLACE}'", "$(files)"))._asdict()
-    return "\n".join([*(f"{key} = {value}" for key, value in own.items()), *_HEAD, *lines, *data.lines(), "queue"])
+    return "\n".join(
+        [
+            *(f"{key} = {value}" for key, value in own.items()),
+            *_HEAD,
+            *lines,
+            *data.lines(),
+            "queue",
+        ]
+    )
 
 
 def gathering(into: str | os.PathLike[str] | None) -> list[str]:
@@ -114,14 +133,25 @@ def numbers(text: str) -> Sequence[object]:
 
 
 def describe(
-    command: Sequence[str], items: Sequence[object] | None, inputs: Sequence[str], lines: Sequence[str]
+    command: Sequence[str],
+    items: Sequence[object] | None,
+    inputs: Sequence[str],
+    lines: Sequence[str],
 ) -> str:
     """The submit file. An item takes the place of {}, or comes last. Words that name local files send those along."""
     if not command:
         raise GlidepoolError("name the command to run, after --")
     if items is not None and not 0 < len(items) <= submit_text.MOST_JOBS:
-        raise submit_text.too_many("run") if items else GlidepoolError("there is no item to run the command for")
-    words = [*command, PLACE] if items is not None and not any(PLACE in word for word in command) else list(command)
+        raise (
+            submit_text.too_many("run")
+            if items
+            else GlidepoolError("there is no item to run the command for")
+        )
+    words = (
+        [*command, PLACE]
+        if items is not None and not any(PLACE in word for word in command)
+        else list(command)
+    )
     words = words if items is None else shell.with_script_name(words)
     rows = []
     for item in [PLACE] if items is None else map(str, items):
@@ -139,7 +169,9 @@ class Row(NamedTuple):
     inputs: str
 
 
-def row(words: Sequence[str], inputs: Sequence[str], shown: str = "", find_files: bool = True) -> Row:
+def row(
+    words: Sequence[str], inputs: Sequence[str], shown: str = "", find_files: bool = True
+) -> Row:
     """Besides `inputs`, the job gets what its words name."""
     named = shell.named(words if find_files else ())
     files = [*inputs, *named.inputs]
@@ -148,18 +180,28 @@ def row(words: Sequence[str], inputs: Sequence[str], shown: str = "", find_files
             raise GlidepoolError(f"HTCondor cannot send a file with such a name: {path!r}")
     if "/" not in words[0] and _is_file_here(words[0]):
         words = [f"./{words[0]}", *words[1:]]
-    if words[0].startswith("./") and not Path(words[0]).exists() and not any(f.endswith("/") for f in files):
+    if (
+        words[0].startswith("./")
+        and not Path(words[0]).exists()
+        and not any(f.endswith("/") for f in files)
+    ):
         raise GlidepoolError(f"cannot find {words[0]}")
     if _is_file_here(words[0]):
         if not os.access(words[0], os.X_OK):
             raise GlidepoolError(f"{words[0]} is not executable. Run: chmod +x {words[0]}")
         submit_text.check_program(words[0], "run")
     if "=" in words[0]:
-        raise GlidepoolError(f"{words[0]!r} is not a program; to set a variable: env {words[0]} COMMAND")
+        raise GlidepoolError(
+            f"{words[0]!r} is not a program; to set a variable: env {words[0]} COMMAND"
+        )
     arguments = " ".join("'" + word.replace("'", "''") + "'" for word in words)
-    listed = ",".join(dict.fromkeys(str(PurePath(path)) + "/" * path.endswith("/") for path in files))
+    listed = ",".join(
+        dict.fromkeys(str(PurePath(path)) + "/" * path.endswith("/") for path in files)
+    )
     shown = re.sub(r"\$(?=\$)", "$ ", (shown or shlex.join(words))[:2000])
-    return Row(quoted(arguments), quoted(shown), quoted(",".join(named.folders)), listed or NO_INPUT)
+    return Row(
+        quoted(arguments), quoted(shown), quoted(",".join(named.folders)), listed or NO_INPUT
+    )
 
 
 def _value(text: str) -> str:

@@ -1,38 +1,49 @@
 """Asking the factory where a submission's jobs could run."""
 
 from contextlib import suppress
-from typing import Any
 
 from glidepool.factory.protocol import client
+from glidepool.factory.protocol.calls import JudgeJobs, Verdict
 from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.pool import units
 from glidepool.pool.condor.tools import Tools
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import FactoryDown, GlidepoolError
 from glidepool.pool.security import unix_accounts
 
 KINDS_JUDGED = 200  # of the jobs of one submission; `why` tells of any further ones
 
 
-def judge(tools: Tools, jobs: DryRun) -> list[dict[str, Any]]:
+class JudgedJobs(Verdict):
+    """Jobs of one submission that any site treats alike, and the factory's verdict on them."""
+
+    jobs: int
+
+
+def judge(tools: Tools, jobs: DryRun) -> list[JudgedJobs]:
     """Its jobs by what they need, each kind with the factory's verdict. Nothing while the factory is down."""
     kinds = jobs.kinds()[:KINDS_JUDGED]
-    with suppress(client.FactoryDown):
+    with suppress(FactoryDown):
         verdicts = client.ask(
-            tools.home, "preview", ads=[(ad, user or unix_accounts.person()) for ad, user, _ in kinds]
+            tools.home, JudgeJobs([(ad, user or unix_accounts.person()) for ad, user, _ in kinds])
         )
-        return [{"jobs": count, **verdict} for (*_, count), verdict in zip(kinds, verdicts, strict=False)]
+        return [
+            {"jobs": count, **verdict}
+            for (*_, count), verdict in zip(kinds, verdicts, strict=False)
+        ]
     return []
 
 
-def refuse_the_impossible(kinds: list[dict[str, Any]], name: str) -> None:
+def refuse_the_impossible(kinds: list[JudgedJobs], name: str) -> None:
     if refusals := [kind for kind in kinds if kind["refusal"]]:
         count = units.count(sum(kind["jobs"] for kind in refusals), "job")
         why = f"{count} could never run: {refusals[0]['refusal']}"
         raise GlidepoolError(f"{name}: {why}.\nNothing is queued. To queue it anyway, add --force")
 
 
-def warnings(kinds: list[dict[str, Any]]) -> list[str]:
+def warnings(kinds: list[JudgedJobs]) -> list[str]:
     never = [
-        f"{units.count(kind['jobs'], 'job')} can never run: {kind['refusal']}" for kind in kinds if kind["refusal"]
+        f"{units.count(kind['jobs'], 'job')} can never run: {kind['refusal']}"
+        for kind in kinds
+        if kind["refusal"]
     ]
     return [text for kind in kinds for text in kind["warnings"]] + never

@@ -30,7 +30,11 @@ def prepare(given: Source, scratch: Path, start: Path) -> tuple[str, str]:
         parts = _PARTS.fullmatch(line)
         assert parts
         text, items = statement[0], parts["items"]
-        if (parts["how"] or "").lower() == "from" and not items.startswith("(") and _is_file(start / items):
+        if (
+            (parts["how"] or "").lower() == "from"
+            and not items.startswith("(")
+            and _is_file(start / items)
+        ):
             lines = [line for line in submit_text.read(start / items).split("\n") if line.strip()]
             copy = scratch / f"items-{total}-{statement.start()}"
             copy.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
@@ -43,7 +47,9 @@ def prepare(given: Source, scratch: Path, start: Path) -> tuple[str, str]:
         return text
 
     text = QUEUE.sub(prepared, given.text)
-    return text, QUEUE.sub(prepared, f"queue {given.queue}").removeprefix("queue ") if given.queue else ""
+    return text, QUEUE.sub(prepared, f"queue {given.queue}").removeprefix(
+        "queue "
+    ) if given.queue else ""
 
 
 def with_lines_before(text: str, lines: Sequence[str]) -> str:
@@ -51,7 +57,9 @@ def with_lines_before(text: str, lines: Sequence[str]) -> str:
     if not lines:
         return text
     more = "\n".join(lines) + "\n"
-    return QUEUE.sub(lambda statement: more + statement[0], text) + ("" if QUEUE.search(text) else "\n" + more)
+    return QUEUE.sub(lambda statement: more + statement[0], text) + (
+        "" if QUEUE.search(text) else "\n" + more
+    )
 
 
 def _count_items(parts: re.Match[str], rest: str, start: Path) -> int:
@@ -62,7 +70,9 @@ def _count_items(parts: re.Match[str], rest: str, start: Path) -> int:
         items += rest[: end.start()] if end else rest
     items = items.removeprefix("(").removesuffix(")")
     if how == "from":
-        return sum(bool(line.strip()) and not line.lstrip().startswith("#") for line in items.split("\n"))
+        return sum(
+            bool(line.strip()) and not line.lstrip().startswith("#") for line in items.split("\n")
+        )
     words = re.findall(r"[^\s,]+", items)
     if how == "matching":
         return len({name for word in words for name in glob.glob(word, root_dir=start)})  # noqa: PTH207
@@ -71,7 +81,11 @@ def _count_items(parts: re.Match[str], rest: str, start: Path) -> int:
 
 def _sliced(count: int, text: str | None) -> int:
     bounds = re.fullmatch(r"\[\s*(-?\d*)\s*:\s*(-?\d*)\s*(?::\s*([1-9]\d*)?\s*)?\]", text or "")
-    return len(range(count)[slice(*(int(bound) if bound else None for bound in bounds.groups()))]) if bounds else count
+    return (
+        len(range(count)[slice(*(int(bound) if bound else None for bound in bounds.groups()))])
+        if bounds
+        else count
+    )
 
 
 def _with_macros(line: str, before: str) -> str:
@@ -79,7 +93,9 @@ def _with_macros(line: str, before: str) -> str:
 
     def value(use: re.Match[str]) -> str:
         values = re.findall(rf"(?im)^[ \t]*{use[1]}[ \t]*=[ \t]*(.*?)[ \t]*$", before)
-        is_certain = values and (len(values) == 1 or not re.search(r"(?im)^[ \t]*(if|include)\b", before))
+        is_certain = values and (
+            len(values) == 1 or not re.search(r"(?im)^[ \t]*(if|include)\b", before)
+        )
         return str(values[-1]) if is_certain else use[0]
 
     return re.sub(r"\$\((\w+)\)", value, line)

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from glidepool.frontend.submission.from_command import quoted
+from glidepool.frontend.submission.judging import JudgedJobs
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.programs import ProgramError
+from glidepool.pool.queue import selection
+from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.task_files import stores
 from glidepool.pool.task_files.record import Kind
 from glidepool.pool.task_files.store import Store
@@ -20,7 +23,7 @@ class Task:
     """0 after a dry run."""
     jobs: int
     warnings: tuple[str, ...] = ()
-    kinds: list[dict[str, Any]] = field(default_factory=list)
+    kinds: list[JudgedJobs] = field(default_factory=list)
     """Its jobs by what they need, each kind with the sites that fit it. Not known while the factory is down."""
     commands: list[str] = field(default_factory=list)
     """Of its first few jobs."""
@@ -41,7 +44,9 @@ def new_store(tools: Tools, kind: Kind, start: str, owns_folder: bool) -> Iterat
         raise
     except BaseException as interruption:
         task = _withdraw(tools, store)
-        interruption.add_note(f"Task {task} had just been queued, and is removed." if task else "Nothing is queued.")
+        interruption.add_note(
+            f"Task {task} had just been queued, and is removed." if task else "Nothing is queued."
+        )
         raise
 
 
@@ -50,12 +55,15 @@ def naming(store: Store) -> str:
     return f"MY.GlidepoolFiles={quoted(store.path)}"
 
 
-def _withdraw(tools: Tools, store: Store) -> str:
-    """Returns the task, if there was one."""
-    ours = f'regexp("/{Path(store.path).name}$", GlidepoolFiles)'
-    found = tools.run("condor_q", "-allusers", "-limit", "1", "-constraint", ours, "-af", "ClusterId", check=False)
-    if task := found.stdout.strip() if not found.returncode else "":
-        tools.run("condor_rm", "-reason", "its submission was interrupted", task, check=False)
-    elif not found.returncode:
+def _withdraw(tools: Tools, store: Store) -> int | None:
+    """Returns the task, if there was one. If the schedd does not tell, the store stays."""
+    schedd = Schedd(tools)
+    try:
+        found = schedd.find(selection.with_store(Path(store.path).name), most=1)
+    except ProgramError:
+        return None
+    if not found:
         stores.discard(store)
-    return task
+        return None
+    schedd.remove(selection.in_clusters([found[0].task]), "its submission was interrupted")
+    return found[0].task

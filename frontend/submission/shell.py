@@ -32,10 +32,14 @@ def named(words: Sequence[str]) -> Named:
     has_shell = any(_SHELLS.fullmatch(PurePath(word).name) for word in words)
     for number, word in enumerate(words):
         for path, is_written in _paths_in(word, has_shell):
-            is_program = not number and "/" not in path  # "make" does not mean a folder of that name
+            is_program = (
+                not number and "/" not in path
+            )  # "make" does not mean a folder of that name
             if not is_below(path):
                 continue
-            if not is_written and (os.path.isfile(path) or (os.path.isdir(path) and not is_program)):  # noqa: PTH112, PTH113
+            if not is_written and (
+                os.path.isfile(path) or (os.path.isdir(path) and not is_program)
+            ):
                 inputs.append(os.path.normpath(path))
             elif (parent := os.path.dirname(path)) and is_below(parent) and os.path.isdir(parent):  # noqa: PTH112, PTH120
                 folders.append(os.path.normpath(parent))
@@ -81,7 +85,11 @@ def with_script_name(words: list[str]) -> list[str]:
     """A shell takes the word after its script for $0. One that reads only "$@" or $1 would pass over that item."""
     if len(words) < 4 or not _SHELLS.fullmatch(PurePath(words[-4]).name) or words[-1] != PLACE:
         return words
-    expanded = re.sub(r"""\\.|'[^']*'|("(?:\\.|[^"\\])*")""", lambda part: re.sub(r"\\.", "", part[1] or ""), words[-2])
+    expanded = re.sub(
+        r"""\\.|'[^']*'|("(?:\\.|[^"\\])*")""",
+        lambda part: re.sub(r"\\.", "", part[1] or ""),
+        words[-2],
+    )
     is_lost = re.search(r"\$\{?[1@*]", expanded) and not re.search(r"\$\{?0", expanded)
     return [*words[:-1], "sh", PLACE] if is_lost and re.fullmatch(r"-[a-z]*c", words[-3]) else words
 
@@ -109,8 +117,12 @@ def with_item(script: str, items: Sequence[object] | None) -> str:
 
 def _reference(inside: str, items: Sequence[object] | None) -> str:
     if inside.startswith("$(("):
-        if not items or not all(re.fullmatch(r"-?(0|[1-9]\d*)", str(item), re.ASCII) for item in items):
-            raise GlidepoolError("inside $(( )), {} can stand only for whole numbers with no leading zero")
+        if not items or not all(
+            re.fullmatch(r"-?(0|[1-9]\d*)", str(item), re.ASCII) for item in items
+        ):
+            raise GlidepoolError(
+                "inside $(( )), {} can stand only for whole numbers with no leading zero"
+            )
         return f"${ITEM}"
     if items is None:
         return {"'": "'\"$@\"'", '"': "$@"}.get(inside, '"$@"')

@@ -10,10 +10,42 @@ from glidepool.pool.errors import GlidepoolError
 MOST_JOBS = 1_000_000
 LARGEST_FILE = 100 << 20  # bytes
 QUEUE = re.compile(r"^[ \t]*queue\b(?![ \t]*=)(.*)$", re.IGNORECASE | re.MULTILINE)
-_REQUESTS = [f"request_{name}" for name in ("cpus", "memory", "disk", "gpus", "runtime", "walltime")]
-_BUILT_IN = {"cluster", "clusterid", "process", "procid", "node", "step", "row", "item", "itemindex", "dollar"}
-_BUILT_IN |= {"year", "month", "day", "submit_time", "submit_file", "arch", "opsys", "opsysver", "opsysandver"}
-_BUILT_IN |= {"opsysmajorver", "islinux", "iswindows", "spool", "jobid", "job", "retry", "dagmanjobid"}
+_REQUESTS = [
+    f"request_{name}" for name in ("cpus", "memory", "disk", "gpus", "runtime", "walltime")
+]
+_BUILT_IN = {
+    "cluster",
+    "clusterid",
+    "process",
+    "procid",
+    "node",
+    "step",
+    "row",
+    "item",
+    "itemindex",
+    "dollar",
+}
+_BUILT_IN |= {
+    "year",
+    "month",
+    "day",
+    "submit_time",
+    "submit_file",
+    "arch",
+    "opsys",
+    "opsysver",
+    "opsysandver",
+}
+_BUILT_IN |= {
+    "opsysmajorver",
+    "islinux",
+    "iswindows",
+    "spool",
+    "jobid",
+    "job",
+    "retry",
+    "dagmanjobid",
+}
 
 
 @dataclass(frozen=True)
@@ -32,17 +64,24 @@ class Source:
     def __post_init__(self) -> None:
         for assignment in self.assignments:
             if not re.match(r"\+?[A-Za-z_][\w.]*\s*=", assignment):
-                raise GlidepoolError(f"{assignment!r} is not name=value; submit takes one file at a time")
+                raise GlidepoolError(
+                    f"{assignment!r} is not name=value; submit takes one file at a time"
+                )
         if found := re.search(
-            r"(?im)^[ \t]*(use_oauth_services|use_scitokens|scitokens_file)[ \t]*=[ \t]*(?!false)\S", self.text
+            r"(?im)^[ \t]*(use_oauth_services|use_scitokens|scitokens_file)[ \t]*=[ \t]*(?!false)\S",
+            self.text,
         ):
             how = "this pool issues no tokens. Name your token's file in transfer_input_files"
-            raise GlidepoolError(f"{self.name}: line {_line(self.text, found.start())}: {found[1]}: {how}")
+            raise GlidepoolError(
+                f"{self.name}: line {_line(self.text, found.start())}: {found[1]}: {how}"
+            )
         for found in re.finditer(r"(?im)^[ \t]*(request_\w+)[ \t]*=", self.text):
             if found[1].lower() not in _REQUESTS:
                 meant = difflib.get_close_matches(found[1].lower(), _REQUESTS, n=1, cutoff=0)[0]
                 where = f"{self.name}: line {_line(self.text, found.start())}"
-                raise GlidepoolError(f"{where}: {found[1]} asks for what no pilot has; did you mean {meant}?")
+                raise GlidepoolError(
+                    f"{where}: {found[1]} asks for what no pilot has; did you mean {meant}?"
+                )
 
 
 def read(file: Path) -> str:
@@ -68,19 +107,33 @@ def check_program(program: str, name: str) -> None:
 
 
 def too_many(name: object) -> GlidepoolError:
-    return GlidepoolError(f"{name}: a task has at most {MOST_JOBS:,} jobs. Split it, or give each job more to do")
+    return GlidepoolError(
+        f"{name}: a task has at most {MOST_JOBS:,} jobs. Split it, or give each job more to do"
+    )
 
 
 def undefined_macros(given: Source) -> list[str]:
     """HTCondor replaces them with nothing, and says nothing."""
-    lines = "\n".join((re.sub(r"(?m)^[ \t]*#.*", "", given.text), *given.assignments, f"queue {given.queue or ''}"))
-    defined = {name.lower() for name in re.findall(r"(?m)^[ \t]*([\w.]+)[ \t]*@?=", lines)} | _BUILT_IN
+    lines = "\n".join(
+        (
+            re.sub(r"(?m)^[ \t]*#.*", "", given.text),
+            *given.assignments,
+            f"queue {given.queue or ''}",
+        )
+    )
+    defined = {
+        name.lower() for name in re.findall(r"(?m)^[ \t]*([\w.]+)[ \t]*@?=", lines)
+    } | _BUILT_IN
     for rest in QUEUE.findall(lines):
-        defined.update(re.findall(r"[\w.]+", re.split(r"\b(?:from|in|matching)\b", rest.lower())[0]))
+        defined.update(
+            re.findall(r"[\w.]+", re.split(r"\b(?:from|in|matching)\b", rest.lower())[0])
+        )
     return [
         f"line {_line(lines, use.start())}: nothing defines $({use[1]}), so it is empty"
         + "; the job's number is $(Process)" * use[1].lower().startswith("proc")
-        for use in {use[1]: use for use in reversed(list(re.finditer(r"(?<!\$)\$\((\w+)\)", lines)))}.values()
+        for use in {
+            use[1]: use for use in reversed(list(re.finditer(r"(?<!\$)\$\((\w+)\)", lines)))
+        }.values()
         if use[1].lower() not in defined
     ]
 

@@ -17,7 +17,9 @@ from glidepool.frontend.web.task_folders import Folders
 MOST_SENT = 1 << 30  # bytes in one form
 
 
-def serve(pool: Pool, address: str, port: int, folder: Path, ready: Callable[[str, bool], None]) -> None:
+def serve(
+    pool: Pool, address: str, port: int, folder: Path, ready: Callable[[str, bool], None]
+) -> None:
     """Until SIGINT or SIGTERM. `ready` is told the login link, and whether only this machine can use it."""
     guard = Guard()
     pages = Pages(guard.base, MOST_SENT)

@@ -29,7 +29,9 @@ class Guard:
             response.set_cookie(COOKIE, self.token, path=self.base, httponly=True, samesite="Lax")
             return response
         if not self._is_token(request.cookies.get(COOKIE, "")):
-            raise web.HTTPForbidden(text="Open the link that glidepool web printed when it started.\n")
+            raise web.HTTPForbidden(
+                text="Open the link that glidepool web printed when it started.\n"
+            )
         origin = request.headers.get("Origin", "").partition("://")[2]
         if request.method not in ("GET", "HEAD") and origin != request.host:
             raise web.HTTPForbidden(text="Only the dashboard's own pages may change anything.\n")

@@ -25,13 +25,25 @@ class Chart(NamedTuple):
 
 def trimmed(load: dict[str, Any]) -> tuple[list[float], list[dict[str, Any]], list[bool]]:
     """Its times, series and known steps from the first job on, so that a young pool's few minutes fill a chart."""
-    busy = (step for step in range(len(load["times"])) if any(row["jobs"][step] for row in load["series"]))
+    busy = (
+        step
+        for step in range(len(load["times"]))
+        if any(row["jobs"][step] for row in load["series"])
+    )
     first = max(0, min(next(busy, 0) - 1, len(load["times"]) - FEWEST - 2))
-    return load["times"][first:], [row | {"jobs": row["jobs"][first:]} for row in load["series"]], load["known"][first:]
+    return (
+        load["times"][first:],
+        [row | {"jobs": row["jobs"][first:]} for row in load["series"]],
+        load["known"][first:],
+    )
 
 
 def stacked(
-    times: Sequence[float], known: Sequence[bool], rows: Sequence[dict[str, Any]], by: str, order: Sequence[str]
+    times: Sequence[float],
+    known: Sequence[bool],
+    rows: Sequence[dict[str, Any]],
+    by: str,
+    order: Sequence[str],
 ) -> Chart | None:
     """A name has the colour of its place in `order`, so that it keeps it from chart to chart."""
     if not any(any(row["jobs"]) for row in rows):
@@ -44,7 +56,10 @@ def stacked(
         names = sorted(groups, key=lambda name: -sum(map(sum, groups[name])))
         groups["(others)"] = [jobs for name in names[COLOURS:] for jobs in groups[name]]
         names[COLOURS:] = ["(others)"]
-    series = {name: [sum(jobs) for jobs in zip([0] * len(times), *groups[name], strict=True)] for name in names}
+    series = {
+        name: [sum(jobs) for jobs in zip([0] * len(times), *groups[name], strict=True)]
+        for name in names
+    }
     chart = pygal.StackedLine(
         **{
             "width": 420,
@@ -55,16 +70,22 @@ def stacked(
             "fill": True,
             "truncate_label": -1,
         },
-        **{"show_legend": False, "show_dots": False, "show_minor_x_labels": False, "css": (), "js": ()},
+        **{
+            "show_legend": False,
+            "show_dots": False,
+            "show_minor_x_labels": False,
+            "css": (),
+            "js": (),
+        },
         **{"order_min": 0, "min_scale": 2, "max_scale": 4, "value_formatter": "{:,.0f}".format},
         range=(0, max(2, *map(sum, zip(*series.values(), strict=True)))),
         disable_xml_declaration=True,
     )
     steps = len(times) - 2
     marked = {steps * tick // TICKS for tick in range(TICKS)}
-    chart.x_labels = [f"-{units.duration(times[-2] - then)}" * (n in marked) for n, then in enumerate(times[:-1])] + [
-        "now"
-    ]
+    chart.x_labels = [
+        f"-{units.duration(times[-2] - then)}" * (n in marked) for n, then in enumerate(times[:-1])
+    ] + ["now"]
     chart.x_labels_major = list(filter(None, chart.x_labels))
     for jobs in series.values():
         chart.add("", jobs)
@@ -85,11 +106,19 @@ def _with_gaps(svg: Any, gaps: Sequence[int], steps: int) -> Any:
     for gap in gaps:
         left, right = edge + (gap - 1) * step, edge + min(gap + 1, steps - 1) * step
         sides = {"x": left, "width": right - left, "height": height}
-        plot.append(plot.makeelement("rect", {"class": "gap"} | {name: f"{n:.1f}" for name, n in sides.items()}))
+        plot.append(
+            plot.makeelement(
+                "rect", {"class": "gap"} | {name: f"{n:.1f}" for name, n in sides.items()}
+            )
+        )
     return svg
 
 
 def _without_scripts(svg: Any) -> Any:
     for parent in list(svg.iter()):
-        parent[:] = [part for part in parent if part.tag not in ("defs", "title") and "style" not in part.attrib]
+        parent[:] = [
+            part
+            for part in parent
+            if part.tag not in ("defs", "title") and "style" not in part.attrib
+        ]
     return svg

@@ -26,9 +26,14 @@ def submit(pool: Pool, given: Given) -> Task:
     typed, text, dataset, merge = map(field, ("command", "submit_file", "dataset", "merge"))
     if (merge or field("files_per_job")) and not dataset:
         raise GlidepoolError("splitting and merging need a dataset")
-    over = dataset and Over(dataset, field("files_per_job", _count), merge=merge, merge_output=merge and "merged.out")
+    over = dataset and Over(
+        dataset, field("files_per_job", _count), merge=merge, merge_output=merge and "merged.out"
+    )
     needs = Needs(
-        field("cores", _count), field("memory", units.megabytes), seconds=field("time", units.seconds), vo=field("vo")
+        field("cores", _count),
+        field("memory", units.megabytes),
+        seconds=field("time", units.seconds),
+        vo=field("vo"),
     )
     items = field("items", _items)
     if typed and text:
@@ -39,15 +44,23 @@ def submit(pool: Pool, given: Given) -> Task:
         raise GlidepoolError("items go with a command; a submit file has its queue statement")
     if text:
         Path(TYPED).write_text(text + "\n", encoding="utf-8")
-    files = [TYPED] if text else [n for n in sent if n.endswith(".dag")] or [n for n in sent if n.endswith(".sub")]
+    files = (
+        [TYPED]
+        if text
+        else [n for n in sent if n.endswith(".dag")] or [n for n in sent if n.endswith(".sub")]
+    )
     if len(files) != 1:
         raise GlidepoolError(
             "type a command or a submit file, or send exactly one file whose name ends in .sub or .dag"
         )
     lines = needs.lines() + (over.lines() if over else [])
-    if lines and not files[0].endswith(".dag"):  # before each queue statement, so that they override the file's own
+    if lines and not files[0].endswith(
+        ".dag"
+    ):  # before each queue statement, so that they override the file's own
         path = Path(files[0])
-        path.write_text(queue_statements.with_lines_before(submit_text.read(path), lines), encoding="utf-8")
+        path.write_text(
+            queue_statements.with_lines_before(submit_text.read(path), lines), encoding="utf-8"
+        )
         lines = []
     return pool.submit(files[0], *lines)
 
@@ -68,7 +81,9 @@ def _words(typed: str, items: Sequence[object] | None, has_files: bool) -> list[
     script = shell.with_item(typed, items)
     if shell.PLACE not in typed and not re.search(r"\$\{?[1@*]", re.sub(r"'[^']*'", "", script)):
         if has_files and "|" in re.sub(_QUOTED, "", typed):
-            raise GlidepoolError("in a pipeline, say with {} where the files go, as in: cat {} | sort")
+            raise GlidepoolError(
+                "in a pipeline, say with {} where the files go, as in: cat {} | sort"
+            )
         script += ' "$@"'
     return ["sh", "-c", script, "sh", shell.PLACE]
 

@@ -21,7 +21,10 @@ def add(pages: Pages, pool: Pool) -> None:
         period, since = _period(given)
         seen = together(status=pool.status, load=lambda: pool.load(units.seconds(period)))
         status, (times, rows, known) = seen["status"], charts.trimmed(seen["load"])
-        running, waiting = [row for row in rows if row["site"]], [row for row in rows if not row["site"]]
+        running, waiting = (
+            [row for row in rows if row["site"]],
+            [row for row in rows if not row["site"]],
+        )
         drawn = {
             "Running, by VO": charts.stacked(times, known, running, "vo", status["vos"]),
             "Running, by site": charts.stacked(
@@ -56,9 +59,18 @@ def add(pages: Pages, pool: Pool) -> None:
     @pages.route("GET", "/nodes")
     def nodes(given: Given) -> Page:
         seen, wanted = together(status=pool.status, nodes=pool.nodes), given.get("find", "").strip()
-        found = [node for node in seen["nodes"] if wanted.lower() in f"{node['site']}/{node['name']}".lower()]
+        found = [
+            node
+            for node in seen["nodes"]
+            if wanted.lower() in f"{node['site']}/{node['name']}".lower()
+        ]
         found.sort(key=lambda node: (node["state"] == "ok", not node["banned"]))
-        values = {"nodes": found[:NODES_SHOWN], "count": len(found), "find": wanted, "done": given.get("done", "")}
+        values = {
+            "nodes": found[:NODES_SHOWN],
+            "count": len(found),
+            "find": wanted,
+            "done": given.get("done", ""),
+        }
         return Page("nodes", values | {"operator": seen["status"]["operator"]})
 
     @pages.route("POST", "/nodes/{verb:ban|unban}")

@@ -9,11 +9,10 @@ from urllib.parse import quote
 import jinja2
 from aiohttp import web
 
-from glidepool.factory.protocol.client import FactoryDown
 from glidepool.frontend.admin import attention
 from glidepool.frontend.reports import core_hours
 from glidepool.pool import units
-from glidepool.pool.errors import GlidepoolError, NotFound
+from glidepool.pool.errors import FactoryDown, GlidepoolError, NotFound
 
 Given = Mapping[str, Any]
 """What a request says: in its path, its query and its form."""
@@ -59,9 +58,22 @@ class Pages:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.globals |= {"base": base, "zip": zip, "uses": core_hours.USES, "closures": attention.closures}
-        self._templates.filters |= {"duration": units.duration, "size": units.size, "counted": units.count}
-        self._templates.filters |= {"age": attention.age, "number": _number, "percent": "{:.0%}".format}
+        self._templates.globals |= {
+            "base": base,
+            "zip": zip,
+            "uses": core_hours.USES,
+            "closures": attention.closures,
+        }
+        self._templates.filters |= {
+            "duration": units.duration,
+            "size": units.size,
+            "counted": units.count,
+        }
+        self._templates.filters |= {
+            "age": attention.age,
+            "number": _number,
+            "percent": "{:.0%}".format,
+        }
         self._templates.globals["topics"] = attention.PAGES
 
     def route(self, method: str, path: str) -> Callable[[View], View]:
@@ -74,24 +86,45 @@ class Pages:
 
         return register
 
-    async def _answer(self, request: web.Request, view: Callable[[Given], Any]) -> web.StreamResponse:
+    async def _answer(
+        self, request: web.Request, view: Callable[[Given], Any]
+    ) -> web.StreamResponse:
         try:
             if (request.content_length or 0) > self._most_sent:
-                raise GlidepoolError(f"a form takes {units.size(self._most_sent >> 20)} at most; use glidepool submit")
+                raise GlidepoolError(
+                    f"a form takes {units.size(self._most_sent >> 20)} at most; use glidepool submit"
+                )
             form = await request.post()
             texts = {key: value for key, value in form.items() if isinstance(value, str)}
             files = [value for value in form.values() if isinstance(value, web.FileField)]
-            result = await asyncio.to_thread(view, {**request.query, **texts, **request.match_info, "files": files})
+            result = await asyncio.to_thread(
+                view, {**request.query, **texts, **request.match_info, "files": files}
+            )
         except (GlidepoolError, ValueError, OSError) as error:
-            status = 503 if isinstance(error, FactoryDown) else 404 if isinstance(error, NotFound) else 400
-            result = Page("problem", {"problem": str(error), "again": request.method == "GET"}, status)
+            status = (
+                503
+                if isinstance(error, FactoryDown)
+                else 404
+                if isinstance(error, NotFound)
+                else 400
+            )
+            result = Page(
+                "problem", {"problem": str(error), "again": request.method == "GET"}, status
+            )
         if isinstance(result, GoTo):
             return web.Response(status=303, headers={"Location": f"{self._base}{result.path}"})
         if isinstance(result, Download):
-            headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(result.name, errors='replace')}"}
-            return web.Response(body=result.file, headers=headers, content_type="application/octet-stream")
+            headers = {
+                "Content-Disposition": f"attachment; filename*=UTF-8''{quote(result.name, errors='replace')}"
+            }
+            return web.Response(
+                body=result.file, headers=headers, content_type="application/octet-stream"
+            )
         template = self._templates.get_template(f"{result.template}.j2")
         text = await asyncio.to_thread(template.render, result.values, page=result.template)
         return web.Response(
-            body=text.encode(errors="replace"), status=result.status, content_type="text/html", charset="utf-8"
+            body=text.encode(errors="replace"),
+            status=result.status,
+            content_type="text/html",
+            charset="utf-8",
         )

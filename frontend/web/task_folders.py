@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 from aiohttp.web import FileField
 
 from glidepool.frontend.api import GlidepoolError, Job, Pool, Task
-from glidepool.frontend.jobs.streams import Replaced
+from glidepool.pool.errors import Replaced
 from glidepool.pool.security import unix_accounts
 
 NOTES = ".glidepool.json"
@@ -33,7 +33,9 @@ class Folders:
     def submit(self, uploads: Sequence[FileField], submit: Callable[[], Task]) -> Task:
         """`submit` runs in a new folder that holds the uploads. A link named for the task then leads to it."""
         (self._root / ".folders").mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=self._root / ".folders", prefix=time.strftime("%Y-%m-%d-%H%M-")))
+        folder = Path(
+            tempfile.mkdtemp(dir=self._root / ".folders", prefix=time.strftime("%Y-%m-%d-%H%M-"))
+        )
         try:
             for upload in uploads:
                 _save(upload, folder)
@@ -64,14 +66,20 @@ class Folders:
 
     def open(self, task: int, name: str) -> BinaryIO:
         folder = (self._root / str(task)).resolve()
-        if not (self._notes(task) and (folder / name).is_relative_to(folder) and _is_plain(folder / name)):
+        if not (
+            self._notes(task)
+            and (folder / name).is_relative_to(folder)
+            and _is_plain(folder / name)
+        ):
             raise GlidepoolError(f"task {task} has no such file")
         return (folder / name).open("rb")
 
     def archive(self, task: int) -> BinaryIO:
         """For a task that did not come from the form, its jobs' output and error."""
         file = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
+        with zipfile.ZipFile(
+            file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+        ) as archive:
             for name, path in self._results(task):
                 archive.write(path, name.encode(errors="replace").decode())
             for job in [] if self._notes(task) else self._pool.history(task):
@@ -85,7 +93,10 @@ class Folders:
 
     def _add_stream(self, archive: zipfile.ZipFile, job: Job, error: bool, name: str) -> None:
         try:
-            with self.stream(job, error) as stream, archive.open(name, "w", force_zip64=True) as member:
+            with (
+                self.stream(job, error) as stream,
+                archive.open(name, "w", force_zip64=True) as member,
+            ):
                 shutil.copyfileobj(stream, member)
         except Replaced as replaced:
             archive.writestr(f"{name}.replaced.txt", f"{replaced}\n".encode(errors="replace"))
@@ -120,9 +131,15 @@ class Folders:
         folder = (self._root / str(task)).resolve()
         for parent, below, names in os.walk(folder):
             below[:] = sorted(name for name in below if not name.startswith(".glidepool"))
-            for path in (Path(parent, name) for name in sorted(names, key=lambda name: (len(name), name))):
+            for path in (
+                Path(parent, name) for name in sorted(names, key=lambda name: (len(name), name))
+            ):
                 name = str(path.relative_to(folder))
-                if name != NOTES and _is_plain(path) and notes.get("sent", {}).get(name) != path.stat().st_mtime_ns:
+                if (
+                    name != NOTES
+                    and _is_plain(path)
+                    and notes.get("sent", {}).get(name) != path.stat().st_mtime_ns
+                ):
                     yield name, path
 
 

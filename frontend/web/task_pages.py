@@ -4,12 +4,12 @@ import io
 from pathlib import PurePath
 
 from glidepool.frontend.api import GlidepoolError, JobState, Pool
-from glidepool.frontend.jobs.streams import Replaced
 from glidepool.frontend.reports import csv_export
 from glidepool.frontend.web import form
 from glidepool.frontend.web.routing import Download, Given, GoTo, Page, Pages, together
 from glidepool.frontend.web.task_folders import Folders
 from glidepool.pool import jobs, units
+from glidepool.pool.errors import Replaced
 
 SHOWN = 50  # tasks, jobs or files on one page
 TASK, JOB = r"/tasks/{task:\d{1,9}}", r"/jobs/{job:\d{1,9}\.\d{1,9}}"
@@ -32,11 +32,17 @@ def add(pages: Pages, pool: Pool, folders: Folders) -> None:
 
     @pages.route("POST", r"/change/{target:[\d.]{1,19}}/{verb:retry|remove|release}")
     def change(given: Given) -> GoTo:
-        target, memory, time = given["target"], given.get("memory", "").strip(), given.get("time", "").strip()
+        target, memory, time = (
+            given["target"],
+            given.get("memory", "").strip(),
+            given.get("time", "").strip(),
+        )
         if given["verb"] != "retry":
             getattr(pool, given["verb"])(target)
         elif not pool.retry(
-            target, memory=units.megabytes(memory) if memory else None, seconds=units.seconds(time) if time else None
+            target,
+            memory=units.megabytes(memory) if memory else None,
+            seconds=units.seconds(time) if time else None,
         ):
             raise GlidepoolError(f"nothing of {target} has failed, or is held by a fault")
         return GoTo(f"/jobs/{target}" if "." in target else f"/tasks/{target}")
@@ -54,7 +60,10 @@ def add(pages: Pages, pool: Pool, folders: Folders) -> None:
         try:
             task = folders.submit(given["files"], lambda: form.submit(pool, given))
         except (GlidepoolError, ValueError) as error:
-            return blank(given, str(error).removeprefix("run: ").removesuffix(" To queue it anyway, add --force"))
+            return blank(
+                given,
+                str(error).removeprefix("run: ").removesuffix(" To queue it anyway, add --force"),
+            )
         return GoTo(f"/tasks/{task.task}")
 
 
@@ -63,7 +72,9 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
     def tasks(given: Given) -> Page:
         skip = _skip(given)
         pool.ping()  # without the factory, each look would copy the whole ledger
-        ended = pool.past(most=skip + SHOWN + 1, causes=False).tasks  # first, since it brings the books up to date
+        ended = pool.past(
+            most=skip + SHOWN + 1, causes=False
+        ).tasks  # first, since it brings the books up to date
         seen = pool.tasks()
         queued = {row.task: row for row in reversed(seen.tasks)}
         rows = [*queued.values(), *(row for row in reversed(ended) if row.task not in queued)]
@@ -87,14 +98,21 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
             why=lambda: pool.why(number),
             rows=lambda: pool.tasks(number).tasks,
             causes=lambda: pool.past(number).causes,
-            queued=lambda: [] if state in jobs.ENDED else pool.queue(number, state=state, most=SHOWN),
+            queued=lambda: (
+                [] if state in jobs.ENDED else pool.queue(number, state=state, most=SHOWN)
+            ),
             ended=lambda: pool.history(number, state=state, most=SHOWN + 1, skip=skip),
         )
         if not seen["rows"]:
             return GoTo(f"/jobs/{number}.0")  # a node of a DAG
         folders.fetch(number, seen["rows"][0].succeeded + seen["rows"][0].failed)
         listed = sorted([*seen["queued"] * (not skip), *seen["ended"][:SHOWN]], key=jobs.order)
-        values = {"task": seen["rows"][0], "jobs": listed, "state": state or "", "warnings": folders.warnings(number)}
+        values = {
+            "task": seen["rows"][0],
+            "jobs": listed,
+            "state": state or "",
+            "warnings": folders.warnings(number),
+        }
         values |= {"skip": skip, "step": SHOWN, "more": len(seen["ended"]) > SHOWN}
         return Page("task", seen | values | {"results": folders.results(number, SHOWN + 1)})
 
@@ -102,7 +120,9 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
 def _add_downloads(pages: Pages, pool: Pool, folders: Folders) -> None:
     @pages.route("GET", TASK + "/files/{path:.+}")
     def result(given: Given) -> Download:
-        return Download(PurePath(given["path"]).name, folders.open(int(given["task"]), given["path"]))
+        return Download(
+            PurePath(given["path"]).name, folders.open(int(given["task"]), given["path"])
+        )
 
     @pages.route("GET", TASK + "/results.zip")
     def archive(given: Given) -> Download:
@@ -111,13 +131,17 @@ def _add_downloads(pages: Pages, pool: Pool, folders: Folders) -> None:
     @pages.route("GET", TASK + "/attempts.csv")
     def attempts(given: Given) -> Download:
         text = io.StringIO()
-        csv_export.write_csv(text, csv_export.ATTEMPT_COLUMNS, csv_export.attempt_rows(pool.history(given["task"])))
+        csv_export.write_csv(
+            text, csv_export.ATTEMPT_COLUMNS, csv_export.attempt_rows(pool.history(given["task"]))
+        )
         return Download(f"task-{given['task']}.csv", io.BytesIO(text.getvalue().encode()))
 
     @pages.route("GET", JOB + "/{stream:output|error}")
     def stream(given: Given) -> Download:
         job, error = pool.job(given["job"]), given["stream"] == "error"
-        return Download(PurePath(job.error if error else job.output).name, folders.stream(job, error))
+        return Download(
+            PurePath(job.error if error else job.output).name, folders.stream(job, error)
+        )
 
 
 def _skip(given: Given) -> int:

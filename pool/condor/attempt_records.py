@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from glidepool.pool.condor import history_file
+from glidepool.pilot import protocol
+from glidepool.pool.condor import history_file, hold_codes
 
 
 class Blame(StrEnum):
@@ -21,7 +22,7 @@ class Blame(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class AttemptRecord:
     task: int
     number: int
     run: int
@@ -50,18 +51,41 @@ class Attempt:
 
 
 _LINES = history_file.lines_of(
-    *("ClusterId", "ProcId", "NumShadowStarts", "EpochAdType", "ShadowBday", "EpochWriteDate", "Glidepool(?:VO|User)"),
-    *("MachineAttrGlidepool(?:Site|Node|Pilot|Hardware)0", "Exit(?:Code|BySignal|Signal)", "JobSuccessExitCode"),
-    *("VacateReason(?:Code|SubCode)?", "GlidepoolProbe", "JobCurrentStartExecutingDate", "Remote(?:User|Sys)Cpu"),
-    *("ResidentSetSize(?:_RAW)?", "MachineAttrCpus0", "ChirpGlidepool(?:Peak|Cpu)(?:Run)?", "JobCurrentStartDate"),
+    *(
+        "ClusterId",
+        "ProcId",
+        "NumShadowStarts",
+        "EpochAdType",
+        "ShadowBday",
+        "EpochWriteDate",
+        "Glidepool(?:VO|User)",
+    ),
+    *(
+        "MachineAttrGlidepool(?:Site|Node|Pilot|Hardware)0",
+        "Exit(?:Code|BySignal|Signal)",
+        "JobSuccessExitCode",
+    ),
+    *(
+        "VacateReason(?:Code|SubCode)?",
+        "GlidepoolProbe",
+        "JobCurrentStartExecutingDate",
+        "Remote(?:User|Sys)Cpu",
+    ),
+    *(
+        "ResidentSetSize(?:_RAW)?",
+        "MachineAttrCpus0",
+        "ChirpGlidepool(?:Peak|Cpu)(?:Run)?",
+        "JobCurrentStartDate",
+    ),
     "HoldReasonCode",
 )
 # HTCondor's codes for why an attempt was cut short.
 NEVER_BEGAN = frozenset({1003, 1006, *range(1026, 1037)})
-HELD_BY_HOOK = 48
 _OUTPUT, _INPUT, _AT_WALLTIME = 12, 13, 1011
 _BLAMES = {
-    **dict.fromkeys((6, 7, 8, _OUTPUT), Blame.APPLICATION),  # it would not start, or did not make its output
+    **dict.fromkeys(
+        (6, 7, 8, _OUTPUT), Blame.APPLICATION
+    ),  # it would not start, or did not make its output
     **dict.fromkeys((1002, 1007, 1012, 1024), Blame.NODE),  # an HTCondor daemon broke down
     _INPUT: Blame.DATA,
     1008: Blame.SITE,  # the connection was lost for good
@@ -74,18 +98,28 @@ def outcome(ad: Any) -> tuple[int | None, Blame, str]:
     """The exit code, blame and reason of an attempt that has ended."""
     if isinstance(ad.get("VacateReason"), str):
         code, reason = ad.get("VacateReasonCode"), str(ad["VacateReason"])
-        at_node = "failure at execution point" in reason and ad.get("VacateReasonSubCode") in _DISK_ERRORS
-        blame = Blame.NODE if code in (_INPUT, _OUTPUT) and at_node else _BLAMES.get(code, Blame.NOBODY)
+        at_node = (
+            "failure at execution point" in reason and ad.get("VacateReasonSubCode") in _DISK_ERRORS
+        )
+        blame = (
+            Blame.NODE if code in (_INPUT, _OUTPUT) and at_node else _BLAMES.get(code, Blame.NOBODY)
+        )
         if code == _OUTPUT and ("failure at access point" in reason or "using protocol" in reason):
             blame = Blame.DATA
-        return None, blame, "cut short by its pilot's walltime" if code == _AT_WALLTIME else _ON_SLOT.sub("", reason)
+        return (
+            None,
+            blame,
+            "cut short by its pilot's walltime"
+            if code == _AT_WALLTIME
+            else _ON_SLOT.sub("", reason),
+        )
     if ad.get("ExitBySignal"):
         return None, Blame.APPLICATION, f"killed by signal {ad.get('ExitSignal')}"
     code = ad.get("ExitCode")
     return code, Blame.NOBODY if code == ad.get("JobSuccessExitCode", 0) else Blame.APPLICATION, ""
 
 
-def attempt(record: bytes) -> Attempt | None:
+def attempt(record: bytes) -> AttemptRecord | None:
     ad = history_file.parse(record, _LINES)
     if ad.get("EpochAdType") not in ("SPAWN", "EPOCH") or "MachineAttrGlidepoolPilot0" not in ad:
         return None
@@ -98,7 +132,7 @@ def attempt(record: bytes) -> Attempt | None:
         blame, reason = Blame.NOBODY, "it ended while the schedd was down"
     executing = _number(ad, "JobCurrentStartExecutingDate")
     ran = over and executing >= int(start)  # if not, the figures are an earlier attempt's
-    return Attempt(
+    return AttemptRecord(
         task=ad["ClusterId"],
         number=ad["ProcId"],
         run=int(_number(ad, "NumShadowStarts")),
@@ -113,11 +147,14 @@ def attempt(record: bytes) -> Attempt | None:
         blame=blame,
         reason=reason,
         executing=executing if ran else None,
-        cpu=max(_number(ad, "RemoteUserCpu") + _number(ad, "RemoteSysCpu"), _from_pilot(ad, "Cpu")) if ran else None,
+        cpu=max(_number(ad, "RemoteUserCpu") + _number(ad, "RemoteSysCpu"), _from_pilot(ad, "Cpu"))
+        if ran
+        else None,
         memory=_peak_memory(ad) if ran else None,
         cores=int(_number(ad, "MachineAttrCpus0")) or 1,
         hardware=str(ad.get("MachineAttrGlidepoolHardware0", "")),
-        began=ad.get("VacateReasonCode") not in NEVER_BEGAN and ad.get("HoldReasonCode") != HELD_BY_HOOK,
+        began=ad.get("VacateReasonCode") not in NEVER_BEGAN
+        and ad.get("HoldReasonCode") != hold_codes.BY_HOOK,
         resumed=resumed,
     )
 
@@ -125,9 +162,13 @@ def attempt(record: bytes) -> Attempt | None:
 def _peak_memory(ad: Any) -> int:
     """HTCondor looks seldom, and the pilot every second."""
     ours = _from_pilot(ad, "Peak")
-    if held := re.search(r"it used (\d{1,9}) MB of memory", str(ad.get("VacateReason"))):
-        return int(held[1])  # such a job may be killed before its starter has passed the peak on
-    return math.ceil(ours or (_number(ad, "ResidentSetSize_RAW") or _number(ad, "ResidentSetSize")) / 1024)
+    # A job that is held for its memory may be killed before its starter has passed the peak on.
+    is_over_memory = ad.get("VacateReasonSubCode") == hold_codes.OVER_MEMORY
+    if is_over_memory and (used := protocol.megabytes_used(str(ad.get("VacateReason")))):
+        return used
+    return math.ceil(
+        ours or (_number(ad, "ResidentSetSize_RAW") or _number(ad, "ResidentSetSize")) / 1024
+    )
 
 
 def _from_pilot(ad: Any, name: str) -> float:

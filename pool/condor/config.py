@@ -12,9 +12,9 @@ import jinja2
 
 import glidepool
 from glidepool.pilot import environment as job_environment
-from glidepool.pilot import sandbox_setup
+from glidepool.pilot import protocol, sandbox_setup
 from glidepool.pool import files
-from glidepool.pool.condor import daemons, priorities, submit_dialects
+from glidepool.pool.condor import daemons, hold_codes, priorities, submit_dialects
 from glidepool.pool.condor.slots import START, Slot
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -29,11 +29,26 @@ WALLTIME_CUTS = 3  # how often a job may outlive its pilot before it is held
 # Seconds for which a user keeps a core, from job to job, before it is offered to all. Each offer idles it for a moment.
 CLAIM, SHORT_CLAIM = 60, 1
 QUICK_FAILURE = 600  # seconds; running such a job once more costs little
-HOLDS_AT_NODE = (6, 7, 8, 12, 13)  # HTCondor's codes: no process, no output or input stream, no transfer either way
 # What tells a starter to touch files or run programs for a job.
 GUARDED = (
-    *("PreCmd", "PostCmd", "TransferPlugins", "ToolDaemonCmd", "ShouldTransferFiles", "TransferContainer"),
-    *("In", "Out", "Err", "TransferIn", "TransferOut", "TransferErr", "TransferInput", "TransferOutput"),
+    *(
+        "PreCmd",
+        "PostCmd",
+        "TransferPlugins",
+        "ToolDaemonCmd",
+        "ShouldTransferFiles",
+        "TransferContainer",
+    ),
+    *(
+        "In",
+        "Out",
+        "Err",
+        "TransferIn",
+        "TransferOut",
+        "TransferErr",
+        "TransferInput",
+        "TransferOutput",
+    ),
     *("TransferCheckpoint", "TransferOutputRemaps", "OutputDestination", "CheckpointDestination"),
 )
 
@@ -50,7 +65,9 @@ _templates = jinja2.Environment(
 )
 _templates.filters["macro"] = lambda text: str(text).replace("$", "$(DOLLAR)")
 _templates.filters["quote"] = _quote
-_templates.filters["argument"] = lambda text: "'" + str(text).replace("'", "''").replace("$", "$(DOLLAR)") + "'"
+_templates.filters["argument"] = lambda text: (
+    "'" + str(text).replace("'", "''").replace("$", "$(DOLLAR)") + "'"
+)
 
 
 def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> bool:
@@ -61,28 +78,34 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
     if not (home.condor / "barred").exists():
         files.write(home.condor / "barred", "")
     (home.condor / "tokens.d").mkdir(mode=0o700, exist_ok=True)
-    if identity.collector:
+    if identity.feeds_existing_pool:
         token = keys.token(_factory(identity), ["READ", "ADVERTISE_STARTD", "ADVERTISE_SCHEDD"])
         files.write(home.condor / daemons.FEEDS, "")
     else:
-        token = keys.token(f"{'condor' if identity.shared else unix_accounts.account()}@{identity.name}")
+        token = keys.token(
+            f"{'condor' if identity.shared else unix_accounts.account()}@{identity.name}"
+        )
     ours = home.condor / f"tokens.d/{keys.signing_key.name}"
     if not ours.exists():
         files.write(ours, token + "\n", 0o600)
         for outdated in set(ours.parent.iterdir()) - {ours}:
             outdated.unlink()
-    if identity.shared or identity.collector:
+    if identity.has_several_users:
         files.write(home.condor / unix_accounts.AS_CALLER, "")
-    if not identity.collector:
+    if not identity.feeds_existing_pool:
         _write_file_programs(home, identity.shared)
-    template = "existing_pool_client.j2" if identity.collector else "condor_config.j2"
-    return files.write(home.condor_config, _render(template, home, settings, identity, key=keys.signing_key))
+    template = "existing_pool_client.j2" if identity.feeds_existing_pool else "condor_config.j2"
+    return files.write(
+        home.condor_config, _render(template, home, settings, identity, key=keys.signing_key)
+    )
 
 
 def _write_file_programs(home: Home, shared: bool) -> None:
     """What HTCondor runs for tasks' files, and the folders that those use. In a shared pool any user adds to them."""
     if "," in str(home.path):
-        raise GlidepoolError(f"HTCondor cannot send files from {home.path}: choose a $GLIDEPOOL_HOME with no comma")
+        raise GlidepoolError(
+            f"HTCondor cannot send files from {home.path}: choose a $GLIDEPOOL_HOME with no comma"
+        )
     for folder in (home.tasks, home.tasks / store.BELLS):
         folder.mkdir(exist_ok=True)
         folder.chmod(0o1733 if shared else 0o700)
@@ -102,7 +125,14 @@ def _write_file_programs(home: Home, shared: bool) -> None:
 
 def for_existing_pool(home: Home, settings: Settings, identity: Identity, keys: Keys) -> str:
     """What the administrator of an existing pool must add to it."""
-    return _render("existing_pool_admin.j2", home, settings, identity, key=keys.signing_key, factory=_factory(identity))
+    return _render(
+        "existing_pool_admin.j2",
+        home,
+        settings,
+        identity,
+        key=keys.signing_key,
+        factory=_factory(identity),
+    )
 
 
 def gridmanager(home: Home, account: str) -> str:
@@ -113,7 +143,9 @@ def _factory(identity: Identity) -> str:
     return f"factory@{identity.name}"
 
 
-def _render(template: str, home: Home, settings: Settings, identity: Identity, **more: object) -> str:
+def _render(
+    template: str, home: Home, settings: Settings, identity: Identity, **more: object
+) -> str:
     members = defaultdict(list)
     for name, vo in settings.vos.items():
         for user in vo.users:
@@ -129,11 +161,13 @@ def _render(template: str, home: Home, settings: Settings, identity: Identity, *
         stand_in=unix_accounts.STAND_IN,
         members=members,
         dialects=submit_dialects,
+        hold_codes=hold_codes,
+        protocol=protocol.VERSION,
         limit_name=limit_name,
         default_factor=priorities.factor(priorities.NEWCOMER),
         cuts=WALLTIME_CUTS,
         quick=QUICK_FAILURE,
-        holds=str(set(HOLDS_AT_NODE)),
+        holds=str(set(hold_codes.AT_NODE)),
         guarded=GUARDED,
         deferred=job_environment.DEFERRED,
         deferred_variables=job_environment.DEFERRED_VARIABLES,
@@ -152,6 +186,7 @@ def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacat
         start=START,
         environment=dict(zip(environment, quoted, strict=True)),
         vacate_time=vacate_time,
+        hold_codes=hold_codes,
         wrapper=sandbox_setup.WRAPPER,
         cores_variable=job_environment.CORES,
     )
@@ -175,4 +210,6 @@ def resolve(address: str) -> str:
     try:
         return socket.gethostbyname(address)
     except OSError as error:
-        raise GlidepoolError(f"pool.address: cannot find the address of {address}: {error.strerror}") from error
+        raise GlidepoolError(
+            f"pool.address: cannot find the address of {address}: {error.strerror}"
+        ) from error

@@ -24,7 +24,9 @@ STOP_TIMEOUT = 120  # and writes it before it stops
 def master(home: Home) -> psutil.Process | None:
     """The pool's condor_master, if it runs. A process that only has its old id is not it."""
     with suppress(FileNotFoundError, ValueError, psutil.Error):
-        if not (pid := home.master_pid.read_text()):  # the master writes it anew at each reconfiguration
+        if not (
+            pid := home.master_pid.read_text()
+        ):  # the master writes it anew at each reconfiguration
             time.sleep(0.2)
             pid = home.master_pid.read_text()
         process = psutil.Process(int(pid))
@@ -44,7 +46,9 @@ def launch(tools: Tools) -> None:
     home = tools.home
     command = tools.command([home.runtime / "bin/condor_master", "-pidfile", home.master_pid])
     kept = {
-        k: v for k, v in os.environ.items() if k in ("PATH", "SLURM_CONF") or k.startswith(("SGE_", "PBS_", "LSF_"))
+        k: v
+        for k, v in os.environ.items()
+        if k in ("PATH", "SLURM_CONF") or k.startswith(("SGE_", "PBS_", "LSF_"))
     }
     with tempfile.TemporaryFile("w+") as output:
         started = subprocess.run(
@@ -105,7 +109,9 @@ def _started_by_master(home: Home) -> list[psutil.Process]:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             environment = process.environ()
-            if "CONDOR_INHERIT" in environment and environment.get("CONDOR_CONFIG") == str(home.condor_config):
+            if "CONDOR_INHERIT" in environment and environment.get("CONDOR_CONFIG") == str(
+                home.condor_config
+            ):
                 found += [process, *process.children(recursive=True)]
     return found
 
@@ -130,6 +136,8 @@ def listen(ip: str, port: int, key: str) -> socket.socket:
 
 def require_running(home: Home) -> None:
     if (home.condor / FEEDS).exists():
-        raise GlidepoolError("this factory feeds an existing pool: use HTCondor's own commands on its schedds")
+        raise GlidepoolError(
+            "this factory feeds an existing pool: use HTCondor's own commands on its schedds"
+        )
     if not master(home):
         raise GlidepoolError(f"the pool in {home.path} is not running. Start it with: glidepool up")

@@ -52,7 +52,9 @@ def rotate(path: Path, kept: int) -> None:
 
 def parse(record: bytes, wanted: re.Pattern[bytes]) -> Any:
     """The ClassAd of those lines that match: a whole record would take ten times as long."""
-    from glidepool.pool.condor.classads import classad2  # slow to import, and most commands read no record
+    from glidepool.pool.condor.classads import (
+        classad2,  # slow to import, and most commands read no record
+    )
 
     lines = b"\n".join(wanted.findall(record)).decode(errors="replace")
     return next(classad2.parseAds(lines, classad2.Parser.Old), {})

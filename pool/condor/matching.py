@@ -73,7 +73,11 @@ def unmet(shape: Shape, hosts: Sequence[Host]) -> str:
 def foreign(shape: Shape, hosts: Sequence[Host]) -> list[str]:
     """What the requirements ask of a slot that no pilot has said, and that no startd says by itself."""
     said = {name for host in hosts for name in _slot(host)[1]}
-    return [name for name in references(shape.ad) if name not in said and not _ANY_STARTDS.fullmatch(name)]
+    return [
+        name
+        for name in references(shape.ad)
+        if name not in said and not _ANY_STARTDS.fullmatch(name)
+    ]
 
 
 def never_met(shape: Shape, hosts: Sequence[Host], undefined: Sequence[str]) -> str:
@@ -91,7 +95,10 @@ def never_met(shape: Shape, hosts: Sequence[Host], undefined: Sequence[str]) -> 
 
 def _slot_names(job: classad2.ClassAd, expression: classad2.ExprTree) -> set[str]:
     """The bindings count MY.X among them if the job has no X."""
-    names = {name.lower().removeprefix("target.").partition(".")[0] for name in job.externalRefs(expression)}
+    names = {
+        name.lower().removeprefix("target.").partition(".")[0]
+        for name in job.externalRefs(expression)
+    }
     text = repr(job).lower()
     return {name for name in names if f"my.{name}" not in text or f"target.{name}" in text}
 
@@ -106,9 +113,13 @@ def _clauses(expression: str) -> list[str]:
         if not depth and token[0] == "&&":
             cuts += token.span()
     cuts.append(len(expression))
-    parts = [expression[start:end].strip() for start, end in zip(cuts[::2], cuts[1::2], strict=True)]
+    parts = [
+        expression[start:end].strip() for start, end in zip(cuts[::2], cuts[1::2], strict=True)
+    ]
     inner = {part: _clauses(part[1:-1]) if _is_bracketed(part) else [] for part in parts}
-    return [clause for part in parts for clause in (inner[part] if len(inner[part]) > 1 else [part])]
+    return [
+        clause for part in parts for clause in (inner[part] if len(inner[part]) > 1 else [part])
+    ]
 
 
 def _is_bracketed(expression: str) -> bool:
@@ -139,9 +150,16 @@ def _job(text: str) -> classad2.ClassAd:
 def _slot(host: Host) -> tuple[classad2.ClassAd, dict[str, str]]:
     """The ad that the pilot publishes while it is empty, and each attribute's text."""
     size = host.size
-    amounts = {"Cpus": size.cores, "Memory": size.memory, "Disk": size.disk * 1024, "GPUs": size.gpus}
+    amounts = {
+        "Cpus": size.cores,
+        "Memory": size.memory,
+        "Disk": size.disk * 1024,
+        "GPUs": size.gpus,
+    }
     attributes = {
-        f"{prefix}{name}": str(amount) for name, amount in amounts.items() for prefix in ("", "Total", "TotalSlot")
+        f"{prefix}{name}": str(amount)
+        for name, amount in amounts.items()
+        for prefix in ("", "Total", "TotalSlot")
     }
     attributes |= {
         "Arch": classad2.quote({"x86_64": "X86_64"}.get(platform.machine(), platform.machine())),
@@ -155,12 +173,18 @@ def _slot(host: Host) -> tuple[classad2.ClassAd, dict[str, str]]:
     }
     ours = Slot("", host.site, host.node, "", size, 0, 0).attributes()
     attributes |= {
-        name: text for name, text in ours.items() if name in ("GlidepoolSite", "GLIDEIN_Site", "Runtime", "Walltime")
+        name: text
+        for name, text in ours.items()
+        if name in ("GlidepoolSite", "GLIDEIN_Site", "Runtime", "Walltime")
     }
     if host.facts:
         attributes |= json.loads(host.facts) | {"GlidepoolNode": ours["GlidepoolNode"]}
-    ad = classad2.ClassAd("[" + "; ".join(f"{name} = {text}" for name, text in attributes.items()) + "]")
+    ad = classad2.ClassAd(
+        "[" + "; ".join(f"{name} = {text}" for name, text in attributes.items()) + "]"
+    )
     texts = {name.lower(): text for name, text in attributes.items()}
     if "availablegpus" in texts:  # a list of other attributes: what they say is what counts
-        texts["availablegpus"] = str([text for name, text in texts.items() if name.startswith("gpus_")])
+        texts["availablegpus"] = str(
+            [text for name, text in texts.items() if name.startswith("gpus_")]
+        )
     return ad, texts

@@ -16,7 +16,10 @@ RUNTIME_NAMES = {
         "testmatch": 72 * _HOUR,
         "nextweek": 168 * _HOUR,
     },
-    "JobDurationCategory": {"medium": 10 * _HOUR, "long": 20 * _HOUR},  # the OSPool: expected, not the most allowed
+    "JobDurationCategory": {
+        "medium": 10 * _HOUR,
+        "long": 20 * _HOUR,
+    },  # the OSPool: expected, not the most allowed
     "GPUJobLength": {"short": 12 * _HOUR, "medium": 24 * _HOUR, "long": 168 * _HOUR},  # CHTC
 }
 
@@ -35,11 +38,15 @@ def _number(attribute: str) -> str:
     return f"(isError(real({attribute})) ? undefined : real({attribute}))"
 
 
-RUNTIME = " ?: ".join(["MaxRuntime", *map(_number, RUNTIME_SECONDS[1:]), *map(_named, RUNTIME_NAMES)])
+RUNTIME = " ?: ".join(
+    ["MaxRuntime", *map(_number, RUNTIME_SECONDS[1:]), *map(_named, RUNTIME_NAMES)]
+)
 """Seconds go before names."""
 
 _PAYER = 'strcat(AcctGroup ?: (AccountingGroup =?= AcctGroupUser ? "" : AccountingGroup) ?: "")'
-PAYER = f'substr({_PAYER}, regexp("^group_u_", {_PAYER}) ? 8 : (regexp("^group_", {_PAYER}) ? 6 : 0))'
+PAYER = (
+    f'substr({_PAYER}, regexp("^group_u_", {_PAYER}) ? 8 : (regexp("^group_", {_PAYER}) ? 6 : 0))'
+)
 """Its first dotted part names the VO, and its second the group."""
 
 CLAUSES = {
@@ -47,11 +54,6 @@ CLAUSES = {
     "SingularityImage": "TARGET.HasSingularity =?= true",
 }
 """What a job requires if it has such an attribute."""
-IMPLIED = " && ".join(f'(!isString(MY.{name}) || MY.{name} == "" || {clause})' for name, clause in CLAUSES.items())
-
-AFTER_PARTS = "-"
-"""The GlidepoolNear of a job that merges, until all parts have succeeded. No place has that name."""
-HELD_FOR_DATA = (
-    "HoldReasonCode =?= 13 && isString(GlidepoolData) && isUndefined(GlidepoolGivenUp) && GlidepoolPart =!= false"
+IMPLIED = " && ".join(
+    f'(!isString(MY.{name}) || MY.{name} == "" || {clause})' for name, clause in CLAUSES.items()
 )
-"""Of a part that the factory is about to send elsewhere, or give up on."""

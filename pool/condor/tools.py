@@ -29,15 +29,24 @@ class Tools:
 
     def environment(self) -> dict[str, str]:
         """Ours, less any other pool's configuration."""
-        kept = {k: v for k, v in os.environ.items() if not k.upper().startswith(("_CONDOR_", "CONDOR_"))}
-        temp = ":".join(kept[name] for name in TEMP if name in kept)  # so that no job takes them for its own
+        kept = {
+            k: v for k, v in os.environ.items() if not k.upper().startswith(("_CONDOR_", "CONDOR_"))
+        }
+        temp = ":".join(
+            kept[name] for name in TEMP if name in kept
+        )  # so that no job takes them for its own
         return kept | {"CONDOR_CONFIG": str(self.home.condor_config), INHERITED_TEMP: temp}
 
     def command(self, words: Sequence[str | Path]) -> list[str]:
         if not self.home.condor_config.exists():
-            raise GlidepoolError(f"there is no pool in {self.home.path} yet. Start one with: glidepool up")
+            raise GlidepoolError(
+                f"there is no pool in {self.home.path} yet. Start one with: glidepool up"
+            )
         other = self._account if os.getuid() == 0 else None
-        return [*(unix_accounts.become(other) if other else unix_accounts.prefix(self.home.condor)), *map(str, words)]
+        return [
+            *(unix_accounts.become(other) if other else unix_accounts.prefix(self.home.condor)),
+            *map(str, words),
+        ]
 
     def run(
         self,
@@ -55,9 +64,13 @@ class Tools:
             env["PATH"] = f"{self.home.runtime / 'bin'}:{env.get('PATH', os.defpath)}"
         if timeout and timeout > TIMEOUT:
             env["_CONDOR_TOOL_TIMEOUT_MULTIPLIER"] = f"{timeout / OWN_PATIENCE:.0f}"
-        return programs.run(command, name=tool, stdin=stdin, env=env, cwd=cwd, timeout=timeout, check=check)
+        return programs.run(
+            command, name=tool, stdin=stdin, env=env, cwd=cwd, timeout=timeout, check=check
+        )
 
-    def ads(self, tool: str, *arguments: str | Path, attributes: Sequence[str]) -> list[dict[str, Any]]:
+    def ads(
+        self, tool: str, *arguments: str | Path, attributes: Sequence[str]
+    ) -> list[dict[str, Any]]:
         """The named attributes of each ad that a query finds."""
         listed = self.run(tool, *arguments, "-json", "-attributes", ",".join(attributes)).stdout
         ads: list[dict[str, Any]] = json.loads(listed.strip() or "[]", strict=False)

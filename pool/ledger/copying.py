@@ -8,12 +8,12 @@ from sqlalchemy import MetaData, func, select
 
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import schema
-from glidepool.pool.ledger.database import Place, connect, is_server, reading
+from glidepool.pool.ledger.database import Location, connect, is_server, reading
 
 COPIED_AT_ONCE = 10_000  # rows
 
 
-def copy(source: Place, target: Place) -> None:
+def copy(source: Location, target: Location) -> None:
     """As it was at one moment and in its own version, into an empty ledger, whole or not at all."""
     if not (is_server(source) or is_server(target)):
         Path(target).touch(mode=0o600)
@@ -29,18 +29,23 @@ def copy(source: Place, target: Place) -> None:
         tables.reflect(engine, only=lambda name, _: name != "alembic_version")
         with engine.begin() as writing:
             for table in tables.sorted_tables if version else ():
-                for rows in original.execute(select(table).execution_options(yield_per=COPIED_AT_ONCE)).partitions():
+                for rows in original.execute(
+                    select(table).execution_options(yield_per=COPIED_AT_ONCE)
+                ).partitions():
                     writing.execute(table.insert(), [row._asdict() for row in rows])
         engine.dispose()
 
 
-def _sizes(place: Place) -> list[object]:
+def _sizes(place: Location) -> list[object]:
     """What tells one state of a ledger from another: its numbers of rows, and its last pilot. Empty, it has none."""
     if not (is_server(place) or Path(place).exists()):
         return []
     engine = connect(place)
     with engine.connect() as connection:
-        rows = [connection.scalar(select(func.count()).select_from(table)) for table in schema.metadata.sorted_tables]
+        rows = [
+            connection.scalar(select(func.count()).select_from(table))
+            for table in schema.metadata.sorted_tables
+        ]
         last = connection.scalar(select(func.max(schema.pilots.c.created)))
     engine.dispose()
     return [*rows, last] if any(rows) else []
@@ -48,7 +53,9 @@ def _sizes(place: Place) -> list[object]:
 
 def require_empty(place: str) -> None:
     if _sizes(place):
-        raise GlidepoolError(f"pool.ledger: {place} holds another pool's ledger. Name a new or empty one")
+        raise GlidepoolError(
+            f"pool.ledger: {place} holds another pool's ledger. Name a new or empty one"
+        )
 
 
 def move(old: str, new: str) -> None:
@@ -60,7 +67,9 @@ def move(old: str, new: str) -> None:
         ours = _sizes(old) if is_server(old) or Path(old).exists() else theirs
     except GlidepoolError as error:
         if not theirs:
-            raise GlidepoolError(f"{error}. If it is gone for good, restore a backup: see docs/recovery.md") from error
+            raise GlidepoolError(
+                f"{error}. If it is gone for good, restore a backup: see docs/recovery.md"
+            ) from error
         ours = theirs
     if theirs and theirs != ours:
         raise GlidepoolError(

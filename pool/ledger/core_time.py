@@ -43,8 +43,16 @@ def of_pilot(pilot: Any, now: float) -> Iterator[Span]:
     else:
         uses = [(Use.CHECKS if turned_away else Use.STARTUP, pilot.started, end)]
     if turned_away and pilot.gone:  # it may have sat on the node, to keep the next pilot off it
-        uses.append((Use.CHECKS, end, min(pilot.since if pilot.state is State.ENDED else now, _limit(pilot))))
-    yield from (Span(pilot.site, pilot.vo, "", use, cores, start, stop) for use, start, stop in uses)
+        uses.append(
+            (
+                Use.CHECKS,
+                end,
+                min(pilot.since if pilot.state is State.ENDED else now, _limit(pilot)),
+            )
+        )
+    yield from (
+        Span(pilot.site, pilot.vo, "", use, cores, start, stop) for use, start, stop in uses
+    )
 
 
 def of_attempt(attempt: Any, pilot: Any, now: float) -> Iterator[Span]:
@@ -58,7 +66,9 @@ def of_attempt(attempt: Any, pilot: Any, now: float) -> Iterator[Span]:
         use = Use.USEFUL
     else:
         with_pilot = (is_over and end > over - WITH_PILOT) or end >= (pilot.deadline or now) - 1
-        is_lost = attempt.blame is Blame.SITE or (with_pilot and attempt.blame not in (Blame.APPLICATION, Blame.DATA))
+        is_lost = attempt.blame is Blame.SITE or (
+            with_pilot and attempt.blame not in (Blame.APPLICATION, Blame.DATA)
+        )
         use = Use.LOST if is_lost else Use.FAILED
     cores = attempt.cores or 1
     yield Span(pilot.site, pilot.vo, attempt.user, use, cores, attempt.start, end)
@@ -66,7 +76,9 @@ def of_attempt(attempt: Any, pilot: Any, now: float) -> Iterator[Span]:
 
 
 def _end(pilot: Any, now: float) -> float:
-    return float(min(pilot.gone or (pilot.since if pilot.state is State.ENDED else now), _limit(pilot)))
+    return float(
+        min(pilot.gone or (pilot.since if pilot.state is State.ENDED else now), _limit(pilot))
+    )
 
 
 def _limit(pilot: Any) -> float:

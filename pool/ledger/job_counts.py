@@ -17,7 +17,7 @@ WATCHED = "", ""
 _LOAD = schema.load.c
 
 
-class Load:
+class JobCountHistory:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._unsaved: Counter[tuple[int, int, str, str]] = Counter()
@@ -28,10 +28,16 @@ class Load:
         for step in (MINUTE, HOUR):
             for moment in range(int(start // step) * step, int(end) + 1, step):
                 seconds = min(end, moment + step) - max(start, moment)
-                self._unsaved.update({(step, moment, *key): jobs * seconds for key, jobs in counts.items()})
+                self._unsaved.update(
+                    {(step, moment, *key): jobs * seconds for key, jobs in counts.items()}
+                )
         if end - self._saved > SAVED_EVERY:
             with self._engine.begin() as connection:
-                database.add_to(connection, schema.load, [(*key, amount) for key, amount in self._unsaved.items()])
+                database.add_to(
+                    connection,
+                    schema.load,
+                    [(*key, amount) for key, amount in self._unsaved.items()],
+                )
             self._unsaved, self._saved = Counter(), end
 
     def sums(self, since: int, step: int) -> Sequence[Any]:

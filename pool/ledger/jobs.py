@@ -5,11 +5,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Engine, and_, bindparam, cast, func, or_, select, true
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Engine,
+    and_,
+    bindparam,
+    cast,
+    func,
+    or_,
+    select,
+    true,
+)
 
 from glidepool.pool import jobs
 from glidepool.pool.condor.history_file import Cursor
-from glidepool.pool.jobs import ENDED, Attempt, Job, JobState, Summary, Target
+from glidepool.pool.jobs import ENDED, Attempt, FailureCause, Job, JobState, Summary, Target
 from glidepool.pool.ledger import cursors, schema
 
 _JOBS, _TASKS, _ATTEMPTS = schema.jobs.c, schema.tasks.c, schema.attempts.c
@@ -31,7 +43,10 @@ class Jobs:
             if not rows:
                 return
             same = _JOBS.cluster == bindparam("c"), _JOBS.number == bindparam("n")
-            connection.execute(schema.jobs.delete().where(*same), [{"c": r["cluster"], "n": r["number"]} for r in rows])
+            connection.execute(
+                schema.jobs.delete().where(*same),
+                [{"c": r["cluster"], "n": r["number"]} for r in rows],
+            )
             if ended := [row for row in rows if row["state"] in ENDED]:
                 connection.execute(schema.jobs.insert(), ended)
             for task in {job.task for job in latest.values()}:
@@ -47,7 +62,11 @@ class Jobs:
     ) -> list[Job]:
         which = and_(self._named(targets), _counts(), _JOBS.state == state if state else true())
         chosen = (
-            select(schema.jobs).where(which).order_by(_JOBS.task, _JOBS.cluster, _JOBS.number).limit(most).offset(skip)
+            select(schema.jobs)
+            .where(which)
+            .order_by(_JOBS.task, _JOBS.cluster, _JOBS.number)
+            .limit(most)
+            .offset(skip)
         )
         with self._engine.connect() as connection:
             found = [_job(row) for row in connection.execute(chosen)]
@@ -55,7 +74,9 @@ class Jobs:
                 return found
             runs: dict[str, list[Attempt]] = defaultdict(list)
             ours = chosen.subquery().c
-            its = select(schema.attempts).where(_ATTEMPTS.task == ours.cluster, _ATTEMPTS.number == ours.number)
+            its = select(schema.attempts).where(
+                _ATTEMPTS.task == ours.cluster, _ATTEMPTS.number == ours.number
+            )
             for row in connection.execute(its.order_by(_ATTEMPTS.run)):
                 runs[f"{row.task}.{row.number}"].append(_attempt(row))
         return [replace(job, attempts=tuple(runs[job.id])) for job in found]
@@ -64,32 +85,53 @@ class Jobs:
         """Of a job in any state."""
         cluster, number = jobs.parse(job)
         with self._engine.connect() as connection:
-            its = select(schema.attempts).filter_by(task=cluster, number=number).order_by(_ATTEMPTS.run)
+            its = (
+                select(schema.attempts)
+                .filter_by(task=cluster, number=number)
+                .order_by(_ATTEMPTS.run)
+            )
             return list(map(_attempt, connection.execute(its)))
+
+    def has_result(self, job: str) -> bool:
+        """Whether its latest attempt has ended by itself."""
+        return any(last.exit_code is not None for last in self.attempts(job)[-1:])
+
+    def past(self, targets: Sequence[Target], most: int | None, causes: bool) -> jobs.Past:
+        """The named tasks or the `most` latest, and if wanted why their jobs failed."""
+        tasks = self.tasks([jobs.parse(target)[0] for target in targets] or None, most)
+        failing = jobs.failing(targets, tasks)
+        return jobs.Past(tasks, self.causes(failing) if failing and causes else [])
 
     def tasks(self, numbers: Sequence[int] | None = None, most: int | None = None) -> list[Summary]:
         """The latest, oldest first."""
         which = true() if numbers is None else _among(_TASKS.task, numbers)
         with self._engine.connect() as connection:
-            rows = connection.execute(select(schema.tasks).where(which).order_by(_TASKS.task.desc()).limit(most))
+            rows = connection.execute(
+                select(schema.tasks).where(which).order_by(_TASKS.task.desc()).limit(most)
+            )
             return [Summary(**row._asdict()) for row in rows][::-1]
 
-    def causes(self, targets: Sequence[Target]) -> list[dict[str, Any]]:
+    def causes(self, targets: Sequence[Target]) -> list[FailureCause]:
         """Why jobs failed, the commonest first, each with the first job that did."""
         first = func.min(_JOBS.cluster * _NUMBERS + _JOBS.number)
         failed = select(_JOBS.reason, func.count(), first).where(
             self._named(targets), _counts(), _JOBS.state == JobState.FAILED
         )
         with self._engine.connect() as connection:
-            rows = connection.execute(failed.group_by(_JOBS.reason).order_by(func.count().desc(), first))
+            rows = connection.execute(
+                failed.group_by(_JOBS.reason).order_by(func.count().desc(), first)
+            )
             return [
-                {"reason": why, "jobs": count, "first": "{}.{}".format(*divmod(n, _NUMBERS))} for why, count, n in rows
+                {"reason": why, "jobs": count, "first": "{}.{}".format(*divmod(n, _NUMBERS))}
+                for why, count, n in rows
             ]
 
     def _named(self, targets: Sequence[Target]) -> ColumnElement[bool]:
         """A number that is no task's is a cluster of a DAG. Asking for either would leave no index in order."""
         wanted = list(map(jobs.parse, targets))
-        tasks = {row.task for row in self.tasks([task for task, number in wanted if number is None])}
+        tasks = {
+            row.task for row in self.tasks([task for task, number in wanted if number is None])
+        }
         whole = {task for task, number in wanted if number is None}
         single = {task * _NUMBERS + number for task, number in wanted if number is not None}
         terms = [and_(_among(_JOBS.task, whole & tasks), ~_JOBS.is_dagman)] if whole & tasks else []
@@ -99,7 +141,11 @@ class Jobs:
             clusters = _among(_JOBS.cluster, {key // _NUMBERS for key in single})
             numbers = _among(_JOBS.number, {key % _NUMBERS for key in single})
             terms.append(
-                and_(clusters, numbers, _among(cast(_JOBS.cluster, BigInteger) * _NUMBERS + _JOBS.number, single))
+                and_(
+                    clusters,
+                    numbers,
+                    _among(cast(_JOBS.cluster, BigInteger) * _NUMBERS + _JOBS.number, single),
+                )
             )
         return or_(*terms) if terms else ~_JOBS.is_dagman
 
@@ -121,29 +167,50 @@ def _counts() -> ColumnElement[bool]:
 def _sum_up(connection: Connection, task: int) -> None:
     ours = _JOBS.task == task
     connection.execute(schema.tasks.delete().filter_by(task=task))
-    first = select(_JOBS.vo, _JOBS.user, _JOBS.command).where(ours).order_by(_JOBS.cluster, _JOBS.number).limit(1)
+    first = (
+        select(_JOBS.vo, _JOBS.user, _JOBS.command)
+        .where(ours)
+        .order_by(_JOBS.cluster, _JOBS.number)
+        .limit(1)
+    )
     if row := connection.execute(first).first():
         counts = connection.execute(
-            select(_JOBS.state, func.count()).where(ours, _counts(), ~_JOBS.is_dagman).group_by(_JOBS.state)
+            select(_JOBS.state, func.count())
+            .where(ours, _counts(), ~_JOBS.is_dagman)
+            .group_by(_JOBS.state)
         )
         totals = dict.fromkeys(map(str, ENDED), 0) | {str(state): count for state, count in counts}
         verdict = connection.scalar(
             select(_JOBS.state).where(_JOBS.cluster == task, _JOBS.number == 0, _JOBS.is_dagman)
         )
-        connection.execute(schema.tasks.insert(), {"task": task, **row._asdict(), **totals, "dag": str(verdict or "")})
+        connection.execute(
+            schema.tasks.insert(),
+            {"task": task, **row._asdict(), **totals, "dag": str(verdict or "")},
+        )
 
 
 def _row(job: Job) -> dict[str, Any]:
     cluster, number = jobs.parse(job.id)
     times = {
-        name: moment and moment.timestamp() for name, moment in (("submitted", job.submitted), ("ended", job.since))
+        name: moment and moment.timestamp()
+        for name, moment in (("submitted", job.submitted), ("ended", job.since))
     }
-    return {"cluster": cluster, "number": number, **times, **{name: getattr(job, name) for name in _COPIED}}
+    return {
+        "cluster": cluster,
+        "number": number,
+        **times,
+        **{name: getattr(job, name) for name in _COPIED},
+    }
 
 
 def _job(row: Any) -> Job:
-    times: dict[str, Any] = {"submitted": jobs.moment(row.submitted), "since": jobs.moment(row.ended)}
-    return Job(id=f"{row.cluster}.{row.number}", **times, **{name: getattr(row, name) for name in _COPIED})
+    times: dict[str, Any] = {
+        "submitted": jobs.moment(row.submitted),
+        "since": jobs.moment(row.ended),
+    }
+    return Job(
+        id=f"{row.cluster}.{row.number}", **times, **{name: getattr(row, name) for name in _COPIED}
+    )
 
 
 def _attempt(row: Any) -> Attempt:

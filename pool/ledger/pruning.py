@@ -18,20 +18,32 @@ def prune(engine: Engine, before: float, queued: Container[int], now: float) -> 
     oldest = select(_JOBS.task).where(_JOBS.ended < before).group_by(_JOBS.task).subquery()
     last = select(func.max(later.ended)).where(later.task == oldest.c.task).scalar_subquery()
     with engine.connect() as connection:
-        tasks = [task for task in connection.scalars(select(oldest.c.task).where(last < before)) if task not in queued][
-            :200
-        ]
+        tasks = [
+            task
+            for task in connection.scalars(select(oldest.c.task).where(last < before))
+            if task not in queued
+        ][:200]
     key = _ATTEMPTS.task, _ATTEMPTS.number, _ATTEMPTS.run
-    attempts = select(*key).where(_ATTEMPTS.end < before, _ATTEMPTS.counted == true()).limit(AT_ONCE)
-    pilots = select(_PILOTS.tag).where(_PILOTS.state == State.ENDED, _PILOTS.since < before, _PILOTS.counted == true())
+    attempts = (
+        select(*key).where(_ATTEMPTS.end < before, _ATTEMPTS.counted == true()).limit(AT_ONCE)
+    )
+    pilots = select(_PILOTS.tag).where(
+        _PILOTS.state == State.ENDED, _PILOTS.since < before, _PILOTS.counted == true()
+    )
     tickets = select(schema.splits.c.ticket).where(schema.splits.c.task.in_(tasks))
     with engine.begin() as connection:
         connection.execute(schema.jobs.delete().where(_JOBS.task.in_(tasks)))
         connection.execute(schema.parts.delete().where(schema.parts.c.ticket.in_(tickets)))
         connection.execute(schema.splits.delete().where(schema.splits.c.task.in_(tasks)))
         connection.execute(
-            schema.load.delete().where(_LOAD.step == job_counts.MINUTE, _LOAD.start < now - MINUTES_KEPT)
+            schema.load.delete().where(
+                _LOAD.step == job_counts.MINUTE, _LOAD.start < now - MINUTES_KEPT
+            )
         )
-        gone = connection.execute(schema.attempts.delete().where(tuple_(*key).in_(attempts))).rowcount
-        gone += connection.execute(schema.pilots.delete().where(_PILOTS.tag.in_(pilots.limit(AT_ONCE)))).rowcount
+        gone = connection.execute(
+            schema.attempts.delete().where(tuple_(*key).in_(attempts))
+        ).rowcount
+        gone += connection.execute(
+            schema.pilots.delete().where(_PILOTS.tag.in_(pilots.limit(AT_ONCE)))
+        ).rowcount
     return bool(tasks) or gone >= AT_ONCE

@@ -74,7 +74,7 @@ class Node:
     seen: float
 
 
-class Ground(StrEnum):
+class BanCause(StrEnum):
     """What a ban rests on."""
 
     OPERATOR = "operator"
@@ -92,7 +92,7 @@ class Ban:
     """A name or, like `site`, a pattern with * and ?."""
     user: str
     """Nothing for everybody."""
-    ground: Ground
+    ground: BanCause
     reason: str
     since: float
     until: float | None

@@ -21,7 +21,7 @@ from glidepool.pilot.endings import Ending
 from glidepool.pool.condor.attempt_records import Blame
 from glidepool.pool.jobs import JobState
 from glidepool.pool.ledger.core_time import Use
-from glidepool.pool.ledger.records import Ground, Origin, State
+from glidepool.pool.ledger.records import BanCause, Origin, State
 from glidepool.pool.resources import Resources
 
 
@@ -50,7 +50,9 @@ class Amounts(TypeDecorator[Resources]):
 
 
 def _word(kind: type[Any]) -> Enum:
-    return Enum(kind, native_enum=False, length=20, values_callable=lambda kind: [m.value for m in kind])
+    return Enum(
+        kind, native_enum=False, length=20, values_callable=lambda kind: [m.value for m in kind]
+    )
 
 
 metadata = MetaData()
@@ -96,7 +98,12 @@ nodes = Table(
     Column("seen", Double, nullable=False),
 )
 
-pauses = Table("pauses", metadata, Column("site", Text, primary_key=True), Column("reason", Text, nullable=False))
+pauses = Table(
+    "pauses",
+    metadata,
+    Column("site", Text, primary_key=True),
+    Column("reason", Text, nullable=False),
+)
 
 attempts = Table(
     "attempts",
@@ -132,7 +139,7 @@ bans = Table(
     Column("site", Text, primary_key=True),
     Column("nodes", Text, primary_key=True),
     Column("user", Text, primary_key=True),
-    Column("ground", _word(Ground), nullable=False),
+    Column("ground", _word(BanCause), nullable=False),
     Column("reason", Text, nullable=False),
     Column("since", Double, nullable=False),
     Column("until", Double),

@@ -18,7 +18,8 @@ def load(engine: Engine) -> tuple[dict[tuple[str, Account], float], float]:
 
 def save(engine: Engine, amounts: Mapping[tuple[str, Account], float], at: float) -> None:
     rows = [
-        {"site": site, **account._asdict(), "amount": value, "at": at} for (site, account), value in amounts.items()
+        {"site": site, **account._asdict(), "amount": value, "at": at}
+        for (site, account), value in amounts.items()
     ]
     with engine.begin() as connection:
         connection.execute(schema.usage.delete())

@@ -41,7 +41,9 @@ class Keys:
 
     def rotate(self) -> Path:
         """Add a signing key. It is used once it is `signing_key`, which should wait until the daemons know it."""
-        number = max((int(key.name.removeprefix(KEY_NAME)) for key in self._numbered()), default=0) + 1
+        number = (
+            max((int(key.name.removeprefix(KEY_NAME)) for key in self._numbered()), default=0) + 1
+        )
         key = self._signing_keys / f"{KEY_NAME}{number}"
         # Text, because HTCondor cuts some keys short at a zero byte.
         files.write(key, _scramble(secrets.token_hex(32).encode()), 0o600)
@@ -53,7 +55,9 @@ class Keys:
         return keys[: keys.index(self.signing_key)]
 
     def _numbered(self) -> list[Path]:
-        return sorted(self._signing_keys.glob(f"{KEY_NAME}*"), key=lambda key: (len(key.name), key.name))
+        return sorted(
+            self._signing_keys.glob(f"{KEY_NAME}*"), key=lambda key: (len(key.name), key.name)
+        )
 
     def secret(self, tag: str) -> str:
         """The secret that one pilot's launcher carries. It is derived, so the ledger holds none."""
@@ -71,12 +75,16 @@ class Keys:
             claims["exp"] = now + int(lifetime)
         derivation = HKDF(hashes.SHA256(), 32, salt=b"htcondor", info=b"master jwt")
         key = self.signing_key
-        return jwt.encode(claims, derivation.derive(_scramble(key.read_bytes())), "HS256", {"kid": key.name})
+        return jwt.encode(
+            claims, derivation.derive(_scramble(key.read_bytes())), "HS256", {"kid": key.name}
+        )
 
     def _make_certificate(self) -> None:
         """Pilots trust this very certificate, so it names no host and holds on a node with any clock."""
         key = ec.generate_private_key(ec.SECP256R1())
-        name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"glidepool {self._issuer}")])
+        name = x509.Name(
+            [x509.NameAttribute(x509.NameOID.COMMON_NAME, f"glidepool {self._issuer}")]
+        )
         certificate = (
             x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
             .not_valid_before(datetime.datetime(1970, 1, 1))
@@ -84,7 +92,9 @@ class Keys:
             .sign(key, hashes.SHA256())
         )
         pem = serialization.Encoding.PEM
-        private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        private = key.private_bytes(
+            pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
         files.write(self.certificate_key, private, 0o600)
         files.write(self.certificate, certificate.public_bytes(pem))
 

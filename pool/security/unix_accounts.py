@@ -29,7 +29,9 @@ def person() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
-        raise GlidepoolError(f"HTCondor needs a named account, and user id {os.getuid()} has none") from None
+        raise GlidepoolError(
+            f"HTCondor needs a named account, and user id {os.getuid()} has none"
+        ) from None
 
 
 def account() -> str:
@@ -42,7 +44,9 @@ def service_account() -> pwd.struct_passwd:
     try:
         return pwd.getpwnam(SERVICE)
     except KeyError:
-        raise GlidepoolError(f"a shared pool needs an account of its own: useradd --system {SERVICE}") from None
+        raise GlidepoolError(
+            f"a shared pool needs an account of its own: useradd --system {SERVICE}"
+        ) from None
 
 
 def make_service_account() -> None:
@@ -99,7 +103,9 @@ def reading_as(other: pwd.struct_passwd) -> Iterator[None]:
     setgroups = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}[os.uname().machine]
 
     def join(groups: list[int]) -> None:
-        if ctypes.CDLL(None).syscall(setgroups, len(groups), (ctypes.c_uint * len(groups))(*groups)):
+        if ctypes.CDLL(None).syscall(
+            setgroups, len(groups), (ctypes.c_uint * len(groups))(*groups)
+        ):
             raise PermissionError(errno.EPERM, "cannot act as its owner")
 
     own = os.getgroups()
@@ -135,5 +141,9 @@ def _in_namespace() -> list[str]:
 
 
 def _with_capability() -> list[str]:
-    rights = ("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override", "--ambient-caps=+dac_override")
+    rights = (
+        "--securebits=+no_setuid_fixup",
+        "--inh-caps=+dac_override",
+        "--ambient-caps=+dac_override",
+    )
     return [*become(pwd.getpwnam(STAND_IN)), *rights]

@@ -22,10 +22,23 @@ def issue(home: Home, identity: Identity, user: str, seconds: float) -> str:
     """It says where the pool is and how to know it, too. The user's earlier one stops working."""
     secret = secrets.token_urlsafe(32)
     _file(home, user).parent.mkdir(mode=0o700, exist_ok=True)
-    files.write(_file(home, user), json.dumps({"digest": _digest(secret), "until": time.time() + seconds}), 0o600)
+    files.write(
+        _file(home, user),
+        json.dumps({"digest": _digest(secret), "until": time.time() + seconds}),
+        0o600,
+    )
     certificate = (home.keys / "gateway.crt").read_text()
-    contents = {"address": identity.address, "port": identity.gateway_port, "certificate": certificate}
-    return PREFIX + base64.urlsafe_b64encode(json.dumps({**contents, "user": user, "secret": secret}).encode()).decode()
+    contents = {
+        "address": identity.address,
+        "port": identity.gateway_port,
+        "certificate": certificate,
+    }
+    return (
+        PREFIX
+        + base64.urlsafe_b64encode(
+            json.dumps({**contents, "user": user, "secret": secret}).encode()
+        ).decode()
+    )
 
 
 def revoke(home: Home, user: str) -> None:

@@ -13,7 +13,13 @@ from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.resources import Resources
 
-SYNONYMS = {"queue": "partition", "cpus": "cores", "time": "walltime", "url": "host", "command": "run"}
+SYNONYMS = {
+    "queue": "partition",
+    "cpus": "cores",
+    "time": "walltime",
+    "url": "host",
+    "command": "run",
+}
 EVERYBODY = "everybody"  # the one VO of a pool whose settings name none
 
 
@@ -38,7 +44,9 @@ def _absolute(path: str) -> str:
 
 def _file_or_database(place: str) -> str:
     if "://" in place and not re.fullmatch(r"postgres(ql)?://([^/@]*@)?[\w.-]*(:\d+)?/.+", place):
-        raise ValueError("should be a file, or a URL such as postgresql://glidepool@db.example.org/ledger")
+        raise ValueError(
+            "should be a file, or a URL such as postgresql://glidepool@db.example.org/ledger"
+        )
     if re.search(r"://[^/@]*:[^/]*@|[?&]password=", place):
         raise ValueError("others can read this URL, so put the password in ~/.pgpass")
     return place
@@ -161,7 +169,11 @@ class PoolSettings(Section):
     keep_details: Annotated[Duration, Field(ge=86400)] = written("400 d")
     """How long the ledger keeps each job, attempt and pilot. Tasks' counts and core-hours are kept for ever."""
     metrics: (
-        Annotated[str, matching(r"\w[\w.-]*:([1-5]?\d{1,4}|6[0-4]\d{3})", "an address such as 127.0.0.1:9622")] | None
+        Annotated[
+            str,
+            matching(r"\w[\w.-]*:([1-5]?\d{1,4}|6[0-4]\d{3})", "an address such as 127.0.0.1:9622"),
+        ]
+        | None
     ) = None
     """Where to serve `/metrics` and `/health`, as `host:port`, over HTTP and with no login. Unset, nowhere."""
     probe: Line = "true"
@@ -207,7 +219,10 @@ class Site(Section):
     """Such as `[{ start = 2027-03-01T08:00:00Z, end = 2027-03-01T18:00:00Z }]`. Pilots end before one starts."""
     timeout: Duration = written("2 min")
     """How long one call to the site may take."""
-    http_cache: Annotated[str, matching(r"(http://)?\w[\w.-]*:\d+/?", "an address such as squid:3128")] | None = None
+    http_cache: (
+        Annotated[str, matching(r"(http://)?\w[\w.-]*:\d+/?", "an address such as squid:3128")]
+        | None
+    ) = None
     """The site's HTTP cache, as nodes reach it. Unset, the node's `$OSG_SQUID_LOCATION` or `$http_proxy`."""
     linger: Duration | None = None
     """How long a pilot with no job stays. Unset, it follows how long the site takes to start another."""
@@ -247,7 +262,11 @@ class Site(Section):
     def for_vo(self, vo: str) -> Self:
         """The site with that VO's own identity in place."""
         own = self.per_vo.get(vo)
-        return self.model_copy(update={key: getattr(own, key) for key in own.model_fields_set}) if own else self
+        return (
+            self.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
+            if own
+            else self
+        )
 
     def identities(self) -> list[Self]:
         """The site as each identity sees it. With no list of VOs, those under `per_vo` stand for all."""
@@ -261,7 +280,9 @@ class Site(Section):
     @validator(mode="after")
     def _a_pilot_fits(self) -> Self:
         if 0 < self.max_cores < max(self.cores):
-            raise ValueError(f"a pilot of {max(self.cores)} cores is more than max_cores = {self.max_cores}")
+            raise ValueError(
+                f"a pilot of {max(self.cores)} cores is more than max_cores = {self.max_cores}"
+            )
         if 0 < self.max_cores < sum(self.floors.values()):
             raise ValueError(f"the floors add up to more than max_cores = {self.max_cores}")
         for vo, cap in self.caps.items():
@@ -305,7 +326,10 @@ class VO(Section):
 
     @validator(mode="after")
     def _only_members(self) -> Self:
-        for user in (*self.weights, *(user for group in self.groups.values() for user in group.users)):
+        for user in (
+            *self.weights,
+            *(user for group in self.groups.values() for user in group.users),
+        ):
             if self.users and user not in self.users:
                 raise ValueError(f"{user!r} is not among its users; {nearest(user, self.users)}")
         return self
@@ -320,7 +344,9 @@ class Check(Section):
     """A check that takes longer fails."""
     every: Duration = written("15 min")
     """How often it runs again during a pilot's life."""
-    publishes: Several[Annotated[str, matching(r"(?i:(?!glidepool))[A-Za-z]\w{0,59}", "an attribute's name")]] = ()
+    publishes: Several[
+        Annotated[str, matching(r"(?i:(?!glidepool))[A-Za-z]\w{0,59}", "an attribute's name")]
+    ] = ()
     """Attributes that it prints as `Name = value`, and that jobs may then require."""
     sites: Several[Name] = ()
     """The sites where it runs; all of them if unset."""
@@ -340,7 +366,9 @@ class Settings(Section):
 
     def vo_names(self) -> dict[str, str]:
         """The VO for each name by which a job may ask for it, in lower case."""
-        return {alias.lower(): name for name, vo in self.vos.items() for alias in (name, *vo.aliases)}
+        return {
+            alias.lower(): name for name, vo in self.vos.items() for alias in (name, *vo.aliases)
+        }
 
     @validator(mode="after")
     def _names_agree(self) -> Self:
@@ -361,17 +389,23 @@ class Settings(Section):
             for vo, floor in place.floors.items():
                 most = self.vos[vo].max_cores
                 if vo not in (place.vos or [vo]) or (most is not None and most < floor):
-                    raise ValueError(f"sites.{name}: {vo} cannot reach its floor, given `vos` and its own `max_cores`")
+                    raise ValueError(
+                        f"sites.{name}: {vo} cannot reach its floor, given `vos` and its own `max_cores`"
+                    )
         return self
 
     @validator(mode="after")
     def _rest_agrees(self) -> Self:
         if self.pool.shared and self.pool.existing:
-            raise ValueError("pool: an existing pool has its own users, so it cannot also be shared")
+            raise ValueError(
+                "pool: an existing pool has its own users, so it cannot also be shared"
+            )
         for check in self.checks:
             for site in check.sites:
                 if site not in self.sites:
-                    raise ValueError(f"check {check.name!r}: no site {site!r}; {nearest(site, self.sites)}")
+                    raise ValueError(
+                        f"check {check.name!r}: no site {site!r}; {nearest(site, self.sites)}"
+                    )
         return self
 
 

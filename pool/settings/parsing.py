@@ -19,7 +19,9 @@ def parse(text: str, kinds: Mapping[str, Callable[[], type[Site]]], origin: str)
     sites = tables.get("sites", {})
     for name, table in sites.items() if isinstance(sites, dict) else ():
         if not isinstance(table, dict):
-            raise GlidepoolError(f"{origin}: sites.{name}: a site is a table of its own, as in [sites.NAME]")
+            raise GlidepoolError(
+                f"{origin}: sites.{name}: a site is a table of its own, as in [sites.NAME]"
+            )
         kind = str(table.get("kind", ""))
         if kind not in kinds:
             problem = f"unknown kind {kind!r}" if kind else "missing"
@@ -36,7 +38,9 @@ def _validated(section: type[S], table: object, origin: str, where: tuple[str, .
         return section.model_validate(table)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(part for part in where + first["loc"] if isinstance(part, str) and part != "[key]")
+        key = ".".join(
+            part for part in where + first["loc"] if isinstance(part, str) and part != "[key]"
+        )
         problem = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
         problem = problem.replace("a valid dictionary", "a table, such as { name = 3 }")
         if first["type"] == "tuple_type":

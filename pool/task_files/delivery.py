@@ -18,7 +18,9 @@ UNDELIVERED = "undelivered"  # the kind of a note that says why results could no
 
 
 class Delivery:
-    def __init__(self, record: Record, job: str, run: int, attempt: fields.Fields, bell: fields.Fields) -> None:
+    def __init__(
+        self, record: Record, job: str, run: int, attempt: fields.Fields, bell: fields.Fields
+    ) -> None:
         """`attempt` is from the hook, and `bell` from the job's node."""
         self._record, self._job, self._run = record, job, run
         self._attempt, self._bell = attempt, bell
@@ -28,7 +30,9 @@ class Delivery:
         self._start = fields.one(attempt, "start")
         self._into = fields.one(attempt, "into")
         self._needed_again = (
-            set() if self._ending == "succeeded" else set(map(os.path.realpath, attempt.get("read", ())))
+            set()
+            if self._ending == "succeeded"
+            else set(map(os.path.realpath, attempt.get("read", ())))
         )
 
     def deliver(self) -> None:
@@ -46,14 +50,18 @@ class Delivery:
             for name in names:
                 record.give(name._replace(stamp=stamp(name.path)))
             self._record_streams({name.made: name for name in names}, tails)
-            record.set_notes(self._job, {kind: self._bell.get(kind, [])[: outbox.NOTED] for kind in NOTE_KINDS})
+            record.set_notes(
+                self._job, {kind: self._bell.get(kind, [])[: outbox.NOTED] for kind in NOTE_KINDS}
+            )
 
     def _results(self, placer: Placer) -> Iterator[Result]:
         is_run = self._record.rules().kind is Kind.RUN
         for stream in outbox.STREAMS:
             path = fields.one(self._attempt, stream)
             if path and os.path.isfile(f"{self._inbox}/{stream}"):
-                wanted = os.path.join(self._start, "" if is_run else self._into, remaps.apply(self._remaps, path))
+                wanted = os.path.join(
+                    self._start, "" if is_run else self._into, remaps.apply(self._remaps, path)
+                )
                 yield self._result(stream, wanted, os.path.basename(path), may_replace=not is_run)
         top = f"{self._inbox}/files"
         for parent, folders, files in os.walk(top):
@@ -66,13 +74,25 @@ class Delivery:
                 if remapped.endswith("/"):
                     remapped += file
                 # Of a job that failed, run gathers nothing: its files would take the names of good ones.
-                is_gathered = not is_run or remapped != name or (self._into and self._ending == "succeeded")
-                base = self._start if is_run and remapped != name else os.path.join(self._start, self._into)
-                wanted = os.path.join(base if is_gathered else placer.folder_of(self._job), remapped)
+                is_gathered = (
+                    not is_run or remapped != name or (self._into and self._ending == "succeeded")
+                )
+                base = (
+                    self._start
+                    if is_run and remapped != name
+                    else os.path.join(self._start, self._into)
+                )
+                wanted = os.path.join(
+                    base if is_gathered else placer.folder_of(self._job), remapped
+                )
                 if file:
-                    yield self._result(f"files/{name}", wanted, name, may_replace=not is_run or remapped != name)
+                    yield self._result(
+                        f"files/{name}", wanted, name, may_replace=not is_run or remapped != name
+                    )
                 else:
-                    with suppress(OSError):  # an empty folder whose name is taken holds nothing to lose
+                    with suppress(
+                        OSError
+                    ):  # an empty folder whose name is taken holds nothing to lose
                         os.makedirs(wanted, exist_ok=True)
 
     def _result(self, made: str, wanted: str, spare: str, may_replace: bool) -> Result:
@@ -80,7 +100,9 @@ class Delivery:
         rules = self._record.rules()
         usual = f"{rules.start}/task-{rules.task}/"
         if rules.owns_folder and made in outbox.STREAMS and wanted.startswith(usual):
-            return Result(made, f"{self._record.folder()}/{wanted.removeprefix(usual)}", spare, False)
+            return Result(
+                made, f"{self._record.folder()}/{wanted.removeprefix(usual)}", spare, False
+            )
         spoils_input = bool(self._needed_again) and os.path.realpath(wanted) in self._needed_again
         return Result(made, wanted, spare, may_replace, spoils_input)
 
@@ -105,4 +127,6 @@ def record_stopped(store: Store, job: str, run: int, bell: fields.Fields) -> Non
     """Of an attempt that HTCondor stopped there is only the end of each stream."""
     with Record(store) as record, record.transaction():
         for stream in outbox.STREAMS:
-            record.add_printed(job, stream, Printed(run, "stopped", base64.b64decode(fields.one(bell, stream))))
+            record.add_printed(
+                job, stream, Printed(run, "stopped", base64.b64decode(fields.one(bell, stream)))
+            )

@@ -26,7 +26,10 @@ class Ad:
     """A job's attributes, as far as they are plain values."""
 
     def __init__(self, text: str) -> None:
-        self._values = {name.lower(): value for name, _, value in (line.partition(" = ") for line in text.split("\n"))}
+        self._values = {
+            name.lower(): value
+            for name, _, value in (line.partition(" = ") for line in text.split("\n"))
+        }
 
     def has(self, name: str) -> bool:
         return self._values.get(name.lower(), "undefined") != "undefined"
@@ -50,7 +53,11 @@ class Attempt:
     def __init__(self, tasks: str, ad: Ad) -> None:
         # A user can write this attribute, and the path goes into lists that the pilot acts on.
         parts = ad.text("GlidepoolFiles").removeprefix(f"{tasks}/").split("/")
-        if len(parts) != 2 or not all(map(str.isalnum, parts)) or not os.path.isdir("/".join((tasks, *parts))):
+        if (
+            len(parts) != 2
+            or not all(map(str.isalnum, parts))
+            or not os.path.isdir("/".join((tasks, *parts)))
+        ):
             raise Refusal(NO_FILES, "the pool no longer has this task's files; submit it again")
         self._tasks, self._ad, self._store = tasks, ad, Store("/".join((tasks, *parts)))
         self._job = f"{ad.number('ClusterId')}.{ad.number('ProcId')}"
@@ -58,7 +65,9 @@ class Attempt:
         self._inputs = f"{self._folder}/inputs"
         self._start = ad.text("Iwd")
         self._edition = ad.number("GlidepoolInputs")
-        self._plan: fields.Fields = {"variable": self._store.environment(ad.number("ClusterId"), ad.number("ProcId"))}
+        self._plan: fields.Fields = {
+            "variable": self._store.environment(ad.number("ClusterId"), ad.number("ProcId"))
+        }
         self._read: list[str] = []
         self.changes: dict[str, str | int] = {}
 
@@ -88,7 +97,9 @@ class Attempt:
 
     def _is_in_place(self) -> bool:
         transfer = self._ad.text("ShouldTransferFiles")
-        is_shared = self._ad.text("MachineAttrFileSystemDomain0") == self._ad.text("FileSystemDomain")
+        is_shared = self._ad.text("MachineAttrFileSystemDomain0") == self._ad.text(
+            "FileSystemDomain"
+        )
         return transfer == "NO" or (transfer == "IF_NEEDED" and is_shared)
 
     def _add_input(self, item: str, name: str) -> None:
@@ -105,7 +116,9 @@ class Attempt:
         if source != original and os.path.islink(source):
             stamped = fields.read(self._store.stamps(self._edition) + original)
             if stamp(source) != fields.one(stamped, "stamp"):
-                raise Refusal(INPUT_CHANGED, f"its input {shown} has changed since the task was submitted")
+                raise Refusal(
+                    INPUT_CHANGED, f"its input {shown} has changed since the task was submitted"
+                )
         if os.path.isdir(source):
             os.makedirs(link, exist_ok=True)
             real = os.path.realpath(source)
@@ -117,8 +130,12 @@ class Attempt:
         elif not os.path.lexists(link):
             os.symlink(source, link)
             self._read.append(original)
-        elif not os.path.samefile(source, link) and not _are_copies_of_one(source, os.readlink(link), copies):
-            raise Refusal(NO_FILES, f"two of its inputs are named {link.removeprefix(self._inputs + '/')}")
+        elif not os.path.samefile(source, link) and not _are_copies_of_one(
+            source, os.readlink(link), copies
+        ):
+            raise Refusal(
+                NO_FILES, f"two of its inputs are named {link.removeprefix(self._inputs + '/')}"
+            )
 
     def _add_parts(self) -> None:
         """For a merge: a folder with each part's output, in their order."""
@@ -132,7 +149,10 @@ class Attempt:
         for part in range(count):
             path = outputs.get(f"{cluster}.{part}", "")
             if not os.path.isfile(path):
-                raise Refusal(NO_PART, f"nothing is merged: the output of {cluster}.{part} is gone from {path}")
+                raise Refusal(
+                    NO_PART,
+                    f"nothing is merged: the output of {cluster}.{part} is gone from {path}",
+                )
             os.symlink(path, f"{folder}/{part:0{len(str(count - 1))}}.out")
 
     def _outputs(self) -> None:
@@ -143,7 +163,11 @@ class Attempt:
         for stream, name in (("output", "Out"), ("error", "Err")):
             path = ad.text(name)
             is_sent = ad.flag(f"Transfer{name}", True) and not ad.flag(f"Stream{name}")
-            if is_sent and path not in ("", "/dev/null") and not remaps.is_url(remaps.apply(rules, path)):
+            if (
+                is_sent
+                and path not in ("", "/dev/null")
+                and not remaps.is_url(remaps.apply(rules, path))
+            ):
                 is_joined = stream == "error" and attempt.get("output") == [path]
                 attempt[stream] = [path]
                 self._plan[stream] = ["output" if is_joined else stream]
@@ -171,7 +195,9 @@ class Attempt:
         plan = {
             "gather": ["named" if is_named else "all" if ad.flag("GlidepoolSubfolders") else "top"],
             "named": ad.items("TransferOutput"),
-            "never": [os.path.basename(path) for path in (*program, ad.text("x509userproxy")) if path],
+            "never": [
+                os.path.basename(path) for path in (*program, ad.text("x509userproxy")) if path
+            ],
             "folder": ad.items("GlidepoolFolders"),
         }
         return plan | ({"keep_paths": ["yes"]} if ad.flag("PreserveRelativePaths") else {})
@@ -185,14 +211,21 @@ class Attempt:
         if ad.flag("WantFTOnCheckpoint"):
             by_signal = ad.flag("SuccessCheckpointExitBySignal")
             status = (
-                ad.number("SuccessCheckpointExitSignal") if by_signal else ad.number("SuccessCheckpointExitCode") << 8
+                ad.number("SuccessCheckpointExitSignal")
+                if by_signal
+                else ad.number("SuccessCheckpointExitCode") << 8
             )
-            plan |= {"checkpoint_status": [str(status)], "checkpoint": ad.items("TransferCheckpoint")}
+            plan |= {
+                "checkpoint_status": [str(status)],
+                "checkpoint": ad.items("TransferCheckpoint"),
+            }
         return plan
 
     def _for_servers(self, rules: dict[str, str]) -> dict[str, str]:
         """The pilot uploads these itself, so they are given under the names that they have in its outbox."""
-        urls = {name: target for name in rules if remaps.is_url(target := remaps.apply(rules, name))}
+        urls = {
+            name: target for name in rules if remaps.is_url(target := remaps.apply(rules, name))
+        }
         for name, url in list(urls.items()):
             is_flattened = name in self._plan["named"] and "keep_paths" not in self._plan
             urls[f"{outbox.RESULTS}/files/{os.path.basename(name) if is_flattened else name}"] = url
@@ -204,7 +237,10 @@ class Attempt:
         for _ in range(5):
             try:
                 os.makedirs(inbox, 0o700, exist_ok=True)
-            except (FileNotFoundError, FileExistsError):  # the last job to deliver has just removed the folder
+            except (
+                FileNotFoundError,
+                FileExistsError,
+            ):  # the last job to deliver has just removed the folder
                 continue
             except OSError:
                 break
@@ -215,13 +251,20 @@ class Attempt:
 
 def name_on_node(item: str, keeps_paths: bool) -> str:
     """Of an input or a named output, as HTCondor has it. Nothing for a folder of which only the contents travel."""
-    if keeps_paths and not item.startswith("/") and not remaps.is_url(item) and ".." not in item.split("/"):
+    if (
+        keeps_paths
+        and not item.startswith("/")
+        and not remaps.is_url(item)
+        and ".." not in item.split("/")
+    ):
         return os.path.normpath(item)
     return item.rpartition("/")[2]
 
 
 def _are_copies_of_one(first: str, second: str, copies: str) -> bool:
-    return os.path.realpath(first.removeprefix(copies)) == os.path.realpath(second.removeprefix(copies))
+    return os.path.realpath(first.removeprefix(copies)) == os.path.realpath(
+        second.removeprefix(copies)
+    )
 
 
 def main(tasks: str) -> None:
@@ -232,7 +275,10 @@ def main(tasks: str) -> None:
     except Refusal as refusal:
         changes = {"HookStatusCode": refusal.args[0], "HookStatusMessage": refusal.args[1]}
     except OSError as error:
-        changes = {"HookStatusCode": NO_FILES, "HookStatusMessage": f"cannot prepare its files: {error}"}
+        changes = {
+            "HookStatusCode": NO_FILES,
+            "HookStatusMessage": f"cannot prepare its files: {error}",
+        }
     lines = (f"{name} = {_literal(value)}\n" for name, value in changes.items())
     sys.stdout.buffer.write(os.fsencode("".join(lines)))
     sys.stdout.flush()
@@ -240,4 +286,8 @@ def main(tasks: str) -> None:
 
 
 def _literal(value: str | int) -> str:
-    return '"' + value.replace("\n", " ").replace('"', '\\"') + '"' if isinstance(value, str) else str(value)
+    return (
+        '"' + value.replace("\n", " ").replace('"', '\\"') + '"'
+        if isinstance(value, str)
+        else str(value)
+    )

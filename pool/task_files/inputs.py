@@ -12,10 +12,14 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.task_files.store import INBOXES, Store, stamp
 
 SMALL = 64 << 20  # bytes; a larger input is not copied, and holds its jobs if it changes
-MOST_COPIED = 1 << 30  # bytes of one task, and never more than a tenth of what is free in the pool's folder
+MOST_COPIED = (
+    1 << 30
+)  # bytes of one task, and never more than a tenth of what is free in the pool's folder
 
 
-def keep(store: Store, edition: int, starts: Iterable[str], paths: Iterable[str]) -> dict[str, list[str]]:
+def keep(
+    store: Store, edition: int, starts: Iterable[str], paths: Iterable[str]
+) -> dict[str, list[str]]:
     """`starts` are the jobs' folders, and `paths` what they read. Returns the files of each of those."""
     copies, stamps = store.copies(edition), store.stamps(edition)
     folders, files = set(starts), {}
@@ -42,7 +46,9 @@ def keep(store: Store, edition: int, starts: Iterable[str], paths: Iterable[str]
                 os.makedirs(os.path.dirname(stamps + name), exist_ok=True)
                 fields.write(stamps + name, {"stamp": [stamp(file.path)]})
     except OSError as error:
-        raise GlidepoolError(f"cannot keep a copy of the inputs: {error.filename}: {error.strerror}") from error
+        raise GlidepoolError(
+            f"cannot keep a copy of the inputs: {error.filename}: {error.strerror}"
+        ) from error
     return below
 
 
@@ -50,7 +56,10 @@ def keep_environments(store: Store, environments: Iterable[str]) -> None:
     """Each job's, in HTCondor's newer syntax, for a pool in whose queue other users could read them."""
     Path(store.environments).mkdir()
     places: dict[str, bytes] = {}
-    with Path(store.environments, "index").open("wb") as index, Path(store.environments, "data").open("wb") as data:
+    with (
+        Path(store.environments, "index").open("wb") as index,
+        Path(store.environments, "data").open("wb") as data,
+    ):
         for text in environments:
             if text not in places:
                 start = data.tell()
@@ -62,4 +71,7 @@ def keep_environments(store: Store, environments: Iterable[str]) -> None:
 def _assignments(text: str) -> list[str]:
     """Spaces part them, except between single quotes, where two quotes stand for one."""
     words = re.findall(r"(?:'(?:[^']|'')*'|[^\s'])+", text)
-    return [re.sub(r"'((?:[^']|'')*)'", lambda quoted: quoted[1].replace("''", "'"), word) for word in words]
+    return [
+        re.sub(r"'((?:[^']|'')*)'", lambda quoted: quoted[1].replace("''", "'"), word)
+        for word in words
+    ]

@@ -41,16 +41,27 @@ class Placer:
     def clear_earlier_attempts(self) -> None:
         """Or the job's folder would mix what a failed attempt left with what this one made."""
         for name in self._record.names_of(self._job):
-            is_in_own_folder = self._record.chosen_folder() and name.path.startswith(self._real_folder() + "/")
+            is_in_own_folder = self._record.chosen_folder() and name.path.startswith(
+                self._real_folder() + "/"
+            )
             if name.run != self._run and is_in_own_folder and stamp(name.path) == name.stamp:
                 Path(name.path).unlink(missing_ok=True)
                 self._record.free(name.path)
 
     def name(self, result: Result) -> Name:
-        path = os.path.realpath(result.wanted) if result.may_replace else _real_parent(result.wanted)
+        path = (
+            os.path.realpath(result.wanted) if result.may_replace else _real_parent(result.wanted)
+        )
         clash = self._take(path, result)
         if clash:
-            name = Name(self._spare(self._job, result), self._job, self._run, result.made, result.wanted, clash)
+            name = Name(
+                self._spare(self._job, result),
+                self._job,
+                self._run,
+                result.made,
+                result.wanted,
+                clash,
+            )
         else:
             name = Name(path, self._job, self._run, result.made)
         self._record.give(name)
@@ -69,7 +80,9 @@ class Placer:
             if not self._is_later_node(holder):
                 return Clash.OTHER_JOB
             self._move_aside(holder, result)
-        elif holder and holder.run == self._run:  # this delivery is being repeated, or the job made the name twice
+        elif (
+            holder and holder.run == self._run
+        ):  # this delivery is being repeated, or the job made the name twice
             return None if holder.made == result.made else Clash.OTHER_JOB
         elif holder and stamp(path) == holder.stamp:
             return None
@@ -79,14 +92,19 @@ class Placer:
 
     def _is_later_node(self, holder: Name) -> bool:
         """In a DAG the next node reads that name, and must find what the latest one wrote."""
-        return self._rules.kind is Kind.DAG and holder.job.partition(".")[0] != self._job.partition(".")[0]
+        return (
+            self._rules.kind is Kind.DAG
+            and holder.job.partition(".")[0] != self._job.partition(".")[0]
+        )
 
     def _move_aside(self, holder: Name, result: Result) -> None:
         if stamp(holder.path) == holder.stamp:
             aside = self._spare(holder.job, result)
             move(holder.path, aside)
             self._record.give(
-                holder._replace(path=aside, wanted=result.wanted, why=Clash.OTHER_JOB, stamp=stamp(aside))
+                holder._replace(
+                    path=aside, wanted=result.wanted, why=Clash.OTHER_JOB, stamp=stamp(aside)
+                )
             )
             self._record.move_printed(holder.job, holder.path, aside)
 
@@ -97,7 +115,11 @@ class Placer:
             holder = self._record.holder(path)
             if holder and (holder.job, holder.run, holder.made) == (job, self._run, result.made):
                 return path
-            if holder and (holder.job, holder.made, holder.stamp) == (job, result.made, stamp(path)):
+            if holder and (holder.job, holder.made, holder.stamp) == (
+                job,
+                result.made,
+                stamp(path),
+            ):
                 return path
             if not holder and _reserve(path):
                 return path
@@ -109,10 +131,16 @@ def move(source: str, target: str) -> None:
     try:
         Path(source).replace(target)
     except OSError as error:
-        if error.errno in (errno.EACCES, errno.EBUSY, errno.EPERM):  # the file can be written, but its folder cannot
+        if error.errno in (
+            errno.EACCES,
+            errno.EBUSY,
+            errno.EPERM,
+        ):  # the file can be written, but its folder cannot
             shutil.copyfile(source, target)
         elif error.errno == errno.EXDEV:
-            with tempfile.TemporaryDirectory(prefix=".glidepool-", dir=Path(target).parent) as drafts:
+            with tempfile.TemporaryDirectory(
+                prefix=".glidepool-", dir=Path(target).parent
+            ) as drafts:
                 Path(shutil.copy(source, drafts)).replace(target)
         else:
             raise

@@ -41,7 +41,9 @@ _EVENT = struct.Struct("iIII")
 def serve(tasks: str, condor_q: str) -> None:
     master, bells = os.getppid(), Path(tasks, store.BELLS)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the master's word to read its configuration again
+    signal.signal(
+        signal.SIGHUP, signal.SIG_IGN
+    )  # the master's word to read its configuration again
     signal.signal(signal.SIGQUIT, lambda *_: os._exit(0))
     libc = ctypes.CDLL(None, use_errno=True)
     watch = libc.inotify_init1(os.O_CLOEXEC)
@@ -92,7 +94,9 @@ def _deal_with(tasks: str, bell: str, said: fields.Fields) -> None:
     attempt = fields.read(folder / ATTEMPT) if (folder / ATTEMPT).exists() else {}
     is_current = fields.one(attempt, "bell") == bell
     if fields.one(said, "ending") == "stopped":
-        delivery.record_stopped(task, job, run, said)  # the job's next attempt, or the sweep, removes its inbox
+        delivery.record_stopped(
+            task, job, run, said
+        )  # the job's next attempt, or the sweep, removes its inbox
         return
     if not is_current:
         return
@@ -102,7 +106,10 @@ def _deal_with(tasks: str, bell: str, said: fields.Fields) -> None:
     except Exception as error:  # noqa: BLE001 - whatever it was, the job must not pass for done
         (folder / outbox.RECEIPT).mkdir(exist_ok=True)
         with suppress(Exception), Record(task) as record:
-            record.set_notes(job, {delivery.UNDELIVERED: [f"{error}. They are in {fields.one(attempt, 'inbox')}"]})
+            record.set_notes(
+                job,
+                {delivery.UNDELIVERED: [f"{error}. They are in {fields.one(attempt, 'inbox')}"]},
+            )
     else:
         with suppress(OSError):
             store.remove_inbox(fields.one(attempt, "inbox"))
@@ -150,5 +157,8 @@ def _as_user(uid: int, work: Callable[[], None]) -> None:
 
 def main(tasks: str, condor_q: str, log: str) -> None:
     os.umask(0o022)
-    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600), sys.stderr.fileno())
+    os.dup2(
+        os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600),
+        sys.stderr.fileno(),
+    )
     serve(tasks, condor_q)

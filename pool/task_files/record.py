@@ -87,7 +87,9 @@ class Record:
 
     def create(self, kind: Kind, start: str, owns_folder: bool) -> None:
         self._database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
-        self._database.execute("INSERT INTO rules VALUES (?, ?, ?, 0, NULL)", (kind, os.fsencode(start), owns_folder))
+        self._database.execute(
+            "INSERT INTO rules VALUES (?, ?, ?, 0, NULL)", (kind, os.fsencode(start), owns_folder)
+        )
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -121,7 +123,9 @@ class Record:
 
     def protect(self, inputs: Iterable[str]) -> None:
         rows = ((os.fsencode(path), INPUT) for path in inputs)
-        self._database.executemany("INSERT OR IGNORE INTO names VALUES (?, ?, 0, '', '', NULL, '')", rows)
+        self._database.executemany(
+            "INSERT OR IGNORE INTO names VALUES (?, ?, 0, '', '', NULL, '')", rows
+        )
 
     def holder(self, path: str) -> Name | None:
         return next(self._names("path = ?", os.fsencode(path)), None)
@@ -136,7 +140,9 @@ class Record:
         return int(self._database.execute("SELECT coalesce(max(run), 0) FROM names").fetchone()[0])
 
     def has_clashes(self) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM names WHERE why IS NOT NULL LIMIT 1").fetchone())
+        return bool(
+            self._database.execute("SELECT 1 FROM names WHERE why IS NOT NULL LIMIT 1").fetchone()
+        )
 
     def clashes(self) -> list[Name]:
         return list(self._names("why IS NOT NULL ORDER BY rowid"))
@@ -150,19 +156,31 @@ class Record:
         self._database.execute("DELETE FROM names WHERE path = ?", (os.fsencode(path),))
 
     def add_printed(self, job: str, stream: str, printed: Printed) -> None:
-        row = (job, printed.run, stream, printed.ending, printed.tail, os.fsencode(printed.path), printed.stamp)
+        row = (
+            job,
+            printed.run,
+            stream,
+            printed.ending,
+            printed.tail,
+            os.fsencode(printed.path),
+            printed.stamp,
+        )
         self._database.execute("INSERT OR IGNORE INTO printed VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def move_printed(self, job: str, old: str, new: str) -> None:
         self._database.execute(
-            "UPDATE printed SET path = ? WHERE job = ? AND path = ?", (os.fsencode(new), job, os.fsencode(old))
+            "UPDATE printed SET path = ? WHERE job = ? AND path = ?",
+            (os.fsencode(new), job, os.fsencode(old)),
         )
 
     def printed(self, job: str, stream: str) -> list[Printed]:
         """By each attempt in turn."""
         query = "SELECT run, ending, tail, path, stamp FROM printed WHERE job = ? AND stream = ? ORDER BY run"
         rows = self._database.execute(query, (job, stream))
-        return [Printed(run, ending, tail, os.fsdecode(path), stamp) for run, ending, tail, path, stamp in rows]
+        return [
+            Printed(run, ending, tail, os.fsdecode(path), stamp)
+            for run, ending, tail, path, stamp in rows
+        ]
 
     def outputs(self) -> dict[str, str]:
         """By job: the file with the standard output of its last attempt that succeeded."""
@@ -176,11 +194,21 @@ class Record:
 
     def notes(self, kind: str) -> list[tuple[str, str]]:
         """Each with its job."""
-        rows = self._database.execute("SELECT job, text FROM notes WHERE kind = ? ORDER BY rowid", (kind,))
+        rows = self._database.execute(
+            "SELECT job, text FROM notes WHERE kind = ? ORDER BY rowid", (kind,)
+        )
         return [(job, os.fsdecode(text)) for job, text in rows]
 
     def _names(self, condition: str, *values: object) -> Iterator[Name]:
         for path, job, run, made, wanted, why, stamp in self._database.execute(
             f"SELECT * FROM names WHERE {condition}", values
         ).fetchall():
-            yield Name(os.fsdecode(path), job, run, os.fsdecode(made), os.fsdecode(wanted), why and Clash(why), stamp)
+            yield Name(
+                os.fsdecode(path),
+                job,
+                run,
+                os.fsdecode(made),
+                os.fsdecode(wanted),
+                why and Clash(why),
+                stamp,
+            )

@@ -8,7 +8,9 @@ MOST_STEPS = 128
 def parse(text: str) -> dict[str, str]:
     rules: dict[str, str] = {}
     for rule in text.replace("\\;", "\0").replace("\\=", "\1").split(";"):
-        name, equals, target = (part.strip().replace("\0", ";").replace("\1", "=") for part in rule.partition("="))
+        name, equals, target = (
+            part.strip().replace("\0", ";").replace("\1", "=") for part in rule.partition("=")
+        )
         if equals:
             rules.setdefault(name, target)
     return rules

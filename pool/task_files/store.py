@@ -32,7 +32,10 @@ class Store:
         """That of one job, if the queue does not have it. The index has 16 bytes for each job."""
         if not os.path.exists(self.environments):
             return []
-        with open(f"{self.environments}/index", "rb") as index, open(f"{self.environments}/data", "rb") as data:
+        with (
+            open(f"{self.environments}/index", "rb") as index,
+            open(f"{self.environments}/data", "rb") as data,
+        ):
             index.seek(16 * number)
             data.seek(int.from_bytes(index.read(8)))
             variables = fields.load(data.read(int.from_bytes(index.read(8)))).get("variable", [])
@@ -58,7 +61,11 @@ def ring(tasks: str | os.PathLike[str], bell: str, printed: dict[str, str]) -> N
     with open(handle, "wb") as file:
         about = os.fstat(handle)
         if not about.st_size and about.st_nlink == 1:
-            file.write(fields.dump({name: [text] for name, text in printed.items()} | {"ending": ["stopped"]}))
+            file.write(
+                fields.dump(
+                    {name: [text] for name, text in printed.items()} | {"ending": ["stopped"]}
+                )
+            )
 
 
 def stamp(path: str | os.PathLike[str]) -> str:

@@ -15,23 +15,32 @@ SETTLING = 600  # seconds for which an attempt's folder outlasts its last change
 LAST_WORDS = 7200  # seconds for which a pilot may yet send what a stopped job printed
 RECORD_KEPT = 90 * 86400  # seconds
 
-Queued = dict[str, set[str]]
+QueuedTask = dict[str, set[str]]
 """By the name of a task's store: its jobs that are in the queue."""
 
 
-def queued(condor_q: str) -> Queued:
+def queued(condor_q: str) -> QueuedTask:
     """Raises if the schedd does not answer."""
-    found: Queued = {}
-    query = [condor_q, "-allusers", "-constraint", "isString(GlidepoolFiles)", "-af:j", "GlidepoolFiles"]
+    found: QueuedTask = {}
+    query = [
+        condor_q,
+        "-allusers",
+        "-constraint",
+        "isString(GlidepoolFiles)",
+        "-af:j",
+        "GlidepoolFiles",
+    ]
     for more in ([], ["-factory"]):
-        said = subprocess.run([*query, *more], capture_output=True, text=True, errors="replace", check=True).stdout
+        said = subprocess.run(
+            [*query, *more], capture_output=True, text=True, errors="replace", check=True
+        ).stdout
         for line in said.splitlines():
             job, _, path = line.partition(" ")
             found.setdefault(Path(path).name, set()).add(job)
     return found
 
 
-def sweep(user: Path, in_queue: Queued, now: float) -> None:
+def sweep(user: Path, in_queue: QueuedTask, now: float) -> None:
     """One user's stores. Each task that was queued has a link, named by its number."""
     links = {link.readlink().name: link for link in user.iterdir() if link.is_symlink()}
     for folder in [path for path in user.iterdir() if not path.is_symlink()]:
@@ -44,7 +53,9 @@ def sweep(user: Path, in_queue: Queued, now: float) -> None:
 def _sweep_attempts(task: Store, jobs: set[str], now: float) -> None:
     for attempt in Path(task.running).glob("*"):
         if attempt.name not in jobs and now - attempt.stat().st_mtime > SETTLING:
-            is_undelivered = (attempt / outbox.RECEIPT).is_dir()  # its owner has been told where the results are
+            is_undelivered = (
+                attempt / outbox.RECEIPT
+            ).is_dir()  # its owner has been told where the results are
             if (attempt / ATTEMPT).exists() and not is_undelivered:
                 store.remove_inbox(fields.one(fields.read(attempt / ATTEMPT), "inbox"))
             shutil.rmtree(attempt)
@@ -56,7 +67,9 @@ def _sweep_ended(folder: Path, link: Path | None, now: float) -> None:
             shutil.rmtree(folder)
         return
     task = Store(str(folder))
-    if now - link.lstat().st_mtime > SETTLING:  # or it may have been queued since the queue was read
+    if (
+        now - link.lstat().st_mtime > SETTLING
+    ):  # or it may have been queued since the queue was read
         shutil.rmtree(task.inputs, ignore_errors=True)
         shutil.rmtree(task.environments, ignore_errors=True)
     if now - Path(task.record).stat().st_mtime > RECORD_KEPT:
@@ -64,10 +77,13 @@ def _sweep_ended(folder: Path, link: Path | None, now: float) -> None:
         link.unlink()
 
 
-def sweep_bells(tasks: Path, in_queue: Queued, now: float) -> None:
+def sweep_bells(tasks: Path, in_queue: QueuedTask, now: float) -> None:
     """Those of attempts that ended without a word, as on a pilot that died."""
     for bell in (tasks / store.BELLS).iterdir():
         with suppress(OSError, ValueError):
             task, job, _ = store.read_bell_name(str(tasks), bell.name)
-            if job not in in_queue.get(Path(task.path).name, ()) and now - bell.lstat().st_mtime > LAST_WORDS:
+            if (
+                job not in in_queue.get(Path(task.path).name, ())
+                and now - bell.lstat().st_mtime > LAST_WORDS
+            ):
                 bell.unlink()

@@ -13,9 +13,16 @@ class Dirac(Rival):
         world = self.world
         for (name, vo), size in self.size.items():
             site = world.sites[name]
-            cores = sum(len(jobs) * k.cores for k, jobs in world.waiting.items() if k.vo == vo and self.fits(k, name))
+            cores = sum(
+                len(jobs) * k.cores
+                for k, jobs in world.waiting.items()
+                if k.vo == vo and self.fits(k, name)
+            )
             queued = sum(pilot.vo == vo for pilot in site.queued.values())
-            room = min((world.settings.sites[name].max_cores - site.held.total()) // size, self.pilots_allowed(name))
+            room = min(
+                (world.settings.sites[name].max_cores - site.held.total()) // size,
+                self.pilots_allowed(name),
+            )
             for _ in range(min(100, room, math.ceil(cores / size) - queued)):
                 world.submit(name, vo, size)
 

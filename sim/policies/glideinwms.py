@@ -12,12 +12,24 @@ MOST_QUEUED = 100
 
 
 def request(
-    wanted: int, wanted_old: int, idle: int, total: int, busy: int, idle_in_pool: int, total_in_pool: int
+    wanted: int,
+    wanted_old: int,
+    idle: int,
+    total: int,
+    busy: int,
+    idle_in_pool: int,
+    total_in_pool: int,
 ) -> tuple[int, int]:
     """The pilots to keep queued at a site, and the most to have there. All arguments count pilots."""
     missing, missing_old = max(wanted - idle, 0), max(wanted_old - idle, 0)
     most = math.floor(1.15 * (missing + busy) + 1) if wanted else busy
-    if not missing or idle >= 100 or total >= 10_000 or idle_in_pool >= 1000 or total_in_pool >= 100_000:
+    if (
+        not missing
+        or idle >= 100
+        or total >= 10_000
+        or idle_in_pool >= 1000
+        or total_in_pool >= 100_000
+    ):
         return 0, most
     allowed = min(missing, 10_000 - total, 100_000 - total_in_pool, 1000 - idle_in_pool)
     queued = min(allowed // 3 + min(missing_old // 3, 5), 100)
@@ -60,9 +72,18 @@ class GlideinWms(Rival):
         for site in sites:
             size, busy = self.size[site, vo], total[site] - empty[site]
             queued = [pilot for pilot in world.sites[site].queued.values() if pilot.vo == vo]
-            wanted, wanted_old = (math.ceil(round(amount[site] / size, 6)) for amount in (cores, old_cores))
-            keep, most = request(wanted, wanted_old, idle[site], total[site], busy, idle.total(), sum(total.values()))
-            for _ in range(min(min(keep, most - total[site], MOST_QUEUED) - len(queued), self.pilots_allowed(site))):
+            wanted, wanted_old = (
+                math.ceil(round(amount[site] / size, 6)) for amount in (cores, old_cores)
+            )
+            keep, most = request(
+                wanted, wanted_old, idle[site], total[site], busy, idle.total(), sum(total.values())
+            )
+            for _ in range(
+                min(
+                    min(keep, most - total[site], MOST_QUEUED) - len(queued),
+                    self.pilots_allowed(site),
+                )
+            ):
                 world.submit(site, vo, size)
             if busy:
                 self._last_busy[site, vo] = now

@@ -26,7 +26,8 @@ class Rival:
         walltime = self.world.settings.sites[pilot.site].walltime
         age = self.world.now - (pilot.started or 0)
         return (
-            age <= max(walltime - SHUTDOWN - LONGEST_JOB, walltime / 2) and kind.asks <= pilot.deadline - self.world.now
+            age <= max(walltime - SHUTDOWN - LONGEST_JOB, walltime / 2)
+            and kind.asks <= pilot.deadline - self.world.now
         )
 
     def asks_after_cut(self, kind: Kind, ran: float) -> float:

@@ -14,7 +14,9 @@ from glidepool.pool.task_files.store import stamp
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 entries = st.lists(st.tuples(st.integers(0, 50), st.sampled_from(["", "a", "a/1,b"]))).map(
-    lambda rows: [Entry(number, str(number), size, size, places) for number, (size, places) in enumerate(rows)]
+    lambda rows: [
+        Entry(number, str(number), size, size, places) for number, (size, places) in enumerate(rows)
+    ]
 )
 
 
@@ -25,7 +27,10 @@ def test_each_file_is_in_one_part_with_its_neighbours_and_no_part_is_too_large(l
     assert sorted(entry for part in parts for entry in part.files) == listed
     for part in parts:
         assert {entry.places for entry in part.files} == {part.near}
-        assert len(part.files) == 1 or sum(1 if by == "files" else entry.size for entry in part.files) <= most
+        assert (
+            len(part.files) == 1
+            or sum(1 if by == "files" else entry.size for entry in part.files) <= most
+        )
 
 
 @seeded
@@ -33,14 +38,23 @@ def test_each_file_is_in_one_part_with_its_neighbours_and_no_part_is_too_large(l
 def test_spreading_makes_just_the_copies_that_are_lacking(listed, copies):
     wanted = spread(listed, ["a", "b", "c"], copies)
     for entry in listed:
-        have, new = {*entry.places.split(",")} & {"a", "b", "c"}, {place for place in wanted if entry in wanted[place]}
+        have, new = (
+            {*entry.places.split(",")} & {"a", "b", "c"},
+            {place for place in wanted if entry in wanted[place]},
+        )
         assert (len(have | new), have & new) == (max(copies, len(have)), set())
 
 
 def test_a_part_runs_where_all_its_files_are_and_names_those_that_are_nowhere():
     def file(name, *places):
         return File(
-            name, 1, "", None, tuple(Replica(place.rstrip("!"), "/x", "bad" * place.endswith("!")) for place in places)
+            name,
+            1,
+            "",
+            None,
+            tuple(
+                Replica(place.rstrip("!"), "/x", "bad" * place.endswith("!")) for place in places
+            ),
         )
 
     def where(*files, lost="", impatient=False):
@@ -60,7 +74,15 @@ def test_a_list_as_people_save_it_gives_the_same_files_or_names_the_line(tmp_pat
 
     (tmp_path / "é b").write_text("abc")
     digest = hashlib.sha256(b"abc").hexdigest()
-    clean = [File("é b", 3, digest, 7, (Replica("", str(tmp_path / "é b"), stamp=stamp(tmp_path / "é b")),))]
+    clean = [
+        File(
+            "é b",
+            3,
+            digest,
+            7,
+            (Replica("", str(tmp_path / "é b"), stamp=stamp(tmp_path / "é b")),),
+        )
+    ]
     for text in (
         "replica,events\né b,7\n",
         '\ufeff\r\n"Events";"Replica"\r\n7;"é b"\r\n;\r\n',

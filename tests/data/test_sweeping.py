@@ -9,11 +9,16 @@ from glidepool.data.sweeping import Sweeper
 
 def test_what_no_name_task_or_job_needs_goes_and_the_rest_stays(open_ledger):
     catalogue = Catalogue(engine := open_ledger().engine)
-    datasets = {use: catalogue.begin(0, "") for use in ("named", "refused", "queued", "ran", "given up")}
+    datasets = {
+        use: catalogue.begin(0, "") for use in ("named", "refused", "queued", "ran", "given up")
+    }
     for dataset in datasets.values():
         catalogue.extend(dataset, 0, [File("a", 1, "0" * 64, None, ())])
     catalogue.name(datasets["named"], "kept")
-    tickets = {use: catalogue.add_split(datasets[use], "read", [[0]]) for use in ("named", "refused", "queued", "ran")}
+    tickets = {
+        use: catalogue.add_split(datasets[use], "read", [[0]])
+        for use in ("named", "refused", "queued", "ran")
+    }
     catalogue.count(tickets["ran"], 7, {})
     sweeper = Sweeper(engine, lambda ticket: ticket == tickets["queued"])
 

@@ -19,7 +19,9 @@ def find(root, files, env):
     for name, text in {**HOST, **files}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(str(text))
-    return allocation.find(ASKED, NOW, {name: value.format(root=root) for name, value in env.items()}, root)
+    return allocation.find(
+        ASKED, NOW, {name: value.format(root=root) for name, value in env.items()}, root
+    )
 
 
 @pytest.mark.parametrize(
@@ -27,7 +29,10 @@ def find(root, files, env):
     [
         ({}, {"SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_CPU": "2048"}),
         ({}, {"SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_NODE": "8192"}),
-        ({"ad": "Cpus = 4\nDetectedCpus = 64\nMemory = 8192\n"}, {"_CONDOR_MACHINE_AD": "{root}/ad"}),
+        (
+            {"ad": "Cpus = 4\nDetectedCpus = 64\nMemory = 8192\n"},
+            {"_CONDOR_MACHINE_AD": "{root}/ad"},
+        ),
         ({"job/allocated_cpu": 4, "job/max_rss_bytes": 8 * GB}, {"JOBFEATURES": "{root}/job"}),
         (
             {
@@ -50,16 +55,35 @@ def find(root, files, env):
             },
             {},
         ),
-        ({"proc/self/status": "Cpus_allowed_list:\t2-3,34,35\n", "proc/meminfo": "MemTotal: 8388608 kB"}, {}),
+        (
+            {
+                "proc/self/status": "Cpus_allowed_list:\t2-3,34,35\n",
+                "proc/meminfo": "MemTotal: 8388608 kB",
+            },
+            {},
+        ),
     ],
-    ids=["slurm", "slurm per node", "htcondor", "job features", "cgroup v1", "cgroup v2 parent", "pinned"],
+    ids=[
+        "slurm",
+        "slurm per node",
+        "htcondor",
+        "job features",
+        "cgroup v1",
+        "cgroup v2 parent",
+        "pinned",
+    ],
 )
 def test_four_cores_and_8_gb_on_a_large_host(tmp_path, files, env):
     assert find(tmp_path, files, env) == Allocation(4, 8192, ASKED.end)
 
 
 def test_nonsense_and_larger_grants_leave_what_was_asked(tmp_path):
-    env = {"NSLOTS": "many", "SLURM_CPUS_ON_NODE": "128", "SLURM_MEM_PER_NODE": "0", "SLURM_JOB_END_TIME": ""}
+    env = {
+        "NSLOTS": "many",
+        "SLURM_CPUS_ON_NODE": "128",
+        "SLURM_MEM_PER_NODE": "0",
+        "SLURM_JOB_END_TIME": "",
+    }
     assert find(tmp_path, {}, env) == ASKED
 
 
@@ -68,14 +92,19 @@ def test_nonsense_and_larger_grants_leave_what_was_asked(tmp_path):
     [
         ({}, {"SLURM_JOB_END_TIME": str(NOW + 600), "PBS_WALLTIME": "7200"}),
         ({"ad": f"GLIDEIN_ToDie = {NOW + 600}\n"}, {"_CONDOR_MACHINE_AD": "{root}/ad"}),
-        ({"job/jobstart_secs": NOW - 400, "job/wall_limit_secs": 1000}, {"JOBFEATURES": "{root}/job"}),
+        (
+            {"job/jobstart_secs": NOW - 400, "job/wall_limit_secs": 1000},
+            {"JOBFEATURES": "{root}/job"},
+        ),
     ],
 )
 def test_the_earliest_deadline_wins(tmp_path, files, env):
     assert find(tmp_path, files, env).end == NOW + 600
 
 
-@pytest.mark.parametrize(("said", "left"), [("9:58", 598), ("0-01:00:00", 3600), ("UNLIMITED", 12 * 3600)])
+@pytest.mark.parametrize(
+    ("said", "left"), [("9:58", 598), ("0-01:00:00", 3600), ("UNLIMITED", 12 * 3600)]
+)
 def test_an_older_slurm_is_asked_for_the_time_left(tmp_path, said, left):
     (tmp_path / "squeue").write_text(f"#!/bin/sh\necho {said}\n")
     (tmp_path / "squeue").chmod(0o755)

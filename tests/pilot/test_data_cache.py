@@ -26,7 +26,12 @@ def test_whatever_happens_the_quota_and_the_pins_hold(tmp_path, eviction, seed):
     draw, now, pins = random.Random(seed), [0], {}
     caches = [Cache(tmp_path, 100, eviction, lambda: now[0]) for _ in range(2)]
     for _ in range(250):
-        cache, number, holder, action = draw.choice(caches), draw.randrange(12), draw.choice("abc"), draw.random()
+        cache, number, holder, action = (
+            draw.choice(caches),
+            draw.randrange(12),
+            draw.choice("abc"),
+            draw.random(),
+        )
         size = 10 + 3 * number
         if action < 0.6:
             pinned = {n for (n, _), until in pins.items() if until > now[0]}
@@ -69,7 +74,11 @@ def test_a_bundle_writes_nothing_outside_its_folder(tmp_path):
         with tarfile.open(tmp_path / "bundle", "w") as archive:
             for name, link in members:
                 member = tarfile.TarInfo(name)
-                member.type, member.linkname, member.mode = tarfile.SYMTYPE if link else tarfile.REGTYPE, link, 0o4755
+                member.type, member.linkname, member.mode = (
+                    tarfile.SYMTYPE if link else tarfile.REGTYPE,
+                    link,
+                    0o4755,
+                )
                 archive.addfile(member, io.BytesIO())
         data_bundles.unpack(tmp_path / "bundle", tmp_path / folder)
 

@@ -18,7 +18,13 @@ from glidepool.pilot.endings import Ended
 
 def test_a_failed_check_gives_its_name_and_the_end_of_its_output(tmp_path):
     with pytest.raises(Ended) as failed:
-        checks.run("software", ["sh", "-c", "seq 50000; printf 'caf\\351' >&2; exit 4"], 30, tmp_path, os.environ)
+        checks.run(
+            "software",
+            ["sh", "-c", "seq 50000; printf 'caf\\351' >&2; exit 4"],
+            30,
+            tmp_path,
+            os.environ,
+        )
     assert failed.value.step == "software"
     assert failed.value.detail.endswith("50000\ncaf\ufffd (exit status 4)")
     assert len(failed.value.detail) < 1600
@@ -26,7 +32,12 @@ def test_a_failed_check_gives_its_name_and_the_end_of_its_output(tmp_path):
 
 @pytest.mark.parametrize(
     ("memory", "offset", "folder", "step"),
-    [(1024, 7200, ".", "clock"), (64, 0, ".", "memory"), (1024, 90, "missing", "temp"), (1024, -90, ".", "process")],
+    [
+        (1024, 7200, ".", "clock"),
+        (64, 0, ".", "memory"),
+        (1024, 90, "missing", "temp"),
+        (1024, -90, ".", "process"),
+    ],
 )
 def test_each_built_in_check_can_fail(tmp_path, memory, offset, folder, step):
     with pytest.raises(Ended) as failed:
@@ -53,7 +64,13 @@ def served():
         url = f"http://127.0.0.1:{server.server_port}/payload"
         digest = hashlib.sha256(content[0]).hexdigest()
         yield (
-            {"url": url, "sha256": digest, "piece": 1000, "size": len(content[0]), "architecture": platform.machine()},
+            {
+                "url": url,
+                "sha256": digest,
+                "piece": 1000,
+                "size": len(content[0]),
+                "architecture": platform.machine(),
+            },
             content,
         )
         server.shutdown()
@@ -62,7 +79,11 @@ def served():
 def test_a_payload_is_unpacked_only_if_it_is_the_right_one(tmp_path, served):
     described, content = served
     right = content[0]
-    for content[0], problem in ((right[:-1] + b"\x01", "SHA-256"), (right[:20], "cut off"), (right * 2, "SHA-256")):
+    for content[0], problem in (
+        (right[:-1] + b"\x01", "SHA-256"),
+        (right[:20], "cut off"),
+        (right * 2, "SHA-256"),
+    ):
         with pytest.raises(Ended, match=problem):
             payload.install(described, None, tmp_path, patience=0)
         assert not (tmp_path / "bin").exists()
@@ -72,14 +93,22 @@ def test_a_payload_is_unpacked_only_if_it_is_the_right_one(tmp_path, served):
 
 
 def test_a_sweep_takes_the_dead_pilots_of_this_node_and_nothing_else(tmp_path):
-    owners = {"gp-dead": socket.gethostname(), "gp-elsewhere": "another-node", "gp-being-made": None, "other": None}
+    owners = {
+        "gp-dead": socket.gethostname(),
+        "gp-elsewhere": "another-node",
+        "gp-being-made": None,
+        "other": None,
+    }
     for name, host in owners.items():
         (tmp_path / name / "read-only").mkdir(parents=True)
         (tmp_path / name / "pilot").write_text(f"{host} tag-{os.getpid()}-{name}\n" if host else "")
         (tmp_path / name / "read-only/link").symlink_to(tmp_path / "other")
         (tmp_path / name / "read-only").chmod(0o500)
     mark = f"tag-{os.getpid()}-gp-dead"
-    ours, theirs = (subprocess.Popen(["sleep", "600"], env={"GLIDEPOOL_PILOT": tag}) for tag in (mark, mark + "2"))
+    ours, theirs = (
+        subprocess.Popen(["sleep", "600"], env={"GLIDEPOOL_PILOT": tag})
+        for tag in (mark, mark + "2")
+    )
     try:
         scratch.sweep(tmp_path)
         assert {path.name for path in tmp_path.iterdir()} == owners.keys() - {"gp-dead"}

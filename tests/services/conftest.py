@@ -87,6 +87,11 @@ def keys_for(request, lab):
                 return {"kind": "htcondor", "schedd": remote.schedd, **credential("token", remote)}
             case ["grid"]:
                 user = account("gp-batch").pw_name
-                return {"kind": "grid", "resource": "batch slurm", "user": user, "folder": lab.public}
+                return {
+                    "kind": "grid",
+                    "resource": "batch slurm",
+                    "user": user,
+                    "folder": lab.public,
+                }
 
     return keys

@@ -9,7 +9,9 @@ from support.lab import site
 
 def test_a_task_is_submitted_watched_and_fetched_and_its_node_is_banned(lab):
     lab.up(site(nodes=["wn1"]))
-    (program := lab.work / "greet.sh").write_text(f'#!/bin/sh\necho "<b>hello $1</b>"\n{lab.gated_script()}\n')
+    (program := lab.work / "greet.sh").write_text(
+        f'#!/bin/sh\necho "<b>hello $1</b>"\n{lab.gated_script()}\n'
+    )
     with chromium(lab.root / "downloads") as browser:
 
         def text():
@@ -56,6 +58,10 @@ def test_a_task_is_submitted_watched_and_fetched_and_its_node_is_banned(lab):
             resize(browser, 360, dark=dark)
             for path in ("", "tasks", "tasks/1", "jobs/1.0", "sites", "nodes", "shares", "new"):
                 browser.get(base + path)
-                assert browser.execute_script("return document.documentElement.scrollWidth") <= 360, path
-            backgrounds.add(browser.find_element("tag name", "body").value_of_css_property("background-color"))
+                assert (
+                    browser.execute_script("return document.documentElement.scrollWidth") <= 360
+                ), path
+            backgrounds.add(
+                browser.find_element("tag name", "body").value_of_css_property("background-color")
+            )
         assert (len(backgrounds), browser.get_log("browser")) == (2, [])

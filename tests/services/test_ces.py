@@ -6,8 +6,12 @@ from support import until
 from support.lab import site
 
 
-@pytest.mark.parametrize(("kind", "service"), [("arc with token", "arc_ce"), ("htcondor", "remote_schedd")])
-def test_a_token_that_runs_out_is_announced_and_loses_no_pilot(lab, keys_for, authority, request, kind, service):
+@pytest.mark.parametrize(
+    ("kind", "service"), [("arc with token", "arc_ce"), ("htcondor", "remote_schedd")]
+)
+def test_a_token_that_runs_out_is_announced_and_loses_no_pilot(
+    lab, keys_for, authority, request, kind, service
+):
     keys, audience = keys_for(kind), request.getfixturevalue(service).audience
     lab.up(site(**keys, max_cores=2, linger="1 s"))
     task = lab.submit(lab.gated_script())
@@ -39,17 +43,26 @@ def test_a_command_renews_a_proxy_that_has_expired(lab, keys_for, authority, arc
 def test_a_ce_that_no_trusted_ca_vouches_for_gets_no_pilot(lab, keys_for):
     (lab.root / "no-cas").mkdir()
     kinds = {"arc": "arc with token", "ce": "htcondor"}
-    lab.up(*(site(name, **keys_for(kind) | {"ca": lab.root / "no-cas"}) for name, kind in kinds.items()))
+    lab.up(
+        *(
+            site(name, **keys_for(kind) | {"ca": lab.root / "no-cas"})
+            for name, kind in kinds.items()
+        )
+    )
     problems = {name: lab.json("site", "test", name, status=1) for name in kinds}
     assert {result["failed"] for result in problems.values()} == {"submitted"}
     assert "certificate verify failed" in problems["arc"]["problem"]
 
 
 def test_a_held_pilot_is_removed_with_the_ces_words(lab, keys_for, remote_schedd):
-    lab.up(site(**keys_for("htcondor"), cores=4, walltime="90 min", submit={"requirements": "false"}))
+    lab.up(
+        site(**keys_for("htcondor"), cores=4, walltime="90 min", submit={"requirements": "false"})
+    )
     lab.submit()
     (row,) = until(lambda: lab.rows(state="queued"))
-    asked = remote_schedd.run("condor_q", row["site_id"], "-af", "xcount", "maxMemory", "maxWallTime", "RequestCpus")
+    asked = remote_schedd.run(
+        "condor_q", row["site_id"], "-af", "xcount", "maxMemory", "maxWallTime", "RequestCpus"
+    )
     assert asked.split() == ["4", "2048", "90", "4"]
     until(lambda: remote_schedd.run("condor_q", row["site_id"], "-af", "JobStatus").strip() == "1")
     remote_schedd.run("condor_hold", row["site_id"], "-reason", "no matching routes")
@@ -57,7 +70,9 @@ def test_a_held_pilot_is_removed_with_the_ces_words(lab, keys_for, remote_schedd
     until(lambda: not remote_schedd.run("condor_q", row["site_id"], "-af", "JobStatus").strip())
 
 
-def test_one_vos_bad_token_does_not_close_the_site_to_another(lab, keys_for, authority, remote_schedd):
+def test_one_vos_bad_token_does_not_close_the_site_to_another(
+    lab, keys_for, authority, remote_schedd
+):
     (lab.root / "d0").write_text(authority.token("other", remote_schedd.audience))
     own = {"cdf": {"token": lab.root / "missing"}, "d0": {"token": lab.root / "d0"}}
     lab.up(site(**keys_for("htcondor"), per_vo=own), "[vos.cdf]\n[vos.d0]\n")

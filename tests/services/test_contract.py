@@ -16,7 +16,16 @@ from glidepool.pool.resources import Resources
 from support import until
 from support.lab import site
 
-KINDS = ["local", "slurm", "slurm over ssh", "sge", "arc with token", "arc with proxy", "htcondor", "grid"]
+KINDS = [
+    "local",
+    "slurm",
+    "slurm over ssh",
+    "sge",
+    "arc with token",
+    "arc with proxy",
+    "htcondor",
+    "grid",
+]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -25,17 +34,24 @@ def test_an_adapter_submits_lists_cancels_and_collects(lab, keys_for, kind):
     lab.home.make()
     runtime.install(lab.home.runtime, None, lambda *_: None)
     prefix = f"gp{secrets.token_hex(3)}-"
-    adapter = sites.adapter(settings.kind)(Place(settings, lab.home, lab.home.sites / "here", prefix))
+    adapter = sites.adapter(settings.kind)(
+        Place(settings, lab.home, lab.home.sites / "here", prefix)
+    )
     scripts = {
         f"{prefix}01": "echo \"its last '\\$words'\" >&2\nexit 1\n# END_OF_PILOT\n",
         f"{prefix}02": f"touch {lab.public}/running\nexec sleep 600\n# END_OF_PILOT\n",
     }
     unknown = [
-        Pilot(tag, "here", "vo", Resources(2, 1024, 100), 600, time.time(), since=time.time()) for tag in scripts
+        Pilot(tag, "here", "vo", Resources(2, 1024, 100), 600, time.time(), since=time.time())
+        for tag in scripts
     ]
     avoid = frozenset({"n1", "a-node-that-has-gone"})
     try:
-        ids = dict(adapter.submit([Request(pilot, f"#!/bin/sh\n{scripts[pilot.tag]}", avoid) for pilot in unknown]))
+        ids = dict(
+            adapter.submit(
+                [Request(pilot, f"#!/bin/sh\n{scripts[pilot.tag]}", avoid) for pilot in unknown]
+            )
+        )
         failing, running = pilots = [replace(pilot, site_id=ids[pilot.tag]) for pilot in unknown]
         assert len(set(ids.values())) == 2
 
@@ -45,7 +61,9 @@ def test_an_adapter_submits_lists_cancels_and_collects(lab, keys_for, kind):
 
         until((lab.public / "running").exists)
         until(lambda: condition(running) is Condition.RUNNING, 90)
-        assert adapter.list(unknown)[running.tag].site_id == running.site_id, "found by its tag alone"
+        assert adapter.list(unknown)[running.tag].site_id == running.site_id, (
+            "found by its tag alone"
+        )
         until(lambda: condition(failing).is_over, 90)
         adapter.cancel([running])
         until(lambda: condition(running).is_over, 90)
@@ -74,7 +92,12 @@ def test_users_jobs_run_there_and_site_test_passes(lab, keys_for, kind):
 
 def test_one_task_spreads_over_three_kinds_of_site(lab, keys_for):
     kinds = {"batch": "slurm", "arc": "arc with token", "ce": "htcondor"}
-    lab.up(*(site(name, **keys_for(kind), cores=4, scratch=lab.scratch) for name, kind in kinds.items()))
+    lab.up(
+        *(
+            site(name, **keys_for(kind), cores=4, scratch=lab.scratch)
+            for name, kind in kinds.items()
+        )
+    )
     for number in range(200):
         (lab.work / f"in.{number}").write_text(f"{number * 3}\n")
     script = lab.gated_script() + "; echo $(($(cat in.$1) + 1))"

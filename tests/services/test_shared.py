@@ -45,22 +45,30 @@ def test_roots_shared_pool_serves_each_user_as_that_user(lab, as_user):
     lab.cli("init", "--shared")
     members = '[vos.cdf]\nusers = ["gp-batch"]\n[vos.d0]\nusers = ["gp-ssh"]\n'
     lab.up("[pool]\nshared = true\n", site(), members)
-    (lab.public / "job.sub").write_text("executable = /usr/bin/id\narguments = -un\noutput = out.$(Cluster)\nqueue\n")
+    (lab.public / "job.sub").write_text(
+        "executable = /usr/bin/id\narguments = -un\noutput = out.$(Cluster)\nqueue\n"
+    )
     for task, (user, vo) in enumerate({"gp-batch": "cdf", "gp-ssh": "d0"}.items(), 1):
         as_user(user, "submit", "job.sub", "--wait")
         output = lab.public / f"out.{task}"
         assert (output.read_text(), output.owner()) == ("nobody\n", user)
-        assert [(job["user"], job["vo"]) for job in json.loads(as_user(user, "history", task, "--json"))] == [
-            (user, vo)
-        ]
-    assert "a VO that you are in: cdf" in as_user("gp-batch", "submit", "job.sub", "accounting_group=d0", status=1)
+        assert [
+            (job["user"], job["vo"]) for job in json.loads(as_user(user, "history", task, "--json"))
+        ] == [(user, vo)]
+    assert "a VO that you are in: cdf" in as_user(
+        "gp-batch", "submit", "job.sub", "accounting_group=d0", status=1
+    )
     assert "is in no VO" in as_user("gp-arc", "submit", "job.sub", status=1)
 
     task = json.loads(as_user("gp-batch", "submit", "job.sub", "hold=true", "--json"))["task"]
-    as_user("gp-ssh", "submit", "job.sub", "hold=true")  # with a job of their own, condor_rm tells them of no failure
+    as_user(
+        "gp-ssh", "submit", "job.sub", "hold=true"
+    )  # with a job of their own, condor_rm tells them of no failure
     as_user("gp-ssh", "rm", task, status=1)
     as_user("gp-ssh", "rm", task + 1)
-    lab.tools.run("condor_reconfig")  # as the factory does when the settings change, or a pilot ends
+    lab.tools.run(
+        "condor_reconfig"
+    )  # as the factory does when the settings change, or a pilot ends
     assert lab.states() == ["held"]
     assert "here" in as_user("gp-ssh", "status")
     for words in (
@@ -75,11 +83,22 @@ def test_roots_shared_pool_serves_each_user_as_that_user(lab, as_user):
     lab.cli("site", "test", "here")
     lab.cli("rm", task)
     readable = subprocess.run(
-        [*unix_accounts.become(account("gp-ssh")), "find", lab.home.path, "-type", "f", "-readable"],
+        [
+            *unix_accounts.become(account("gp-ssh")),
+            "find",
+            lab.home.path,
+            "-type",
+            "f",
+            "-readable",
+        ],
         capture_output=True,
     ).stdout.decode()
     assert "condor_config" in readable
-    assert not [word for word in ("keys/", "passwords.d", "tokens.d", "ledger", "job_queue.log") if word in readable]
+    assert not [
+        word
+        for word in ("keys/", "passwords.d", "tokens.d", "ledger", "job_queue.log")
+        if word in readable
+    ]
 
 
 EXISTING = """
@@ -125,17 +144,23 @@ def test_the_factory_feeds_an_existing_pool_with_two_schedds(lab, htcondor):
     (folder / "config").write_text(EXISTING.format(runtime=folder / "runtime", folder=folder))
     env = {"CONDOR_CONFIG": str(folder / "config"), "PATH": f"{folder}/runtime/bin:{os.defpath}"}
 
-    lab.configure('[pool.existing]\ncollector = "127.0.0.1:9718"\ntrust_domain = "campus"\n', site())
+    lab.configure(
+        '[pool.existing]\ncollector = "127.0.0.1:9718"\ntrust_domain = "campus"\n', site()
+    )
     needed = lab.cli("pool-config").stdout
     (folder / "config.d/90-glidepool.conf").write_text(needed)
     shutil.copy(needed.partition("1. copy ")[2].split()[0], folder / "passwords.d")
 
     with daemon(["condor_master", "-f"], folder / "master.out", env=env):
         schedds = ["condor_status", "-schedd", "-af", "Name"]
-        until(lambda: len(subprocess.run(schedds, env=env, capture_output=True).stdout.split()) == 2)
+        until(
+            lambda: len(subprocess.run(schedds, env=env, capture_output=True).stdout.split()) == 2
+        )
         lab.up()
         for name in ("first", "second"):
-            text = f"executable = /usr/bin/env\noutput = {name}\nshould_transfer_files = YES\nqueue\n"
+            text = (
+                f"executable = /usr/bin/env\noutput = {name}\nshould_transfer_files = YES\nqueue\n"
+            )
             submit = [
                 *unix_accounts.become(account("gp-batch")),
                 "condor_submit",
@@ -145,7 +170,11 @@ def test_the_factory_feeds_an_existing_pool_with_two_schedds(lab, htcondor):
                 "-",
             ]
             subprocess.run(submit, input=text, text=True, env=env, cwd=lab.public, check=True)
-            until(lambda: "GLIDEPOOL_SITE=here" in "".join(f.read_text() for f in lab.public.glob(name)))  # noqa: B023
+            until(
+                lambda: (
+                    "GLIDEPOOL_SITE=here" in "".join(f.read_text() for f in lab.public.glob(name))
+                )
+            )
         lab.kill_factory()
         assert lab.pool.status()["problems"] == []
         assert "existing pool" in lab.cli("q", status=1).stderr
@@ -169,11 +198,15 @@ def test_systemd_accepts_the_units(tmp_path):
 def shared_job(lab, script, more=""):
     (lab.public / "job.sh").write_text(f"#!/bin/sh\n{script}\n")
     (lab.public / "job.sh").chmod(0o755)
-    (lab.public / "job.sub").write_text(f"executable = job.sh\noutput = out.$(Cluster)\n{more}\nqueue\n")
+    (lab.public / "job.sub").write_text(
+        f"executable = job.sh\noutput = out.$(Cluster)\n{more}\nqueue\n"
+    )
     return "job.sub"
 
 
-def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_folder(lab, as_user, keys_for):
+def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_folder(
+    lab, as_user, keys_for
+):
     home = Path(account("gp-ssh").pw_dir)
     for name in ("notes", "software"):
         (home / name).write_text(f"{name}\n")
@@ -192,13 +225,22 @@ def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_fol
         "transfer_input_files = file:///etc/passwd",
         "input = /etc/passwd\ntransfer_input = false",
     ):
-        assert "In a shared pool" in as_user("gp-batch", "submit", shared_job(lab, "", line), status=1)
+        assert "In a shared pool" in as_user(
+            "gp-batch", "submit", shared_job(lab, "", line), status=1
+        )
     # What comes through glidepool has its environment set inside the sandbox; HTCondor would set it outside.
-    preloading = shared_job(lab, "echo $LD_PRELOAD", "+Environment = \"L'D'_PRELOAD=./x.so\"\nerror = err")
+    preloading = shared_job(
+        lab, "echo $LD_PRELOAD", "+Environment = \"L'D'_PRELOAD=./x.so\"\nerror = err"
+    )
     assert "In a shared pool" in as_user("gp-batch", "exec", "condor_submit", preloading, status=1)
     task = json.loads(as_user("gp-batch", "submit", preloading, "--wait", "--json"))["task"]
-    assert ((lab.public / f"out.{task}").read_text(), (lab.public / "err").read_text().count("x.so")) == ("./x.so\n", 1)
-    task = json.loads(as_user("gp-batch", "submit", shared_job(lab, "", "hold = true"), "--json"))["task"]
+    assert (
+        (lab.public / f"out.{task}").read_text(),
+        (lab.public / "err").read_text().count("x.so"),
+    ) == ("./x.so\n", 1)
+    task = json.loads(as_user("gp-batch", "submit", shared_job(lab, "", "hold = true"), "--json"))[
+        "task"
+    ]
     for attribute in (
         "TransferOutput",
         "Environment",
@@ -213,15 +255,23 @@ def test_a_shared_pools_job_sees_no_home_and_can_ask_for_nothing_outside_its_fol
     as_user("gp-batch", "exec", "condor_qedit", f"{task}.0", "RequestMemory", "1")
 
 
-def test_a_shared_pools_factory_comes_back_and_carries_a_users_jobs_over_to_a_renamed_vo(lab, as_user):
+def test_a_shared_pools_factory_comes_back_and_carries_a_users_jobs_over_to_a_renamed_vo(
+    lab, as_user
+):
     lab.up("[pool]\nshared = true\n", site(max_cores=0), '[vos.old]\nusers = ["gp-batch"]\n')
     as_user("gp-batch", "run", "--force", "--", "true")
     lab.kill_factory()
-    lab.up("[pool]\nshared = true\n", site(), '[vos.new]\nusers = ["gp-batch"]\naliases = ["old"]\n')
-    assert [(job.state, job.vo) for job in lab.pool.wait(1, timeout=120).jobs] == [("succeeded", "new")]
+    lab.up(
+        "[pool]\nshared = true\n", site(), '[vos.new]\nusers = ["gp-batch"]\naliases = ["old"]\n'
+    )
+    assert [(job.state, job.vo) for job in lab.pool.wait(1, timeout=120).jobs] == [
+        ("succeeded", "new")
+    ]
 
 
-def test_a_user_of_a_shared_pool_works_from_afar_as_that_account_and_within_their_groups(lab, as_user):
+def test_a_user_of_a_shared_pool_works_from_afar_as_that_account_and_within_their_groups(
+    lab, as_user
+):
     lab.cli("init", "--shared")
     lab.up(
         "[pool]\nshared = true\n",
@@ -230,7 +280,9 @@ def test_a_user_of_a_shared_pool_works_from_afar_as_that_account_and_within_thei
     )
     laptop = Pool(lab.root / "laptop")
     laptop.log_in(lab.cli("token", account("gp-batch").pw_name).stdout)
-    task = laptop.submit(lab.submit_file(f"echo begun; {lab.gated_script()}; echo made > result").name).task
+    task = laptop.submit(
+        lab.submit_file(f"echo begun; {lab.gated_script()}; echo made > result").name
+    ).task
     until(lambda: b"".join(piece.data for piece in laptop.logs(f"{task}.0")) == b"begun\n")
     for verb in ("logs", "inspect", "hold", "rm"):
         assert "belongs to gp-batch" in as_user("gp-ssh", verb, f"{task}.0", status=1)
@@ -242,7 +294,10 @@ def test_a_user_of_a_shared_pool_works_from_afar_as_that_account_and_within_thei
     assert [job.user for job in laptop.wait(task, timeout=60).jobs] == ["gp-batch"]
     assert next(lab.home.staging.rglob("result")).owner() == "gp-batch"
     assert "result" in laptop.fetch(task, remove=True)
-    assert ((lab.work / "result").read_text(), list(lab.home.staging.rglob("result"))) == ("made\n", [])
+    assert ((lab.work / "result").read_text(), list(lab.home.staging.rglob("result"))) == (
+        "made\n",
+        [],
+    )
 
     failing = shared_job(lab, f"[ -e {lab.public}/mended ]", "accounting_group = cdf.urgent")
     task = json.loads(as_user("gp-ssh", "submit", failing, "--json"))["task"]
@@ -253,31 +308,45 @@ def test_a_user_of_a_shared_pool_works_from_afar_as_that_account_and_within_thei
     assert lab.pool.wait(task, timeout=60).ok
 
 
-def test_a_shared_pool_reads_a_users_data_with_their_rights_and_keeps_their_software_to_them(lab, as_user):
+def test_a_shared_pool_reads_a_users_data_with_their_rights_and_keeps_their_software_to_them(
+    lab, as_user
+):
     lab.cli("init", "--shared")
     lab.up("[pool]\nshared = true\n", site())
     for name, mode in (("open", 0o644), ("shut", 0o640)):
         (lab.public / name).write_text(name)
         (lab.public / name).chmod(mode)
-        (lab.public / "list").write_text(f"replica,size,sha256\n{name},4,{hashlib.sha256(name.encode()).hexdigest()}\n")
+        (lab.public / "list").write_text(
+            f"replica,size,sha256\n{name},4,{hashlib.sha256(name.encode()).hexdigest()}\n"
+        )
         as_user("gp-batch", "data", "add", name, "list")
     as_user("gp-ssh", "run", "--dataset", "open", "--wait", "--", "cat")
     assert (lab.public / "task-1/0.out").read_text() == "open"
-    assert "no good copy" in as_user("gp-batch", "run", "--dataset", "shut", "--wait", "--", "cat", status=1)
+    assert "no good copy" in as_user(
+        "gp-batch", "run", "--dataset", "shut", "--wait", "--", "cat", status=1
+    )
     assert "who added it" in as_user("gp-ssh", "data", "rm", "open", status=1)
 
     (lab.public / "tools").mkdir()
     as_user("gp-batch", "run", "--software", "tools", "--wait", "--", "ls", "software")
     stolen = f"transfer_input_files = glidepool://{lab.rows('splits', purpose='software')[0]['ticket']}/0/software"
-    assert "another user's" in as_user("gp-ssh", "submit", shared_job(lab, "", stolen), "--wait", status=1)
+    assert "another user's" in as_user(
+        "gp-ssh", "submit", shared_job(lab, "", stolen), "--wait", status=1
+    )
 
 
 def test_a_shared_pool_keeps_a_jobs_environment_inputs_and_output_from_other_users(lab, as_user):
     lab.cli("init", "--shared")
     lab.up("[pool]\nshared = true\n", site(visible=lab.public))
     (lab.public / "in").write_text("SECRET-input")
-    script = f"ln -s ../../../tokens/pilot link; echo $KEY; cat in >&2; {lab.gated_script()}; exit 1"
-    as_user("gp-batch", "submit", shared_job(lab, script, "environment = KEY=SECRET-key\ninput = in\nerror = err"))
+    script = (
+        f"ln -s ../../../tokens/pilot link; echo $KEY; cat in >&2; {lab.gated_script()}; exit 1"
+    )
+    as_user(
+        "gp-batch",
+        "submit",
+        shared_job(lab, script, "environment = KEY=SECRET-key\ninput = in\nerror = err"),
+    )
     lab.started()
     assert "SECRET" not in as_user("gp-ssh", "exec", "condor_q", "-allusers", "-long")
     assert as_user("gp-batch", "logs", "1.0") == "SECRET-key\n"
@@ -285,11 +354,18 @@ def test_a_shared_pool_keeps_a_jobs_environment_inputs_and_output_from_other_use
     assert "eyJ" not in tailed  # with which every token begins
     lab.release()
     assert "SECRET-input" in as_user("gp-batch", "wait", 1, status=1)
-    assert ((lab.public / "out.1").read_text(), (lab.public / "out.1").owner()) == ("SECRET-key\n", "gp-batch")
+    assert ((lab.public / "out.1").read_text(), (lab.public / "out.1").owner()) == (
+        "SECRET-key\n",
+        "gp-batch",
+    )
     for name in ("in", "out.1", "err"):
         (lab.public / name).unlink()
     assert "SECRET-input" in as_user("gp-batch", "why", 1)
-    for words in (["why", 1], ["history", 1, "--json"], ["exec", "condor_history", "-epochs", "-long"]):
+    for words in (
+        ["why", 1],
+        ["history", 1, "--json"],
+        ["exec", "condor_history", "-epochs", "-long"],
+    ):
         assert "SECRET" not in as_user("gp-ssh", *words, status=None)
     search = [*unix_accounts.become(account("gp-ssh")), "grep", "-rlsI", "SECRET-", lab.home.path]
     assert subprocess.run(search, capture_output=True, text=True).stdout == ""
@@ -311,7 +387,9 @@ def test_a_checksum_does_not_open_another_users_file_in_the_cache(lab, as_user):
     assert not (lab.public / "task-2/0.out").exists()
 
 
-def test_with_no_sandbox_a_shared_pool_refuses_and_once_told_gives_each_pilot_one_user(lab, as_user):
+def test_with_no_sandbox_a_shared_pool_refuses_and_once_told_gives_each_pilot_one_user(
+    lab, as_user
+):
     lab.cli("init", "--shared")
     lab.up("[pool]\nshared = true\n", site(sandbox=False))
     for user in ("gp-batch", "gp-ssh"):
@@ -321,5 +399,8 @@ def test_with_no_sandbox_a_shared_pool_refuses_and_once_told_gives_each_pilot_on
     lab.configure("[pool]\nshared = true\n", site(sandbox=False, accept_no_sandbox=True))
     assert lab.pool.wait(1, 2, timeout=60).ok
     served = {row["tag"]: row["only_for"] for row in lab.rows()}
-    assert [served[(lab.public / f"out.{task}").read_text().strip()] for task in (1, 2)] == ["gp-batch", "gp-ssh"]
+    assert [served[(lab.public / f"out.{task}").read_text().strip()] for task in (1, 2)] == [
+        "gp-batch",
+        "gp-ssh",
+    ]
     assert "each pilot serves one user" in lab.site_status()["warnings"][0]

@@ -31,18 +31,28 @@ def build_image(folder):
         (root / name).mkdir(parents=True)
     (root / "proof").write_text("inside the image\n")
     subprocess.run(
-        [APPTAINER, "build", folder / "tiny.sif", root], check=True, env={"PATH": f"{APPTAINER.parent}:/usr/bin"}
+        [APPTAINER, "build", folder / "tiny.sif", root],
+        check=True,
+        env={"PATH": f"{APPTAINER.parent}:/usr/bin"},
     )
 
 
 def test_a_job_runs_in_its_image_where_apptainer_works_and_nowhere_else(lab):
     build_image(lab.public)
     shutil.copy(lab.public / "tiny.sif", lab.work)
-    lab.up(site("broken", apptainer="/bin/false", max_cores=2), site("good", apptainer=APPTAINER, max_cores=2))
+    lab.up(
+        site("broken", apptainer="/bin/false", max_cores=2),
+        site("good", apptainer=APPTAINER, max_cores=2),
+    )
     script = "read words < /proof; echo $words at $GLIDEPOOL_SITE"
     assert lab.run(script, 2, "container_image = tiny.sif") == ["inside the image at good"] * 2
-    assert lab.run(script, more=f'+SingularityImage = "{lab.public}/tiny.sif"') == ["inside the image at good"]
-    assert "/bin/false does not work for jobs" in until(lambda: lab.site_status("broken")["warnings"])[0]
+    assert lab.run(script, more=f'+SingularityImage = "{lab.public}/tiny.sif"') == [
+        "inside the image at good"
+    ]
+    assert (
+        "/bin/false does not work for jobs"
+        in until(lambda: lab.site_status("broken")["warnings"])[0]
+    )
     task = lab.submit(script, more='container_image = tiny.sif\n+DESIRED_Sites = "broken"')
     until(lambda: "no pilot has found Apptainer working" in lab.pool.why(task).reason)
 
@@ -56,8 +66,21 @@ def test_a_job_in_a_container_has_the_same_files_and_surroundings(lab, sandbox):
         "read words < /proof; read sent < data/in; echo $words $sent $0 > result; echo more >> data/in; "
         "echo $0 > data/made; for f in $HOME/junk $TMPDIR/junk /tmp/litter; do [ ! -e $f ] && echo x > $f || exit; done"
     )
-    lab.cli("run", "--container", lab.public / "tiny.sif", "--range", 2, "--wait", "--", "/bin/sh", "-c", script)
-    assert {name: text for name, text in tree(lab.work).items() if not name.endswith((".out", ".err"))} == {
+    lab.cli(
+        "run",
+        "--container",
+        lab.public / "tiny.sif",
+        "--range",
+        2,
+        "--wait",
+        "--",
+        "/bin/sh",
+        "-c",
+        script,
+    )
+    assert {
+        name: text for name, text in tree(lab.work).items() if not name.endswith((".out", ".err"))
+    } == {
         "result": "mine",
         "data/in": "sent\n",
         **{f"task-1/{job}/result": f"inside the image sent {job}\n" for job in (0, 1)},
@@ -87,7 +110,9 @@ def test_a_task_outlasts_a_minute_without_its_output_server_and_reruns_nothing(l
         port = unused.getsockname()[1]
     lab.up(site(cores=4))
     more = f'transfer_output_files = result\ntransfer_output_remaps = "result = http://127.0.0.1:{port}/$(where)"'
-    task = lab.submit(f"echo $1 > result; mktemp {lab.public}/ran.XXXXXX", 3, f"where = $(Process)\n{more}")
+    task = lab.submit(
+        f"echo $1 > result; mktemp {lab.public}/ran.XXXXXX", 3, f"where = $(Process)\n{more}"
+    )
     lab.started(3, "ran")
     down = time.monotonic()
     until(lambda: lab.states() == ["running"] * 3 and time.monotonic() - down > 60, 70)
@@ -95,7 +120,10 @@ def test_a_task_outlasts_a_minute_without_its_output_server_and_reruns_nothing(l
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         try:
             assert lab.pool.wait(task, timeout=120).ok
-            assert (stored, len(list(lab.public.glob("ran.*")))) == ({"/0": b"0\n", "/1": b"1\n", "/2": b"2\n"}, 3)
+            assert (stored, len(list(lab.public.glob("ran.*")))) == (
+                {"/0": b"0\n", "/1": b"1\n", "/2": b"2\n"},
+                3,
+            )
             refused = lab.submit("touch result", more=f"where = forbidden\n{more}")
             assert "403" in lab.pool.wait(refused, timeout=60).jobs[0].reason
         finally:

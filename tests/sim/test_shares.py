@@ -24,7 +24,9 @@ def test_a_random_pool_is_shared_fairly_and_stays_busy(seed):
 @pytest.mark.parametrize(("pilots", "cores"), [(1, 1), (2, 1), (1, 4)])
 def test_turns_follow_the_shares_on_the_smallest_sites(share, pilots, cores):
     site = Site(kind="simulated", cores=cores, max_cores=pilots * cores)
-    grid = Grid(Settings(sites={"s": site}, vos={"big": VO(share=share), "small": VO()}), {"s": Queue(2, 0)})
+    grid = Grid(
+        Settings(sites={"s": site}, vos={"big": VO(share=share), "small": VO()}), {"s": Queue(2, 0)}
+    )
     record = closed_loop.run(grid, {"big": Work(1, 3), "small": Work(1, 3)}, 6000)
     used = record.used(0, 6000)
     assert used["small"] / used.total() == pytest.approx(1 / (share + 1), rel=0.25)

@@ -25,7 +25,11 @@ def swf(jobs):
 
 def bursts():
     draw = random.Random(0)
-    return [(3000 * burst + n, draw.randrange(60, 2000), 1, burst % 2) for burst in range(12) for n in range(150)]
+    return [
+        (3000 * burst + n, draw.randrange(60, 2000), 1, burst % 2)
+        for burst in range(12)
+        for n in range(150)
+    ]
 
 
 def simulate(tmp_path, text, *options, status=0):
@@ -56,18 +60,31 @@ def test_one_job_costs_its_queue_wait_and_the_pilots_linger():
     where = grid.reference()
     where = grid.Grid(where.settings, dict.fromkeys(where.queues, grid.Queue(10, 0)))
     result = sim.simulate([trace.Job(0, 99.8, 1, 0, "everybody")], where, "glidepool")
-    assert (result.wait_mean, result.pilots, result.idle_fraction) == (10, 1, pytest.approx(30 / 130))
+    assert (result.wait_mean, result.pilots, result.idle_fraction) == (
+        10,
+        1,
+        pytest.approx(30 / 130),
+    )
 
 
 def test_the_policies_are_compared_and_a_seed_repeats(tmp_path):
-    first, again, other = (simulate(tmp_path, swf(bursts()), "--json", "--seed", n).stdout for n in "112")
+    first, again, other = (
+        simulate(tmp_path, swf(bursts()), "--json", "--seed", n).stdout for n in "112"
+    )
     assert first == again != other
     ours, rival, dirac, limit = json.loads(first)
-    assert [row["policy"] for row in (ours, rival, dirac, limit)] == ["glidepool", "glideinwms", "dirac", "limit"]
+    assert [row["policy"] for row in (ours, rival, dirac, limit)] == [
+        "glidepool",
+        "glideinwms",
+        "dirac",
+        "limit",
+    ]
     assert (limit["idle_fraction"], limit["wait_p95"]) == (0, 0)
     assert 0 < ours["idle_fraction"] < rival["idle_fraction"]
     assert 0 < ours["wait_mean"] < rival["wait_mean"]
-    shown = simulate(tmp_path, swf(bursts()), "--cores", "1-8", "--wide", "20", "--max-pilots", "50").stdout
+    shown = simulate(
+        tmp_path, swf(bursts()), "--cores", "1-8", "--wide", "20", "--max-pilots", "50"
+    ).stdout
     assert "Cores over time" in shown
     assert max(map(len, shown.splitlines())) <= 80
 
@@ -77,7 +94,9 @@ def test_a_change_of_shares_can_be_tried(tmp_path):
         settings = f'[sites.x]\nkind = "local"\nmax_cores = 40\n[vos.p]\nshare = {share}\n[vos.q]\n'
         (tmp_path / "glidepool.toml").write_text(settings)
         jobs = swf((0, 600, 1, n % 2) for n in range(800))
-        (result,) = json.loads(simulate(tmp_path, jobs, "--mine", "--policy", "glidepool", "--json").stdout)
+        (result,) = json.loads(
+            simulate(tmp_path, jobs, "--mine", "--policy", "glidepool", "--json").stdout
+        )
         return result["vos"]["p"]["wait_mean"] / result["vos"]["q"]["wait_mean"]
 
     assert (waits(1), waits(4) < 0.6) == (pytest.approx(1, abs=0.1), True)
@@ -85,17 +104,27 @@ def test_a_change_of_shares_can_be_tried(tmp_path):
 
 def test_a_trace_as_people_save_it_gives_the_same_jobs(tmp_path):
     text = swf([(500, 10, 1, 3), (100, 20, -1, 3), (700, -1, 1, 3)])
-    (tmp_path / "windows.swf").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").replace(" ", "\t").encode())
+    (tmp_path / "windows.swf").write_bytes(
+        b"\xef\xbb\xbf" + text.replace("\n", "\r\n").replace(" ", "\t").encode()
+    )
     (tmp_path / "packed.swf.gz").write_bytes(gzip.compress(text.encode()))
     for name in ("windows.swf", "packed.swf.gz"):
-        assert trace.read(tmp_path / name) == ([trace.Job(0, 20, 1, 3), trace.Job(400, 10, 1, 3)], 1)
+        assert trace.read(tmp_path / name) == (
+            [trace.Job(0, 20, 1, 3), trace.Job(400, 10, 1, 3)],
+            1,
+        )
     (tmp_path / "cut.gz").write_bytes(gzip.compress(text.encode())[:-9])
     with pytest.raises(GlidepoolError, match="cannot read"):
         trace.read(tmp_path / "cut.gz")
 
 
 def test_bad_input_is_named(tmp_path):
-    assert "line 3: not a job" in simulate(tmp_path, swf([(0, 1, 1, 1)]) + "1,2,3\n", status=1).stderr
+    assert (
+        "line 3: not a job" in simulate(tmp_path, swf([(0, 1, 1, 1)]) + "1,2,3\n", status=1).stderr
+    )
     assert "holds no job" in simulate(tmp_path, "; only a header\n", status=1).stderr
     assert "--cores" in simulate(tmp_path, swf([(0, 1, 64, 1)]), status=1).stderr
-    assert "did you mean 'dirac'" in simulate(tmp_path, swf([(0, 1, 1, 1)]), "--policy", "DIRAC", status=1).stderr
+    assert (
+        "did you mean 'dirac'"
+        in simulate(tmp_path, swf([(0, 1, 1, 1)]), "--policy", "DIRAC", status=1).stderr
+    )

@@ -13,13 +13,21 @@ FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-backgr
 def chromium(downloads):
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
-    for flag in [*FLAGS.split(), "--disable-component-update", *["--no-sandbox"] * (os.geteuid() == 0)]:
+    for flag in [
+        *FLAGS.split(),
+        "--disable-component-update",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     downloads.mkdir(exist_ok=True)
-    driver = webdriver.ChromeService(shutil.which("chromedriver"), env=os.environ | {"TMPDIR": str(downloads)})
+    driver = webdriver.ChromeService(
+        shutil.which("chromedriver"), env=os.environ | {"TMPDIR": str(downloads)}
+    )
     with webdriver.Chrome(options, driver) as browser:
-        browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(downloads)})
+        browser.execute_cdp_cmd(
+            "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(downloads)}
+        )
         yield browser
 
 

@@ -27,10 +27,24 @@ class Chaos:
     @contextmanager
     def raging(self):
         """Sudden faults come one after another, and beside them so do those that last. Each comes at least once."""
-        sudden = [self.factory, self.collector, self.schedd, self.job, self.pilot, self.startd, self.node]
+        sudden = [
+            self.factory,
+            self.collector,
+            self.schedd,
+            self.job,
+            self.pilot,
+            self.startd,
+            self.node,
+        ]
         lasting = [self.black_hole, self.network, self.site]
-        rounds = [[self.dice.sample(faults, len(faults)) for _ in range(200)] for faults in (sudden, lasting)]
-        threads = [threading.Thread(target=self._rage, args=(order, self.dice.random())) for order in rounds]
+        rounds = [
+            [self.dice.sample(faults, len(faults)) for _ in range(200)]
+            for faults in (sudden, lasting)
+        ]
+        threads = [
+            threading.Thread(target=self._rage, args=(order, self.dice.random()))
+            for order in rounds
+        ]
         for thread in threads:
             thread.start()
         try:
@@ -121,6 +135,11 @@ class Chaos:
             running = self.lab.rows(state="running")
             tag = running[int(luck * len(running))]["tag"]
             family = self.lab.processes_of(tag)
-            kill(victims(next(p for p in family if any("condor_startd" in word for word in p.cmdline())), family))
+            kill(
+                victims(
+                    next(p for p in family if any("condor_startd" in word for word in p.cmdline())),
+                    family,
+                )
+            )
             return tag
         return False

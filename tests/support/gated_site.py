@@ -27,5 +27,7 @@ class Gated(Adapter):
     def collect(self, pilots, outputs):
         for pilot in pilots:
             (self.folder / f"{pilot.tag}.state").unlink(missing_ok=True)
-        texts = {pilot.tag: self.folder / f"{pilot.tag}.out" for pilot in pilots if pilot.tag in outputs}
+        texts = {
+            pilot.tag: self.folder / f"{pilot.tag}.out" for pilot in pilots if pilot.tag in outputs
+        }
         return {tag: path.read_text() for tag, path in texts.items() if path.exists()}

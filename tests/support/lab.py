@@ -15,10 +15,12 @@ import psutil
 
 from glidepool.factory import supervisor
 from glidepool.factory.protocol import client
+from glidepool.factory.protocol.calls import OpenPool
 from glidepool.frontend.api import Pool
 from glidepool.pool import files
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
+from glidepool.pool.errors import FactoryDown
 
 from support import until
 
@@ -34,12 +36,22 @@ def toml(value):
 
 def site(name="here", **keys):
     """A site's table, small and quick unless `keys` say otherwise."""
-    keys = {"kind": "local", "cores": 2, "memory_per_core": "512 MB", "max_cores": 4, "python": PILOT_PYTHON} | keys
-    return f"[sites.{name}]\n" + "".join(f"{k} = {toml(v)}\n" for k, v in keys.items() if v is not None)
+    keys = {
+        "kind": "local",
+        "cores": 2,
+        "memory_per_core": "512 MB",
+        "max_cores": 4,
+        "python": PILOT_PYTHON,
+    } | keys
+    return f"[sites.{name}]\n" + "".join(
+        f"{k} = {toml(v)}\n" for k, v in keys.items() if v is not None
+    )
 
 
 def check(name, run, **keys):
-    return "[[checks]]\n" + "".join(f"{k} = {toml(v)}\n" for k, v in {"name": name, "run": run, **keys}.items())
+    return "[[checks]]\n" + "".join(
+        f"{k} = {toml(v)}\n" for k, v in {"name": name, "run": run, **keys}.items()
+    )
 
 
 def kill(processes):
@@ -71,7 +83,9 @@ class Lab:
         self.pool.up()
 
     def cli(self, *words, status=0):
-        done = subprocess.run([GLIDEPOOL, *map(str, words)], capture_output=True, text=True, timeout=240)
+        done = subprocess.run(
+            [GLIDEPOOL, *map(str, words)], capture_output=True, text=True, timeout=240
+        )
         assert status in (None, done.returncode), done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
@@ -106,9 +120,7 @@ class Lab:
 
     def gated_script(self, name="go"):
         """Shell for a job that shows that it runs, and then runs until `release`."""
-        return (
-            f"mktemp {self.public}/{name}.$1.XXXXXX > /dev/null; until [ -e {self.public}/{name} ]; do sleep 0.2; done"
-        )
+        return f"mktemp {self.public}/{name}.$1.XXXXXX > /dev/null; until [ -e {self.public}/{name} ]; do sleep 0.2; done"
 
     def started(self, count=1, name="go"):
         until(lambda: len(list(self.public.glob(f"{name}.*"))) >= count)
@@ -149,7 +161,7 @@ class Lab:
         """Let the factory observe and plan this many times."""
         for _ in range(count):
             seen = self.pool.status()["observed"]
-            client.ask(self.home, "open")
+            client.ask(self.home, OpenPool())
             until(lambda: self.pool.status()["observed"] > seen)  # noqa: B023
 
     def stop_factory(self, how=signal.SIGTERM):
@@ -160,7 +172,7 @@ class Lab:
         until(lambda: not daemons.alive(factory) and not files.is_locked(self.home.factory_lock))
 
     def factory_pid(self):
-        with suppress(client.FactoryDown):
+        with suppress(FactoryDown):
             return self.pool.status()["pid"]
         return None
 
@@ -186,7 +198,9 @@ class Lab:
         """Put a script in the place of a site's command. The real one, if there is one, is $REAL."""
         (self.root / "bin").mkdir(exist_ok=True)
         real = shutil.which(name, path=os.defpath)
-        files.write(self.root / "bin" / name, f"#!/bin/sh\nREAL={real}\n{textwrap.dedent(script)}\n", 0o755)
+        files.write(
+            self.root / "bin" / name, f"#!/bin/sh\nREAL={real}\n{textwrap.dedent(script)}\n", 0o755
+        )
 
     def launch(self, launcher, text=None, env=None, prefix=()):
         """Run a launcher as a site would."""
@@ -207,7 +221,9 @@ class Lab:
     def web(self):
         """Start the dashboard, and return its login link."""
         command = [GLIDEPOOL, "web", "--folder", self.root / "web"]
-        self.launched.append(process := subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        self.launched.append(
+            process := subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        )
         with process.stdout:
             return process.stdout.readline().strip()
 
@@ -216,7 +232,9 @@ class Lab:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                named = any(value.startswith(f"{self.root}/") for value in process.environ().values())
+                named = any(
+                    value.startswith(f"{self.root}/") for value in process.environ().values()
+                )
                 if named and process.pid != os.getpid() and daemons.alive(process):
                     found.append(process)
         return found
@@ -237,7 +255,9 @@ class Lab:
             with suppress(psutil.Error):
                 if process.environ().get("GLIDEPOOL_PILOT") == tag:
                     found += [process, *process.children(recursive=True)]
-                    found += [process.parent()] * any("condor_startd" in word for word in process.cmdline())
+                    found += [process.parent()] * any(
+                        "condor_startd" in word for word in process.cmdline()
+                    )
         return list(dict.fromkeys(found))
 
     def leftovers(self):
@@ -253,14 +273,20 @@ class Lab:
             self.pool.down(now=True)
             until(lambda: not self.leftovers(), 20)
         finally:
-            print(files.tail(self.home.factory_log, 8000), files.tail(self.home.factory_output), self.leftovers())
+            print(
+                files.tail(self.home.factory_log, 8000),
+                files.tail(self.home.factory_output),
+                self.leftovers(),
+            )
             kill(self.processes())
 
 
 def tree(folder):
     """The text of each file below a folder, by its name from there."""
     files = (path for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_text(errors="surrogateescape") for path in files}
+    return {
+        str(path.relative_to(folder)): path.read_text(errors="surrogateescape") for path in files
+    }
 
 
 def write(folder, texts):

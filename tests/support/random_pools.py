@@ -39,20 +39,35 @@ def make(seed):
     # A long run is many rounds of turns, unless a pilot is a small part of the pool.
     seconds = max(2000, 60 * runtime, 200 * len(names) * (runtime / 2 + delay) / sum(counts))
     is_limited = draw.random() < 0.15
-    seconds *= 2 if is_limited or len(grants) > 1 else 1  # what a site really gives has to be learnt first
+    seconds *= (
+        2 if is_limited or len(grants) > 1 else 1
+    )  # what a site really gives has to be learnt first
     works = {}
     for name in names:
         moments = sorted(draw.uniform(0, seconds) for _ in range(draw.choice([0, 0, 0, 1, 2, 4])))
-        edges = [0] * draw.randint(0, 1) + moments + [math.inf] if moments and name != names[0] else [0, math.inf]
+        edges = (
+            [0] * draw.randint(0, 1) + moments + [math.inf]
+            if moments and name != names[0]
+            else [0, math.inf]
+        )
         spells = tuple(zip(edges[::2], edges[1::2], strict=False))
         works[name] = Work(draw.choice([1, wide]), runtime * draw.choice([0.3, 1]), spells)
-    sites = {f"site{n}": _site(draw, names, sizes, count, wide, runtime) for n, count in enumerate(counts)}
-    if len(grants) > 1:  # floors and caps count the cores that are asked for, so luck would decide what is due
-        sites = {name: site.model_copy(update={"floors": {}, "caps": {}}) for name, site in sites.items()}
+    sites = {
+        f"site{n}": _site(draw, names, sizes, count, wide, runtime)
+        for n, count in enumerate(counts)
+    }
+    if (
+        len(grants) > 1
+    ):  # floors and caps count the cores that are asked for, so luck would decide what is due
+        sites = {
+            name: site.model_copy(update={"floors": {}, "caps": {}}) for name, site in sites.items()
+        }
     queues = {name: Queue(delay / 2, delay / 2, grants=grants) for name in sites}
     vos = {name: VO(share=draw.choice([1, 100, round(100 ** draw.random(), 1)])) for name in names}
     if len(sites) == len(grants) == 1 and not sites["site0"].floors and draw.random() < 0.2:
-        vos[names[-1]] = VO(share=vos[names[-1]].share, max_cores=sizes[-1] * draw.randint(1, counts[0]))
+        vos[names[-1]] = VO(
+            share=vos[names[-1]].share, max_cores=sizes[-1] * draw.randint(1, counts[0])
+        )
     if is_limited:  # the site gives less than its settings allow
         site = sites["site0"]
         queues["site0"] = queues["site0"]._replace(capacity=site.max_cores)
@@ -73,7 +88,9 @@ def _site(draw, names, sizes, pilots, wide, runtime):
         keys["caps"][capped] = largest * draw.randint(1, pilots)
     if len(sizes) == 1 and draw.random() < 0.3:
         keys["max_cores"] += draw.randrange(largest)
-    return Site(kind="simulated", cores=sizes, walltime=f"{runtime * draw.choice([50, 500])} s", **keys)
+    return Site(
+        kind="simulated", cores=sizes, walltime=f"{runtime * draw.choice([50, 500])} s", **keys
+    )
 
 
 def faults(pool):
@@ -110,7 +127,10 @@ def dues(pool, record):
     """Each VO's part of the whole run. Past usage has a say only where VOs come and go."""
     settings, due = pool.grid.settings, Counter()
     is_steady = all(work.spells == ((0, math.inf),) for work in pool.works.values())
-    cores = {name: min(site.max_cores, pool.grid.queues[name].capacity) for name, site in settings.sites.items()}
+    cores = {
+        name: min(site.max_cores, pool.grid.queues[name].capacity)
+        for name, site in settings.sites.items()
+    }
     total = sum(cores.values())
     step = pool.seconds / 200
     used, usage = [Counter() for _ in range(201)], Counter()
@@ -118,15 +138,26 @@ def dues(pool, record):
         for number in range(int(start / step), int(end / step) + 1):
             used[number][vo] += width * (min(end, (number + 1) * step) - max(start, number * step))
     for number in range(200):
-        there = {vo: settings.vos[vo].share for vo, work in pool.works.items() if work.is_there((number + 0.5) * step)}
+        there = {
+            vo: settings.vos[vo].share
+            for vo, work in pool.works.items()
+            if work.is_there((number + 0.5) * step)
+        }
         weights = there if is_steady else shares.weigh(there, usage, total)
         for name, site in settings.sites.items():
-            most = {vo: min(site.caps.get(vo, math.inf), settings.vos[vo].max_cores or math.inf) for vo in there}
+            most = {
+                vo: min(site.caps.get(vo, math.inf), settings.vos[vo].max_cores or math.inf)
+                for vo in there
+            }
             claims = {vo: Claim(weights[vo], most[vo], site.floors.get(vo, 0)) for vo in there}
-            for vo, part in shares.divide(cores[name] // site.cores[0] * site.cores[0], claims).items():
+            for vo, part in shares.divide(
+                cores[name] // site.cores[0] * site.cores[0], claims
+            ).items():
                 due[vo] += part * used[number].total()
         kept = 2 ** (-step / settings.costs.half_life)
-        usage = Counter({vo: usage[vo] * kept + used[number][vo] / step * (1 - kept) for vo in pool.works})
+        usage = Counter(
+            {vo: usage[vo] * kept + used[number][vo] / step * (1 - kept) for vo in pool.works}
+        )
     return {vo: due[vo] / due.total() for vo in pool.works}
 
 
@@ -142,11 +173,19 @@ def starved(pool, record, due):
         first *= 4  # a site's capacity shows only once its queue has stood still for several times the usual wait
     for vo, work in pool.works.items():
         part = vos[vo].share / sum(other.share for other in vos.values()) / 4
-        to_pay = pool.changeover * sum(site.cores[-1] for site in sites) / sum(site.max_cores for site in sites) / part
+        to_pay = (
+            pool.changeover
+            * sum(site.cores[-1] for site in sites)
+            / sum(site.max_cores for site in sites)
+            / part
+        )
         runs = sorted((start, end) for name, _, start, end in record.runs if name == vo)
         for arrived, left in work.spells:
             last, left = arrived, min(left, pool.seconds)
-            for start, end in [*(run for run in runs if run[1] > arrived and run[0] < left), (left, left)]:
+            for start, end in [
+                *(run for run in runs if run[1] > arrived and run[0] < left),
+                (left, left),
+            ]:
                 if start - last > (first if not runs or start <= runs[0][0] else a_round + to_pay):
                     yield f"{vo} had no core from {last:.0f} s to {start:.0f} s"
                     break

@@ -16,10 +16,16 @@ def doctors_words(lab):
 
 def test_a_check_that_fails_beside_a_newer_pilot_is_shown_and_its_advice_tests_that_node(lab):
     # Only the first pilot to come to it finds the fault.
-    fails_once = f'test $GLIDEPOOL_PILOT != "$(cat {lab.public}/sick)" || {{ echo disk gone; false; }}'
+    fails_once = (
+        f'test $GLIDEPOOL_PILOT != "$(cat {lab.public}/sick)" || {{ echo disk gone; false; }}'
+    )
     broken = f"test $GLIDEPOOL_NODE != a -o ! -e {lab.public}/broken"
     (lab.public / "sick").write_text("none")
-    lab.up(site(cores=1, nodes=["a", "b"]), check("disk", fails_once, every="1 s"), check("net", broken))
+    lab.up(
+        site(cores=1, nodes=["a", "b"]),
+        check("disk", fails_once, every="1 s"),
+        check("net", broken),
+    )
     task = lab.submit(lab.gated_script(), 4)
     lab.started(4)
     (lab.public / "sick").write_text(lab.rows(node="a")[0]["tag"])
@@ -27,7 +33,10 @@ def test_a_check_that_fails_beside_a_newer_pilot_is_shown_and_its_advice_tests_t
     lab.release()
     lab.outputs(task)
     until(lambda: all(row["state"] == "ended" for row in lab.rows(node="a")))
-    assert lab.bans()["a"]["failed_check"] == {"name": "disk", "output": "disk gone (exit status 1)"}
+    assert lab.bans()["a"]["failed_check"] == {
+        "name": "disk",
+        "output": "disk gone (exit status 1)",
+    }
     for said in (lab.attention(), doctors_words(lab)):
         assert "check 'disk' failed on a: disk gone" in said
         assert "1 node is banned: here/a" in said
@@ -35,8 +44,13 @@ def test_a_check_that_fails_beside_a_newer_pilot_is_shown_and_its_advice_tests_t
 
     lab.release("broken")
     elsewhere = lab.cli("site", "test", "here")
-    assert ("passed on b" in elsewhere.stdout, "Not cleared by this test" in elsewhere.stderr) == (True, True)
-    assert "check 'net' failed on a" in lab.cli("site", "test", "here", "--node", "a", status=1).stdout
+    assert ("passed on b" in elsewhere.stdout, "Not cleared by this test" in elsewhere.stderr) == (
+        True,
+        True,
+    )
+    assert (
+        "check 'net' failed on a" in lab.cli("site", "test", "here", "--node", "a", status=1).stdout
+    )
     assert "did you mean 'a'" in lab.cli("site", "test", "here", "--node", "A", status=1).stderr
     (lab.public / "broken").unlink()
     assert "passed on a" in lab.cli("site", "test", "here", "--node", "a").stdout
@@ -92,7 +106,10 @@ def test_held_jobs_are_named_and_a_removed_sites_nodes_go_with_its_last_pilot(la
     lab.pool.remove(tasks[0])
     lab.tools.run("condor_rm", str(tasks[1]))
     until(lambda: len(lab.pool.history(*tasks)) == 4)
-    assert [job.reason for job in lab.pool.history(*tasks)[1:3]] == ["by glidepool rm", "via condor_rm"]
+    assert [job.reason for job in lab.pool.history(*tasks)[1:3]] == [
+        "by glidepool rm",
+        "via condor_rm",
+    ]
 
 
 def test_a_queue_that_cannot_be_read_is_unknown_and_not_empty(lab):
@@ -104,11 +121,18 @@ def test_a_queue_that_cannot_be_read_is_unknown_and_not_empty(lab):
     try:
         lab.daemon("schedd").kill()
         status = until(lambda: not (status := lab.pool.status())["queue_known"] and status)
-        assert (status["held"], status["sites"][0]["busy_cores"], lab.pool.shares()[0]["cores"]) == (None, None, None)
+        assert (
+            status["held"],
+            status["sites"][0]["busy_cores"],
+            lab.pool.shares()[0]["cores"],
+        ) == (None, None, None)
         assert "unknown: the queue cannot be read" in lab.cli("status").stdout
         assert "the queue is unknown" in lab.cli("q", status=1).stderr
         assert {row["jobs"][-1] for row in lab.pool.load(3600)["series"]} <= {None}
-        assert (lab.pool.load(3600)["known"][-1], "glidepool_jobs_running" in lab.pool.metrics()) == (False, False)
+        assert (
+            lab.pool.load(3600)["known"][-1],
+            "glidepool_jobs_running" in lab.pool.metrics(),
+        ) == (False, False)
     finally:
         master.resume()
     until(lambda: lab.pool.status()["sites"][0]["busy_cores"] == 4)
@@ -132,12 +156,18 @@ def test_a_frozen_factory_is_named_and_stops_no_command_for_jobs(lab):
 
 
 def test_a_vo_that_long_has_none_of_its_due_is_named(lab):
-    lab.up('[pool]\nstarved_after = "3 s"\n', site(cores=1, max_cores=1), "[vos.big]\nshare = 3\n[vos.small]\n")
+    lab.up(
+        '[pool]\nstarved_after = "3 s"\n',
+        site(cores=1, max_cores=1),
+        "[vos.big]\nshare = 3\n[vos.small]\n",
+    )
     lab.submit(lab.gated_script(), 9, "accounting_group = big")
     lab.started()
     task = lab.submit(more="accounting_group = small")
     until(lambda: "small has had jobs waiting and no core for" in lab.attention())
-    assert "it is due 0.25 on average: pilots at here are finishing their jobs" in doctors_words(lab)
+    assert "it is due 0.25 on average: pilots at here are finishing their jobs" in doctors_words(
+        lab
+    )
     assert 'glidepool_vo_starved_seconds{vo="small"} 0.0' not in lab.pool.metrics()
     lab.release()
     lab.outputs(task)
@@ -148,7 +178,11 @@ def test_a_vo_that_long_has_none_of_its_due_is_named(lab):
 def test_pilots_that_come_and_go_with_no_job_finished_are_named(lab):
     lab.up(site(cores=1, max_cores=5, walltime="20 s"))
     task = lab.submit(lab.gated_script(), 12, "+MaxRuntime = 1")
-    until(lambda: "pilots in a row have come and gone, and no job has finished there" in lab.attention())
+    until(
+        lambda: (
+            "pilots in a row have come and gone, and no job has finished there" in lab.attention()
+        )
+    )
     assert "have come and gone" in doctors_words(lab)
     assert 'glidepool_site_fruitless_pilots{site="here"} 0.0' not in lab.pool.metrics()
     lab.pool.remove(task)

@@ -26,7 +26,9 @@ def test_a_black_hole_is_barred_for_one_user_and_then_for_all(lab):
     spoiled = attempts(lab, node="hole")
     assert len([row for row in spoiled if row["end"] > first_success]) <= 5
     assert {row["blame"] for row in spoiled} == {"node"}
-    assert [(ban["name"], ban["users"]) for ban in lab.json("node", "list") if ban["banned"]] == [("hole", ["alice"])]
+    assert [(ban["name"], ban["users"]) for ban in lab.json("node", "list") if ban["banned"]] == [
+        ("hole", ["alice"])
+    ]
     assert "succeeded elsewhere" in " ".join(lab.cli("node", "list").stdout.split())
 
     lab.pool.down()
@@ -45,10 +47,9 @@ def test_jobs_that_are_quick_or_fail_by_themselves_ban_nobody(lab):
     lab.outputs(quick, timeout=1800)
     everywhere, a_third = lab.submit("false", 30), lab.submit("test $(($1 % 3)) != 0", 90)
     lab.pool.wait(everywhere, a_third, timeout=400)
-    assert Counter((job.state, len(job.attempts)) for job in lab.pool.history(everywhere, a_third)) == {
-        ("failed", 2): 60,
-        ("succeeded", 1): 60,
-    }
+    assert Counter(
+        (job.state, len(job.attempts)) for job in lab.pool.history(everywhere, a_third)
+    ) == {("failed", 2): 60, ("succeeded", 1): 60}
     until(lambda: len(attempts(lab)) == 1180)
     assert lab.rows("bans") == []
     assert Counter(row["blame"] for row in attempts(lab)) == {"ordinary": 1060, "application": 120}
@@ -71,9 +72,14 @@ def test_a_pilot_sits_on_a_broken_node_so_that_the_next_gets_another(lab):
 
 
 def test_retries_go_to_another_site_and_the_failing_one_is_paused_once(lab):
-    lab.up(site("A", cores=1, max_cores=3, nodes=["a1", "a2", "a3"]), site("B", cores=3, max_cores=3))
+    lab.up(
+        site("A", cores=1, max_cores=3, nodes=["a1", "a2", "a3"]), site("B", cores=3, max_cores=3)
+    )
     lab.run("test $GLIDEPOOL_SITE != A", 60, "max_retries = 2")
-    assert {tuple(attempt.site for attempt in job.attempts) for job in lab.pool.history()} == {("B",), ("A", "B")}
+    assert {tuple(attempt.site for attempt in job.attempts) for job in lab.pool.history()} == {
+        ("B",),
+        ("A", "B"),
+    }
     (warning,) = lab.site_status("A")["warnings"]
     assert warning.startswith("paused for")
     assert [(ban["site"], ban["nodes"]) for ban in lab.pool.status()["barred"]] == [("A", "*")]
@@ -100,7 +106,12 @@ def test_a_rerun_that_is_cut_short_still_avoids_the_place_where_it_failed(lab):
     lab.started(3)
     lab.release()
     lab.outputs(task)
-    assert [attempt.site for attempt in lab.pool.history(task)[0].attempts] == ["bad", "good", "good", "good"]
+    assert [attempt.site for attempt in lab.pool.history(task)[0].attempts] == [
+        "bad",
+        "good",
+        "good",
+        "good",
+    ]
 
 
 def test_dagman_sees_one_ending_of_a_job_that_a_node_spoiled(lab):
@@ -127,12 +138,21 @@ def test_a_job_whose_nodes_disk_fills_runs_elsewhere_unaided(lab):
     (second,) = until(lambda: [launcher for launcher in lab.queued_at() if launcher != first])
     lab.launch(second, env={"GLIDEPOOL_NODE": "roomy"})
     assert lab.outputs(task) == [str(50 << 20)]
-    until(lambda: [(row["node"], row["blame"]) for row in attempts(lab)] == [("full", "node"), ("roomy", "ordinary")])
+    until(
+        lambda: (
+            [(row["node"], row["blame"]) for row in attempts(lab)]
+            == [("full", "node"), ("roomy", "ordinary")]
+        )
+    )
 
 
 def test_a_node_whose_check_starts_failing_is_left_and_comes_back_on_probation(lab):
     healthy = f"test ! -e {lab.public}/broken.$GLIDEPOOL_NODE"
-    lab.up('[pool]\nfirst_ban = "3 s"\n', site(cores=2, nodes=["a", "b"]), check("disk", healthy, every="1 s"))
+    lab.up(
+        '[pool]\nfirst_ban = "3 s"\n',
+        site(cores=2, nodes=["a", "b"]),
+        check("disk", healthy, every="1 s"),
+    )
     running = lab.submit(lab.gated_script(), 3)
     lab.started(3)
     lab.release("broken.a")
@@ -151,7 +171,11 @@ def test_a_node_whose_check_starts_failing_is_left_and_comes_back_on_probation(l
 
 def test_one_users_rigged_failures_take_no_node_from_others(lab):
     lab.up(site(cores=2, max_cores=6, nodes=["a", "b", "target"]), "[vos.x]\n[vos.y]\n")
-    lab.run("test $GLIDEPOOL_NODE != target", 130, "accounting_group = x\naccounting_group_user = mallory")
+    lab.run(
+        "test $GLIDEPOOL_NODE != target",
+        130,
+        "accounting_group = x\naccounting_group_user = mallory",
+    )
     assert until(lab.bans)["target"]["users"] == ["mallory"]
     for vo in "xy":
         there = f'accounting_group = {vo}\naccounting_group_user = alice\nrequirements = Machine == "target"'
@@ -188,7 +212,9 @@ def test_a_ban_by_hand_takes_hold_on_a_running_pilot_and_history_tells_who_ran(l
     assert lab.bans()["wn01"]["reason"] == "new disks"
     lab.release()
     lab.outputs(first)
-    assert [(a["job"], a["user"]) for a in lab.json("node", "history", "wn01", "--since", before)] == [("1.0", "alice")]
+    assert [
+        (a["job"], a["user"]) for a in lab.json("node", "history", "wn01", "--since", before)
+    ] == [("1.0", "alice")]
     assert len(lab.json("node", "history", "wn0*")) == 1
     assert "no pilot has joined" in lab.cli("node", "history", "nope", status=1).stderr
     assert "ten years" in lab.cli("node", "ban", "x", "--for", "99999999999 h", status=2).stderr
@@ -209,7 +235,10 @@ def test_checks_publish_attributes_that_jobs_may_require(lab):
 
 
 def test_probes_give_a_site_a_history_and_a_failed_one_bans_its_node(lab):
-    lab.up('[pool]\nprobe = "test $GLIDEPOOL_NODE != hole"\n', site(nodes=["hole", "fine"], probe_every="2 s"))
+    lab.up(
+        '[pool]\nprobe = "test $GLIDEPOOL_NODE != hole"\n',
+        site(nodes=["hole", "fine"], probe_every="2 s"),
+    )
     until(lambda: [probe["passed"] for probe in lab.site_status()["probes"]][:2] == [False, True])
     assert (list(lab.bans()), lab.bans()["hole"]["users"]) == (["hole"], [])
     assert lab.pool.history() == []

@@ -46,17 +46,35 @@ def test_the_form_takes_commands_submit_files_and_datasets(lab):
         (lab.work / "in" / name).write_text(name)
     lab.pool.data.add("letters", "in")
     web = Visitor(lab.web())
-    web.fill("/new", [("my tool.sh", "#!/bin/sh\necho $1 > made-$1")], command="'./my tool.sh'", items="1-2")
+    web.fill(
+        "/new",
+        [("my tool.sh", "#!/bin/sh\necho $1 > made-$1")],
+        command="'./my tool.sh'",
+        items="1-2",
+    )
     web.fill("/new", command="echo {} | tr a-z A-Z", items="x; echo no\r\n$(id)\r\n")
-    web.fill("/new", [("é", "sent")], submit_file="executable = /bin/cat\r\ninput = é\r\noutput = o\r\nqueue\r\n")
+    web.fill(
+        "/new",
+        [("é", "sent")],
+        submit_file="executable = /bin/cat\r\ninput = é\r\noutput = o\r\nqueue\r\n",
+    )
     web.fill("/new", command="cat", dataset="letters", files_per_job="2", merge="cat")
-    web.fill("/new", [("job.sub", "executable = /bin/cat\nqueue\n")], dataset="letters", merge="cat", memory="200 MB")
+    web.fill(
+        "/new",
+        [("job.sub", "executable = /bin/cat\nqueue\n")],
+        dataset="letters",
+        merge="cat",
+        memory="200 MB",
+    )
     assert lab.pool.wait(1, 2, 3, 4, 5, timeout=150).ok
     assert {name: text for name, text in web.results(1).items() if text} == {
         "task-1/0/made-1": "1\n",
         "task-1/1/made-2": "2\n",
     }
-    assert [web.get(f"/jobs/2.{number}/output").text for number in (0, 1)] == ["X; ECHO NO\n", "$(ID)\n"]
+    assert [web.get(f"/jobs/2.{number}/output").text for number in (0, 1)] == [
+        "X; ECHO NO\n",
+        "$(ID)\n",
+    ]
     assert web.results(3) == {"o": "sent"}
     assert [web.get(f"/tasks/{task}/files/merged.out").text for task in (4, 5)] == ["abc", "abc"]
 
@@ -74,19 +92,27 @@ def test_the_form_takes_commands_submit_files_and_datasets(lab):
         page = web.fill("/new", status=400, **fields)
         assert words in page
         assert all(typed in page for typed in fields.values())
-    assert "Unix line ends" in web.fill("/new", [("a.sh", "#!/bin/sh\r\n")], status=400, command="./a.sh")
+    assert "Unix line ends" in web.fill(
+        "/new", [("a.sh", "#!/bin/sh\r\n")], status=400, command="./a.sh"
+    )
     assert (lab.pool.queue(), set((lab.root / "web").glob("*/.folders/*"))) == ([], folders)
 
 
 def test_an_item_from_the_form_is_text_wherever_it_stands(lab):
     lab.up(site())
     web = Visitor(lab.web())
-    web.fill("/new", [("t.cfg", "seed SEED")], command="sed 's/SEED/{}/' t.cfg > run_{}.cfg", items="1-3")
+    web.fill(
+        "/new", [("t.cfg", "seed SEED")], command="sed 's/SEED/{}/' t.cfg > run_{}.cfg", items="1-3"
+    )
     web.fill("/new", command="echo 5 | awk '{print $1 * {}}'; echo $(( {} * 2 ))", items="3")
-    assert "whole numbers" in web.fill("/new", status=400, command="echo $(( {} * 2 ))", items="$(id)")
+    assert "whole numbers" in web.fill(
+        "/new", status=400, command="echo $(( {} * 2 ))", items="$(id)"
+    )
     assert lab.pool.wait(1, 2, timeout=120).ok
     made = {name: text for name, text in web.results(1).items() if text}
-    assert made == {f"task-1/{number - 1}/run_{number}.cfg": f"seed {number}" for number in (1, 2, 3)}
+    assert made == {
+        f"task-1/{number - 1}/run_{number}.cfg": f"seed {number}" for number in (1, 2, 3)
+    }
     assert web.get("/jobs/2.0/output").text == "15\n6\n"
 
 
@@ -94,7 +120,9 @@ def test_a_jobs_page_and_zip_never_show_a_later_tasks_output_as_its_own(lab):
     lab.up(site())
     web = Visitor(lab.web())
     for word in ("older", "newer"):
-        assert lab.pool.wait(lab.submit(f"echo {word}", more="output = out.$(Process)"), timeout=90).ok
+        assert lab.pool.wait(
+            lab.submit(f"echo {word}", more="output = out.$(Process)"), timeout=90
+        ).ok
     page = web.get("/jobs/1.0").text
     assert ("newer" in page, "out.0 has been replaced since 1.0 wrote it" in page) == (False, True)
     assert "has been replaced" in web.results(1)["1.0.out.replaced.txt"]
@@ -111,15 +139,22 @@ def test_a_task_is_explained_followed_retried_and_removed(lab):
     assert re.search("(?s)exit code 3.*no luck.*Failures by cause", web.get(f"/tasks/{task}").text)
     assert "not a size" in web.fill(f"/change/{task}/retry", status=400, memory="lots")
     lab.release("mended")
-    lab.tools.run("condor_qedit", str(task), "EnteredCurrentStatus", str(int(time.time()) - 3600))  # it failed long ago
+    lab.tools.run(
+        "condor_qedit", str(task), "EnteredCurrentStatus", str(int(time.time()) - 3600)
+    )  # it failed long ago
     assert "1 failed" not in web.fill(f"/change/{task}/retry", memory="300 MB")
     until(lambda: "<pre>alive" in web.get(f"/jobs/{task}.0").text)
     assert "1 running" in web.get("/tasks").text
-    assert all("<path" in web.get(f"/?period={period}").text for period in ("1h", "24h", "7d", "30d"))
+    assert all(
+        "<path" in web.get(f"/?period={period}").text for period in ("1h", "24h", "7d", "30d")
+    )
     web.fill(f"/change/{task}/remove")
     until(lambda: "1 removed" in web.get(f"/tasks/{task}").text)
     lab.stop_factory()
-    assert all("glidepool up" in web.get(path, status=503).text for path in ("/", "/tasks", f"/tasks/{task}"))
+    assert all(
+        "glidepool up" in web.get(path, status=503).text
+        for path in ("/", "/tasks", f"/tasks/{task}")
+    )
 
 
 def test_it_serves_a_pool_on_another_machine(lab, monkeypatch):
@@ -131,7 +166,11 @@ def test_it_serves_a_pool_on_another_machine(lab, monkeypatch):
     web.fill("/new", [("in", "from afar")], command="cat in")
     assert lab.pool.wait(1, timeout=120).ok
     until(lambda: "task-1/0.out" in web.get("/tasks/1").text)
-    assert web.get("/tasks/1/files/task-1/0.out").text == web.get("/jobs/1.0/output").text == "from afar"
+    assert (
+        web.get("/tasks/1/files/task-1/0.out").text
+        == web.get("/jobs/1.0/output").text
+        == "from afar"
+    )
     assert "The pool is well" in web.get("/").text
 
 
@@ -147,7 +186,9 @@ def test_the_nodes_page_lifts_just_the_ban_that_it_shows(lab):
 
 def test_names_stay_text_in_every_page_and_export(lab):
     """Sites and nodes can have few letters, so theirs is refused or cleaned at the door."""
-    lab.up(site(kind="gated", cores=1), check(MARKUP, f"echo '{MARKUP}'; test $GLIDEPOOL_NODE = fine"))
+    lab.up(
+        site(kind="gated", cores=1), check(MARKUP, f"echo '{MARKUP}'; test $GLIDEPOOL_NODE = fine")
+    )
     (lab.root / "bad.toml").write_text(site(f'"{MARKUP}"'))
     assert "is not a name" in lab.cli("check", lab.root / "bad.toml", status=1).stderr
     web = Visitor(lab.web())
@@ -162,17 +203,30 @@ def test_names_stay_text_in_every_page_and_export(lab):
     lab.pool.remove(1)
     until(lambda: lab.pool.history(1))
     for node in (f"={MARKUP}", "fine"):
-        (launcher,) = until(lambda: [q for q in lab.queued_at() if not q.with_suffix(".out").exists()][:1])
+        (launcher,) = until(
+            lambda: [q for q in lab.queued_at() if not q.with_suffix(".out").exists()][:1]
+        )
         lab.launch(launcher, env={"GLIDEPOOL_NODE": node})
         until(lab.bans)
     lab.pool.wait(2, timeout=90)
     lab.pool.pause_site("here", MARKUP)
     web.fill("/nodes/ban", name="other", reason=MARKUP)
     lab.cycles(1)
-    for path in ("/", "/sites", "/nodes", f"/nodes?find={MARKUP}", "/tasks", "/tasks/1", "/tasks/2", "/jobs/2.0"):
+    for path in (
+        "/",
+        "/sites",
+        "/nodes",
+        f"/nodes?find={MARKUP}",
+        "/tasks",
+        "/tasks/1",
+        "/tasks/2",
+        "/jobs/2.0",
+    ):
         page = web.get(path).text
         assert ("<img" in page, "&lt;img" in page) == (False, True), path
-    assert "<img" not in web.get(f"/tasks/2?skip={MARKUP}", status=400).text + web.get("/shares").text
+    assert (
+        "<img" not in web.get(f"/tasks/2?skip={MARKUP}", status=400).text + web.get("/shares").text
+    )
     assert "__img_src_x" in web.get("/nodes").text
     download = web.get(f"/tasks/2/files/{MARKUP}").headers
     assert (download["Content-Type"], download["Content-Disposition"][:10]) == (
@@ -181,7 +235,9 @@ def test_names_stay_text_in_every_page_and_export(lab):
     )
     (row,) = csv.DictReader(io.StringIO(web.get("/tasks/1/attempts.csv").text))
     assert row["command"].startswith("'=cmd")
-    assert {row["site"] for row in csv.DictReader(io.StringIO(web.get("/report.csv").text))} == {"here"}
+    assert {row["site"] for row in csv.DictReader(io.StringIO(web.get("/report.csv").text))} == {
+        "here"
+    }
 
 
 def test_nothing_without_the_token_or_from_elsewhere_and_no_file_but_the_tasks(lab):
@@ -190,10 +246,18 @@ def test_nothing_without_the_token_or_from_elsewhere_and_no_file_but_the_tasks(l
     web, stranger = Visitor(link), requests.Session()
     stranger.trust_env = False
     assert urlsplit(link).hostname == "127.0.0.1"
-    for url in (web.origin, f"{web.origin}/?token=wrong", f"{web.base}/tasks", f"{web.base}/static/style.css"):
+    for url in (
+        web.origin,
+        f"{web.origin}/?token=wrong",
+        f"{web.base}/tasks",
+        f"{web.base}/static/style.css",
+    ):
         assert stranger.get(url).status_code == 403
     for path, fields in (("/new", {"command": "true"}), ("/nodes/ban", {"name": "*"})):
-        assert stranger.post(web.base + path, fields, headers={"Origin": web.origin}).status_code == 403
+        assert (
+            stranger.post(web.base + path, fields, headers={"Origin": web.origin}).status_code
+            == 403
+        )
         for origin in (None, "null", "http://127.0.0.1:1", "https://example.org"):
             assert web.post(web.base + path, fields, headers={"Origin": origin}).status_code == 403
     web.get("/nodes/ban?name=x", status=405)

@@ -39,7 +39,10 @@ def example(lab):
 
 def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_some(example):
     lab = example
-    progress, serial = lab.json("data", "show", "--task", 2), (lab.work / "histogram.txt").read_text()
+    progress, serial = (
+        lab.json("data", "show", "--task", 2),
+        (lab.work / "histogram.txt").read_text(),
+    )
     assert [file["state"] for file in progress["files"]] == ["processed"] * 200
     assert progress["bytes"]["local"] >= 0.9 * sum(progress["bytes"].values()) > 0
     assert sorted(lab.pool.data.all()[0]["places"]) == [f"farm/n{n}" for n in range(1, 5)]
@@ -47,7 +50,9 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
 
     def path(name, node):
         return Path(
-            next(r["replica"] for r in copies(lab, "events")[name] if f"/{node}:" in r["replica"]).partition(":")[2]
+            next(
+                r["replica"] for r in copies(lab, "events")[name] if f"/{node}:" in r["replica"]
+            ).partition(":")[2]
         )
 
     def spoil(name, node):
@@ -82,9 +87,22 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
 
     # Now the one copy that is left of a file goes too.
     kept = spoil("000.txt", "n1")
-    words = ("run", "--dataset", "events", "--files-per-job", 50, "--merge", "./add.sh", "--output", "last.txt")
+    words = (
+        "run",
+        "--dataset",
+        "events",
+        "--files-per-job",
+        50,
+        "--merge",
+        "./add.sh",
+        "--output",
+        "last.txt",
+    )
     said = lab.cli(*words, "--wait", "--", "./histogram.sh", status=1).stdout
-    assert ("no good copy is within reach for 000.txt" in said, "nothing is merged" in said) == (True, True)
+    assert ("no good copy is within reach for 000.txt" in said, "nothing is merged" in said) == (
+        True,
+        True,
+    )
     assert not (lab.work / "last.txt").exists()
     task = lab.pool.tasks().tasks[-1].task
     left = [file for file in lab.pool.data.progress(task)["files"] if file["state"] != "processed"]
@@ -106,7 +124,18 @@ def test_a_folder_becomes_one_file_in_a_fixed_order_and_a_failed_part_is_retried
     lab.cli("data", "add", "run7", "run 7")
     assert "already" in lab.cli("data", "add", "run7", "run 7", status=1).stderr
     script = f'[ "$1" != data/f04 -o -e {lab.public}/go ] && cat "$@"'
-    words = ("run", "--dataset", "run7", "--files-per-job", 2, "--merge", "cat", "--output", "all.txt", "--wait")
+    words = (
+        "run",
+        "--dataset",
+        "run7",
+        "--files-per-job",
+        2,
+        "--merge",
+        "cat",
+        "--output",
+        "all.txt",
+        "--wait",
+    )
     lab.cli(*words, "--", "sh", "-c", script, "sh", status=1)
     files = lab.pool.data.progress(1)["files"]
     assert [file["name"] for file in files if file["state"] == "failed"] == ["f04", "f05"]
@@ -128,7 +157,16 @@ def test_a_merge_may_be_a_pipeline_and_one_that_fails_leaves_the_old_file(lab):
 
     def merge(command, status):
         return lab.cli(
-            "run", "--dataset", "in", "--merge", command, "--output", "out/é x", "--wait", "cat", status=status
+            "run",
+            "--dataset",
+            "in",
+            "--merge",
+            command,
+            "--output",
+            "out/é x",
+            "--wait",
+            "cat",
+            status=status,
         )
 
     assert "say where the outputs go" in merge("cat | sort -r", 1).stderr
@@ -155,11 +193,15 @@ def test_files_from_a_server_are_fetched_once_and_one_at_a_time_if_so_set(lab):
         rows = ["\ufeffReplica;size;sha256;events"]
         for number in range(12):
             (lab.work / f"f{number:02}").write_text(text := f"{number}\n")
-            rows.append(f"{url}/f{number:02};{len(text)};{hashlib.sha256(text.encode()).hexdigest()};{10 + number % 2}")
+            rows.append(
+                f"{url}/f{number:02};{len(text)};{hashlib.sha256(text.encode()).hexdigest()};{10 + number % 2}"
+            )
         (lab.work / "list.csv").write_text("\r\n".join(rows))
         lab.pool.data.add("remote", "list.csv")
         for output in ("first", "second"):
-            task = lab.pool.run(["cat"], over=Over("remote", events_per_job=21, merge="cat", merge_output=output))
+            task = lab.pool.run(
+                ["cat"], over=Over("remote", events_per_job=21, merge="cat", merge_output=output)
+            )
             assert (task.jobs, lab.pool.wait(task.task, timeout=120).ok) == (7, True)
             assert (lab.work / output).read_text().split() == list(map(str, range(12)))
     assert sorted(asked) == [(f"/f{number:02}", 1) for number in range(12)]
@@ -182,7 +224,9 @@ def test_the_next_parts_file_is_fetched_while_a_job_runs(lab):
         lab.pool.data.add("remote", "list.csv")
         # On the one core, the third part ends only once the fourth one's file has been asked for.
         script = f"while [ $0 = data/c -a ! -e {lab.public}/asked.d ]; do sleep 0.2; done"
-        assert lab.pool.wait(lab.pool.run(["sh", "-c", script], over=Over("remote")).task, timeout=120).ok
+        assert lab.pool.wait(
+            lab.pool.run(["sh", "-c", script], over=Over("remote")).task, timeout=120
+        ).ok
     assert lab.pool.data.progress(1)["bytes"]["cached"] == 1
 
 
@@ -210,7 +254,8 @@ def test_a_bundle_is_fetched_once_for_each_cache_and_shown_only_to_those_who_ask
     assert [output.split() for output in lab.run(script, 100, "software = tools")] == [seen] * 100
     until(lambda: not lab.rows(state="running"))
     assert lab.pool.wait(
-        lab.pool.run(["software/bin/hello"], range(8), needs=Needs(software="tools")).task, timeout=90
+        lab.pool.run(["software/bin/hello"], range(8), needs=Needs(software="tools")).task,
+        timeout=90,
     ).ok
     first, second = (row["fetched"] >> 20 for row in lab.rows("splits"))
     assert (0 < first <= 4 * 200, second) == (True, 0)

@@ -29,7 +29,11 @@ def test_a_merge_fails_if_any_of_its_commands_does_and_the_old_file_stays(lab):
         task = lab.pool.run(["cat"], over=Over("in", merge=merge, merge_output="all.txt")).task
         return lab.pool.wait(task, timeout=120).ok
 
-    for merge in ('nosuchtool "$@" | sort', 'nosuchtool "$@"; echo end', 'x=$(nosuchtool "$@" | sort); echo $x'):
+    for merge in (
+        'nosuchtool "$@" | sort',
+        'nosuchtool "$@"; echo end',
+        'x=$(nosuchtool "$@" | sort); echo $x',
+    ):
         assert (succeeds(merge), (lab.work / "all.txt").read_text()) == (False, "good")
     assert "nosuchtool" in lab.pool.why(1).findings[0].output
     assert succeeds('cat "$@" | head -1; cat "$@" | head -1 # both')
@@ -41,7 +45,9 @@ def test_a_merge_waits_for_a_part_that_is_retried_alone_and_never_leaves_one_out
     write(lab.work, {"in/a": "a", "in/b": "b"})
     lab.pool.data.add("in", "in")
     script = f"[ $0 = data/a -o -e {lab.public}/go ] && cat $0"
-    task = lab.pool.run(["sh", "-c", script], over=Over("in", merge="cat", merge_output="all.txt")).task
+    task = lab.pool.run(
+        ["sh", "-c", script], over=Over("in", merge="cat", merge_output="all.txt")
+    ).task
     assert lab.pool.wait(task, timeout=120).counts == {"succeeded": 1, "failed": 1, "held": 1}
     (lab.work / "task-1/0.out").rename(lab.work / "away")
     lab.release()
@@ -66,7 +72,9 @@ def test_a_file_that_has_changed_is_named_and_taken_in_by_one_command(lab):
         for name, changed in (("paths", "in/b"), ("urls", "/served")):
             said = lab.cli("run", "--dataset", name, "cat", status=1).stderr
             assert f"{changed} has changed" in said
-            assert lab.cli(*said.rpartition("glidepool ")[2].split()).stdout.strip().endswith(changed)
+            assert (
+                lab.cli(*said.rpartition("glidepool ")[2].split()).stdout.strip().endswith(changed)
+            )
         assert (merged(lab, "paths"), merged(lab, "urls")) == ("aright", "22")
 
 
@@ -92,12 +100,19 @@ def test_what_the_catalogue_can_read_a_pilot_can_and_a_broken_answer_is_named(la
             if self.path == "/garbled":
                 self.wfile.write(b"no HTTP at all\r\n\r\n")
                 return
-            self.send_response(403 if "urllib" in self.headers["User-Agent"] else 308 if self.path == "/moved" else 200)
+            self.send_response(
+                403
+                if "urllib" in self.headers["User-Agent"]
+                else 308
+                if self.path == "/moved"
+                else 200
+            )
             self.send_header("Location", "/file")
             self.send_header(
-                *{"/short": ("Content-Length", "1000"), "/chunks": ("Transfer-Encoding", "chunked")}.get(
-                    self.path, ("Content-Length", "50")
-                )
+                *{
+                    "/short": ("Content-Length", "1000"),
+                    "/chunks": ("Transfer-Encoding", "chunked"),
+                }.get(self.path, ("Content-Length", "50"))
             )
             self.end_headers()
             self.wfile.write(b"x" * 50)
@@ -106,7 +121,10 @@ def test_what_the_catalogue_can_read_a_pilot_can_and_a_broken_answer_is_named(la
     with serving(Server) as url:
         for name in ("short", "chunks", "garbled"):
             write(lab.work, {"list": f"{url}/{name}"})
-            assert f"cannot read {url}/{name}" in lab.cli("data", "add", "broken", "list", status=1).stderr
+            assert (
+                f"cannot read {url}/{name}"
+                in lab.cli("data", "add", "broken", "list", status=1).stderr
+            )
         write(lab.work, {"list": f"{url}/file\n{url}/moved"})
         lab.pool.data.add("picky", "list")
         assert merged(lab, "picky") == "x" * 100
@@ -119,7 +137,9 @@ def test_what_the_catalogue_can_read_a_pilot_can_and_a_broken_answer_is_named(la
 
 def start_on(lab, node, hidden=None):
     """Run the next launcher on a node, which may lack one of the site's folders."""
-    (launcher,) = until(lambda: [one for one in lab.queued_at() if not one.with_suffix(".out").exists()][:1])
+    (launcher,) = until(
+        lambda: [one for one in lab.queued_at() if not one.with_suffix(".out").exists()][:1]
+    )
     nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] * (os.getuid() == 0)
     unmount = f'mount -t tmpfs none {hidden}; exec unshare --map-user=65534 --map-group=65534 "$0"'
     prefix = ["unshare", "-Urm", "sh", "-c", unmount] if hidden else []
@@ -131,15 +151,22 @@ def test_a_node_that_lacks_the_sites_mount_is_blamed_and_not_the_replica(lab):
     write(lab.public, {"mount/run/f": "data"})
     write(
         lab.work,
-        {"list": f"replica,size,sha256\nhere:{lab.public}/mount/run/f,4,{hashlib.sha256(b'data').hexdigest()}"},
+        {
+            "list": f"replica,size,sha256\nhere:{lab.public}/mount/run/f,4,{hashlib.sha256(b'data').hexdigest()}"
+        },
     )
     lab.pool.data.add("d", "list")
     task = lab.pool.run(["cat"], over=Over("d")).task
     start_on(lab, "bare", hidden=lab.public / "mount")
     assert "cannot see the folder" in until(lab.bans)["bare"]["reason"]
     start_on(lab, "whole")
-    assert [(job.state, job.node) for job in lab.pool.wait(task, timeout=120).jobs] == [("succeeded", "whole")]
-    assert (lab.pool.data.all()[0]["bad"], lab.rows("attempts", node="bare")[0]["blame"]) == (0, "node")
+    assert [(job.state, job.node) for job in lab.pool.wait(task, timeout=120).jobs] == [
+        ("succeeded", "whole")
+    ]
+    assert (lab.pool.data.all()[0]["bad"], lab.rows("attempts", node="bare")[0]["blame"]) == (
+        0,
+        "node",
+    )
 
     # When the folder is really gone, a second node's word settles it.
     subprocess.run(["rm", "-r", lab.public / "mount/run"], check=True)
@@ -151,7 +178,9 @@ def test_a_node_that_lacks_the_sites_mount_is_blamed_and_not_the_replica(lab):
 
 
 def test_copies_at_a_site_are_closed_to_jobs_and_to_other_vos_lists(lab):
-    lab.up(site(storage=f"{lab.public}/storage", node_disk=f"{lab.public}/disk"), "[vos.a]\n[vos.b]\n")
+    lab.up(
+        site(storage=f"{lab.public}/storage", node_disk=f"{lab.public}/disk"), "[vos.a]\n[vos.b]\n"
+    )
     write(lab.work, {"in/f": "of a"})
     lab.pool.data.add("in", "in", vo="a")
     assert lab.pool.wait(lab.pool.data.replicate("in", sites=["here"]).task, timeout=90).ok
@@ -161,7 +190,9 @@ def test_copies_at_a_site_are_closed_to_jobs_and_to_other_vos_lists(lab):
     write(lab.work, {"list": f"replica,size,sha256\nhere:{copy},4,{copy.name}"})
     for vo, state in (("a", "succeeded"), ("b", "held")):
         lab.pool.data.add(vo, "list", vo=vo)
-        assert lab.pool.wait(lab.pool.run(["cat"], over=Over(vo)).task, timeout=90).counts == {state: 1}
+        assert lab.pool.wait(lab.pool.run(["cat"], over=Over(vo)).task, timeout=90).counts == {
+            state: 1
+        }
 
 
 def test_a_retry_reads_no_stale_file_and_a_merge_mixes_no_old_part_with_new(lab):
@@ -169,7 +200,9 @@ def test_a_retry_reads_no_stale_file_and_a_merge_mixes_no_old_part_with_new(lab)
     write(lab.work, {"in/a": "1", "in/b": "bad"})
     lab.pool.data.add("in", "in")
     for output in ("first", "second"):
-        task = lab.pool.run(["sh", "-c", 'grep -v bad "$@"'], over=Over("in", merge="cat", merge_output=output)).task
+        task = lab.pool.run(
+            ["sh", "-c", 'grep -v bad "$@"'], over=Over("in", merge="cat", merge_output=output)
+        ).task
         assert lab.pool.wait(task, timeout=120).counts == {"succeeded": 1, "failed": 1, "held": 1}
     write(lab.work, {"in/b": "2"})
     assert "in/b has changed" in lab.cli("retry", 1, status=1).stderr
@@ -191,5 +224,7 @@ def test_a_merge_may_write_its_output_itself_but_never_over_the_dataset(lab):
         lab.cli("run", "--dataset", "in", "--merge", merge, "--output", "all", "--wait", "cat")
         assert (lab.work / "all").read_text() == result
     assert (lab.work / "task-1/merge.log").read_text() == "done\n"
-    said = lab.cli("run", "--dataset", "in", "--merge", "cat", "--output", "in/a", "cat", status=1).stderr
+    said = lab.cli(
+        "run", "--dataset", "in", "--merge", "cat", "--output", "in/a", "cat", status=1
+    ).stderr
     assert "which is a file of in" in said

@@ -16,7 +16,8 @@ from support.lab import GLIDEPOOL, site, write
 def test_a_job_that_fails_before_it_makes_its_output_has_failed(lab):
     lab.up(site())
     task = lab.submit(
-        "echo 'no such detector' >&2; : > partial; exit 7", more="transfer_output_files = result, partial"
+        "echo 'no such detector' >&2; : > partial; exit 7",
+        more="transfer_output_files = result, partial",
     )
     (job,) = lab.pool.wait(task, timeout=90).jobs
     assert (job.state, job.exit_code, (lab.work / "partial").exists()) == ("failed", 7, True)
@@ -50,10 +51,15 @@ def test_what_a_job_printed_outlasts_its_hold_or_removal(lab):
     lab.up(site(cores=8, max_cores=8))
     # A shell whose child is killed a moment before itself would go on to print "Killed".
     begin = "echo printed; echo warned >&2; exec 2> /dev/null; "
-    hungry = lab.submit(begin + 'x=$(head -c 200000000 /dev/zero | tr "\\0" x); sleep 99', more="request_memory = 100")
+    hungry = lab.submit(
+        begin + 'x=$(head -c 200000000 /dev/zero | tr "\\0" x); sleep 99',
+        more="request_memory = 100",
+    )
     removed, held = (lab.submit(begin + lab.gated_script()) for _ in range(2))
     deaf = lab.submit(f"trap '' TERM; {begin}{lab.gated_script()}", more="job_max_vacate_time = 1")
-    by_policy = lab.submit(begin + "sleep 99", more="periodic_remove = JobStatus == 2 && time() - JobStartDate > 3")
+    by_policy = lab.submit(
+        begin + "sleep 99", more="periodic_remove = JobStatus == 2 && time() - JobStartDate > 3"
+    )
     local = lab.submit(begin, more="universe = local")
     lab.started(3)
     lab.pool.hold(held)
@@ -75,7 +81,9 @@ def test_a_dags_verdict_is_dagmans(lab):
     write(lab.work, {"node.sub": NODE + "queue", "node.sh": "#!/bin/sh\n[ $1 != bad ]"})
     write(
         lab.work,
-        {"kind.dag": "JOB bad node.sub\nJOB good node.sub\nSCRIPT POST bad /bin/true\nPARENT bad CHILD good\n"},
+        {
+            "kind.dag": "JOB bad node.sub\nJOB good node.sub\nSCRIPT POST bad /bin/true\nPARENT bad CHILD good\n"
+        },
     )
     told = lab.json("submit", "kind.dag", "--wait")
     assert (told["jobs"], told["succeeded"], told["failed"]) == (2, 1, 1)
@@ -89,14 +97,20 @@ def test_a_dags_verdict_is_dagmans(lab):
     lab.cli("watch", 1)
 
     write(lab.work, {"harsh.dag": "JOB good node.sub\nSCRIPT POST good /bin/false\n"})
-    assert "1 job: 1 succeeded.\nThe DAG harsh.dag failed." in lab.cli("submit", "harsh.dag", "--wait", status=1).stdout
+    assert (
+        "1 job: 1 succeeded.\nThe DAG harsh.dag failed."
+        in lab.cli("submit", "harsh.dag", "--wait", status=1).stdout
+    )
     assert "submit the DAG again" in lab.pool.why(4).next
 
 
 def test_a_dag_is_one_task_at_any_depth_and_loses_no_nodes_file(lab):
     lab.up(site())
     node = "#!/bin/sh\ncat chain > next 2> /dev/null; printf $1 >> next; mv next chain; : > own.$1"
-    write(lab.work, {"node.sub": NODE + "transfer_input_files = chain\nqueue", "node.sh": node, "chain": ">"})
+    write(
+        lab.work,
+        {"node.sub": NODE + "transfer_input_files = chain\nqueue", "node.sh": node, "chain": ">"},
+    )
     write(
         lab.work,
         {
@@ -104,11 +118,18 @@ def test_a_dag_is_one_task_at_any_depth_and_loses_no_nodes_file(lab):
             "middle.dag": "JOB B node.sub\nSUBDAG EXTERNAL in inner.dag\nPARENT B CHILD in\n",
         },
     )
-    write(lab.work, {"top.dag": "JOB A node.sub\nSUBDAG EXTERNAL mid middle.dag\nPARENT A CHILD mid\n"})
+    write(
+        lab.work,
+        {"top.dag": "JOB A node.sub\nSUBDAG EXTERNAL mid middle.dag\nPARENT A CHILD mid\n"},
+    )
     assert lab.json("submit", "top.dag", "--wait") == {
         **{"task": 1, "jobs": 3, "succeeded": 3, "failed": 0, "removed": 0, "held": 0}
     }
-    assert [(job.task, job.dag_node) for job in lab.pool.history()] == [(1, "A"), (1, "mid/B"), (1, "mid/in/A")]
+    assert [(job.task, job.dag_node) for job in lab.pool.history()] == [
+        (1, "A"),
+        (1, "mid/B"),
+        (1, "mid/in/A"),
+    ]
     assert (lab.work / "chain").read_text() == ">ABA"
     assert sorted(path.read_text() for path in lab.work.glob("task-1/*/chain")) == [">A", ">AB"]
 
@@ -122,9 +143,16 @@ def test_a_dags_nodes_are_checked_ahead_and_wait_ends_on_one_that_can_never_run(
         "request_memroy = 1GB": "did you mean request_memory",
         "transfer_input_files = absent.dat": "cannot find absent.dat",
     }.items():
-        write(lab.work, {"node.sub": f"{NODE}{lines}\nqueue", "inner.dag": "JOB A fine.sub\nJOB B node.sub\n"})
         write(
-            lab.work, {"outer.dag": "SUBDAG EXTERNAL inner inner.dag\n", "inline.dag": f"JOB B {{\n{NODE}{lines}\n}}\n"}
+            lab.work,
+            {"node.sub": f"{NODE}{lines}\nqueue", "inner.dag": "JOB A fine.sub\nJOB B node.sub\n"},
+        )
+        write(
+            lab.work,
+            {
+                "outer.dag": "SUBDAG EXTERNAL inner inner.dag\n",
+                "inline.dag": f"JOB B {{\n{NODE}{lines}\n}}\n",
+            },
         )
         for dag in ("inner.dag", "outer.dag", "inline.dag"):
             with pytest.raises(GlidepoolError, match=f"(?s)node B.*{words}"):
@@ -132,9 +160,15 @@ def test_a_dags_nodes_are_checked_ahead_and_wait_ends_on_one_that_can_never_run(
         lab.cli("submit", "inner.dag", "--dry-run", status=1)
     assert lab.pool.tasks().tasks == []
 
-    write(lab.work, {"node.sub": f"{NODE}request_cpus = $(cores)\ntransfer_input_files = $(file)\nqueue"})
+    write(
+        lab.work,
+        {"node.sub": f"{NODE}request_cpus = $(cores)\ntransfer_input_files = $(file)\nqueue"},
+    )
     two = 'JOB A fine.sub\nJOB B node.sub\nPARENT A CHILD B\nVARS B cores="{}" file="{}"\n'
-    write(lab.work, {"large.dag": two.format(500, "node.sh"), "lacking.dag": two.format(1, "never-made")})
+    write(
+        lab.work,
+        {"large.dag": two.format(500, "node.sh"), "lacking.dag": two.format(1, "never-made")},
+    )
     large = lab.pool.submit("large.dag", force=True).task
     lacking = lab.pool.submit("lacking.dag").task
     for task, state in ((large, "waiting"), (lacking, "held")):
@@ -148,8 +182,12 @@ def test_failures_with_one_exit_code_are_told_apart_by_what_they_said(lab):
     script = "case $1 in 0) echo no licence;; 1) echo bad seed;; *) echo cannot open in.$1;; esac >&2; exit 1"
     said = lab.cli("submit", lab.submit_file(script, 3), "--wait", status=1).stdout
     causes = ["no licence", "bad seed", "cannot open in.2"]
-    assert said.splitlines()[2:] == [f"1.{n} failed: exit code 1: {cause}" for n, cause in enumerate(causes)]
-    assert [(finding.jobs, finding.output) for finding in lab.pool.why(1).findings] == [(1, cause) for cause in causes]
+    assert said.splitlines()[2:] == [
+        f"1.{n} failed: exit code 1: {cause}" for n, cause in enumerate(causes)
+    ]
+    assert [(finding.jobs, finding.output) for finding in lab.pool.why(1).findings] == [
+        (1, cause) for cause in causes
+    ]
     lab.pool.wait(task := lab.submit(script, 9), timeout=120)
     assert [(cause["jobs"], cause["said"]) for cause in lab.pool.past(task).causes] == [
         *((7, "cannot open in.2"), (1, "no licence"), (1, "bad seed"))
@@ -179,9 +217,13 @@ def test_a_submission_that_is_interrupted_leaves_nothing_in_the_queue(lab, numbe
             time.sleep(0.005)
 
     for is_time in (is_submitting, is_being_stored):
-        until(lambda: not lab.tools.run("condor_q", "-af", "ClusterId").stdout)  # removals are written there too
+        until(
+            lambda: not lab.tools.run("condor_q", "-af", "ClusterId").stdout
+        )  # removals are written there too
         size = lab.home.queue_log.stat().st_size
-        with subprocess.Popen(command_line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as command:
+        with subprocess.Popen(
+            command_line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as command:
             await_moment(command, is_submitting)
             await_moment(command, is_time)
             command.send_signal(number)
@@ -189,7 +231,10 @@ def test_a_submission_that_is_interrupted_leaves_nothing_in_the_queue(lab, numbe
         if "submitted" in said:
             assert is_time is not is_submitting
         else:
-            assert ("Nothing is queued" in said or "is removed" in said, lab.pool.queue()) == (True, []), said
+            assert ("Nothing is queued" in said or "is removed" in said, lab.pool.queue()) == (
+                True,
+                [],
+            ), said
 
 
 def test_too_many_jobs_are_refused_before_htcondor_makes_them(lab):

@@ -28,7 +28,9 @@ def test_why_tells_of_every_kind_of_wait(lab):
     )
     queued = lab.submit(count=3, more="accounting_group = a")
     assert (
-        answers(lab, f"{queued}.0", "pilots are on their way to slow, and should start in about").next
+        answers(
+            lab, f"{queued}.0", "pilots are on their way to slow, and should start in about"
+        ).next
         == "Nothing to do."
     )
     answers(lab, f"{queued}.2", "has as many pilots as its settings allow: slow")
@@ -36,7 +38,10 @@ def test_why_tells_of_every_kind_of_wait(lab):
     answers(lab, lab.submit(more="accounting_group = a.few"), "the group a.few may run 0 jobs")
     answers(lab, lab.submit(more="accounting_group = c"), "c has reached its cap of 0 cores")
     never = lab.submit(more="accounting_group = a\nrequirements = TARGET.Cpus == 77")
-    assert f"glidepool rm {never}" in answers(lab, never, "no site meets the requirement (TARGET.Cpus == 77)").next
+    assert (
+        f"glidepool rm {never}"
+        in answers(lab, never, "no site meets the requirement (TARGET.Cpus == 77)").next
+    )
     lab.pool.pause_site("slow", "new disks")
     answers(lab, f"{queued}.0", "slow: paused: new disks")
 
@@ -67,7 +72,12 @@ def test_a_job_over_its_memory_is_held_before_it_hurts_and_retried_with_more(lab
     lab.cli(*why.next.partition("glidepool ")[2].split())
     assert lab.outputs(task) + lab.run(hungry) == ["fed", "fed"]
     held, fed = lab.pool.history(task)[0].attempts
-    assert (held.exit_code, fed.exit_code, fed.peak_memory > 150, fed.cpu_seconds is not None) == (None, 0, True, True)
+    assert (held.exit_code, fed.exit_code, fed.peak_memory > 150, fed.cpu_seconds is not None) == (
+        None,
+        0,
+        True,
+        True,
+    )
     assert ("cores" in fed.hardware, held.peak_memory > 128) == (True, True)
     lab.release()
     assert lab.outputs(neighbour) == ["unhurt"]
@@ -84,7 +94,10 @@ def test_why_tells_where_a_job_failed_and_what_it_said(lab):
     assert "1.0, like 2 others, failed on here/" in said
     assert "| no such histogram\n  Mend the cause, then: glidepool retry 1" in said
     (finding,) = lab.pool.why(f"{stepped}.0").findings
-    assert ("exit code 9, after sh -c" in finding.reason, "(exit code 4)" in finding.reason) == (True, True)
+    assert ("exit code 9, after sh -c" in finding.reason, "(exit code 4)" in finding.reason) == (
+        True,
+        True,
+    )
     assert finding.output == 'bad "é\\ input'
     assert "1.0 and 2 more failed: exit code 3" in lab.cli("history").stdout
     lab.cli("rm", plain)
@@ -111,7 +124,11 @@ def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_ju
     until(lambda: len(ran()) > 500, 900)
     lab.up()
     assert lab.pool.wait(task, timeout=900).counts == {"succeeded": 950, "failed": 50}
-    assert len(list(lab.home.spool.glob("history.*"))) > 1 < len(list(lab.home.spool.glob("epoch_history.*")))
+    assert (
+        len(list(lab.home.spool.glob("history.*")))
+        > 1
+        < len(list(lab.home.spool.glob("epoch_history.*")))
+    )
     jobs = lab.pool.history(task)
     assert [job.id for job in jobs if job.state == "failed"] == [f"{task}.{n}" for n in bad]
     assert (len(lab.rows("jobs")), len(lab.rows("attempts")), len(ran())) == (1000, 1000, 1000)
@@ -120,7 +137,9 @@ def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_ju
     assert lab.json("retry", task) == {"retried": [f"{task}.{n}" for n in bad]}
     assert lab.pool.wait(task, timeout=300).counts == {"succeeded": 1000}
     assert sorted(map(int, ran()[1000:])) == bad
-    codes = {job.id: [attempt.exit_code for attempt in job.attempts] for job in lab.pool.history(task)}
+    codes = {
+        job.id: [attempt.exit_code for attempt in job.attempts] for job in lab.pool.history(task)
+    }
     assert codes == {f"{task}.{n}": [1, 0] if n in bad else [0] for n in range(1000)}
     rows = list(csv.DictReader(io.StringIO(lab.cli("history", task, "--csv").stdout)))
     assert Counter(row["attempt"] for row in rows) == {"1": 1000, "2": 50}
@@ -130,7 +149,9 @@ def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_ju
 
 def test_a_running_jobs_output_files_and_processes_can_be_seen(lab):
     lab.up(site())
-    script = f"echo one; echo oops >&2; mkdir d; echo 12345 > d/part; {lab.gated_script()}; echo two"
+    script = (
+        f"echo one; echo oops >&2; mkdir d; echo 12345 > d/part; {lab.gated_script()}; echo two"
+    )
     job = f"{lab.submit(script)}.0"
     following = subprocess.Popen([GLIDEPOOL, "logs", "-f", job], stdout=subprocess.PIPE, text=True)
     watching = subprocess.Popen([GLIDEPOOL, "watch"], stdout=subprocess.PIPE, text=True)
@@ -141,18 +162,33 @@ def test_a_running_jobs_output_files_and_processes_can_be_seen(lab):
     assert "job1.sh 0" in seen["processes"][0]["command"]
     lab.release()
     assert (following.communicate(timeout=60)[0], following.returncode) == ("two\n", 0)
-    assert (watching.communicate(timeout=60)[0].strip().endswith("task 1: 1 succeeded"), watching.returncode) == (
-        True,
-        0,
-    )
+    assert (
+        watching.communicate(timeout=60)[0].strip().endswith("task 1: 1 succeeded"),
+        watching.returncode,
+    ) == (True, 0)
     assert lab.cli("logs", job).stdout == "one\ntwo\n"
     assert "not running" in lab.cli("inspect", job, status=1).stderr
 
 
 def test_run_needs_no_file_and_its_words_stay_text(lab):
     lab.up(site())
-    words = ["a b", "it's", '"q"', "$(Process)", "$$(Name)", "$HOME", "", "é,;#", "back\\slash", "\\", "=1+1", 'a\\"b']
-    assert lab.cli("run", "--wait", "--", "printf", "[%s]", *words).stdout == "".join(f"[{word}]" for word in words)
+    words = [
+        "a b",
+        "it's",
+        '"q"',
+        "$(Process)",
+        "$$(Name)",
+        "$HOME",
+        "",
+        "é,;#",
+        "back\\slash",
+        "\\",
+        "=1+1",
+        'a\\"b',
+    ]
+    assert lab.cli("run", "--wait", "--", "printf", "[%s]", *words).stdout == "".join(
+        f"[{word}]" for word in words
+    )
     (lab.work / "data").mkdir()
     for name in ("x y", "z"):
         (lab.work / f"data/{name}.txt").write_text(f"{name}\n")
@@ -162,10 +198,16 @@ def test_run_needs_no_file_and_its_words_stay_text(lab):
     lab.cli("run", "--each-line", "list", "--wait", "--", "./shout", "data/{}.txt")
     assert [path.read_text() for path in sorted(lab.work.glob("task-2/*.out"))] == ["X Y\n", "Z\n"]
     lab.cli("run", "--range", "5-7", "--memory", "200MB", "--wait", "--", "echo")
-    assert [path.read_text() for path in sorted(lab.work.glob("task-3/*.out"))] == ["5\n", "6\n", "7\n"]
+    assert [path.read_text() for path in sorted(lab.work.glob("task-3/*.out"))] == [
+        "5\n",
+        "6\n",
+        "7\n",
+    ]
     assert "No such file" in lab.cli("run", "--wait", "--", "@SUM(1)", status=1).stderr
     (row,) = csv.DictReader(io.StringIO(lab.cli("history", 4, "--csv").stdout))
-    assert (row["command"][0], "@SUM(1)" in row["command"]) == ("'", True), "a spreadsheet takes it for text"
+    assert (row["command"][0], "@SUM(1)" in row["command"]) == ("'", True), (
+        "a spreadsheet takes it for text"
+    )
     assert "--force" in lab.cli("run", "--cores", "99", "--", "true", status=1).stderr
 
 
@@ -178,7 +220,9 @@ def test_from_another_machine_with_a_token_alone(lab):
         (lab.work / f"in/{number}").write_text(f"{number}\n")
     (lab.work / "private").touch()
     more = "transfer_input_files = in/$(Process)\nlog = logs/log"
-    task = laptop.submit(lab.submit_file(f"cat $1 > result.$1; [ $1 = 0 -o -e {lab.public}/go ]", 2, more).name).task
+    task = laptop.submit(
+        lab.submit_file(f"cat $1 > result.$1; [ $1 = 0 -o -e {lab.public}/go ]", 2, more).name
+    ).task
     assert not list(lab.home.staging.rglob("private"))
     assert laptop.wait(task, timeout=90).counts == {"succeeded": 1, "failed": 1}
     assert "exit code 1" in laptop.why(task).reason
@@ -189,7 +233,10 @@ def test_from_another_machine_with_a_token_alone(lab):
     assert {"result.0", "result.1", "logs/log"} < set(laptop.fetch(task))
     assert (lab.work / "result.1").read_text() == "1\n"
     env = os.environ | {"GLIDEPOOL_HOME": str(laptop.home.path)}
-    assert subprocess.check_output([GLIDEPOOL, "run", "--wait", "--", "cat", "in/1"], env=env) == b"1\n"
+    assert (
+        subprocess.check_output([GLIDEPOOL, "run", "--wait", "--", "cat", "in/1"], env=env)
+        == b"1\n"
+    )
     with pytest.raises(GlidepoolError, match="from the current folder down"):
         laptop.submit(lab.submit_file(more="transfer_input_files = /etc/hostname").name)
     with pytest.raises(GlidepoolError, match="cannot find absent"):

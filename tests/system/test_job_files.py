@@ -28,12 +28,17 @@ def run(pool, script, each=None, **options):
 
 def made(folder):
     """Without the standard streams of run's jobs."""
-    return {name: text for name, text in tree(folder).items() if not name.endswith((".out", ".err"))}
+    return {
+        name: text for name, text in tree(folder).items() if not name.endswith((".out", ".err"))
+    }
 
 
 def test_run_keeps_every_jobs_files_and_touches_none_of_mine(lab, pool):
     write(lab.work, {"result.txt": "mine", "in/a": "a", "in/b": "b"})
-    assert run(pool, "printf {} > result.txt; [ {} != 3 ]", [1, 2, 3]).counts == {"succeeded": 2, "failed": 1}
+    assert run(pool, "printf {} > result.txt; [ {} != 3 ]", [1, 2, 3]).counts == {
+        "succeeded": 2,
+        "failed": 1,
+    }
     pool.data.add("in", "in")
     assert run(pool, "cat $0 > result.txt", over=Over("in")).ok
     assert made(lab.work) == {
@@ -47,16 +52,27 @@ def test_into_gathers_files_and_replaces_nothing(lab):
     lab.up(site())
     write(lab.work, {"all/mine": "mine"})
     script = "for name in own.{} same mine; do printf {} > $name; done; [ {} != 2 ]"
-    said = lab.cli("run", "--range", 3, "--into", "all", "--wait", "--", "sh", "-c", script, status=1).stderr
+    said = lab.cli(
+        "run", "--range", 3, "--into", "all", "--wait", "--", "sh", "-c", script, status=1
+    ).stderr
     files = made(lab.work)
     winner = files["all/same"]
     loser = str(1 - int(winner))
     assert files == {
-        **{"all/mine": "mine", "all/own.0": "0", "all/own.1": "1", "all/same": winner, f"task-1/{loser}/same": loser},
+        **{
+            "all/mine": "mine",
+            "all/own.0": "0",
+            "all/own.1": "1",
+            "all/same": winner,
+            f"task-1/{loser}/same": loser,
+        },
         **{"task-1/0/mine": "0", "task-1/1/mine": "1"},
         **{f"task-1/2/{name}": "2" for name in ("own.2", "same", "mine")},
     }
-    assert f"all/same of 1.{loser} is in task-1/{loser}/same, since another result has that name" in said
+    assert (
+        f"all/same of 1.{loser} is in task-1/{loser}/same, since another result has that name"
+        in said
+    )
     assert "since something of yours is in the way" in said
 
 
@@ -83,11 +99,20 @@ def test_subfolders_come_back_from_run_and_a_submit_files_are_named(lab, pool):
     script += "mkdir -p deep/er empty; : > deep/er/x"
     task = pool.run(["sh", "-ec", script, "results"]).task
     assert pool.wait(task, timeout=90).ok
-    assert tree(lab.work / "task-1/0") == {"data/a.txt.up": "A", "results/r": "r", "old/new": "o", "deep/er/x": ""}
+    assert tree(lab.work / "task-1/0") == {
+        "data/a.txt.up": "A",
+        "results/r": "r",
+        "old/new": "o",
+        "deep/er/x": "",
+    }
     assert (lab.work / "task-1/0/empty").is_dir()
     task = lab.submit("mkdir plots; : > plots/p", more="transfer_input_files = data")
-    assert pool.wait(task, timeout=90).notes == (f"Task {task}: subfolders stayed on the node: plots/.",)
-    assert "subfolders stayed on the node: plots/.\n  To get a folder" in lab.cli("why", task).stdout
+    assert pool.wait(task, timeout=90).notes == (
+        f"Task {task}: subfolders stayed on the node: plots/.",
+    )
+    assert (
+        "subfolders stayed on the node: plots/.\n  To get a folder" in lab.cli("why", task).stdout
+    )
 
 
 def test_jobs_that_change_a_shared_input_each_read_what_was_sent(lab, pool):
@@ -107,7 +132,14 @@ def test_inputs_are_as_they_were_at_submission_until_a_retry(lab):
     lab.submit(lab.gated_script())
     lab.started()
     for version in "123":
-        write(lab.work, {"cfg": version, "dir/cfg": version, "tool": f"#!/bin/sh\nprintf {version}; cat cfg dir/cfg"})
+        write(
+            lab.work,
+            {
+                "cfg": version,
+                "dir/cfg": version,
+                "tool": f"#!/bin/sh\nprintf {version}; cat cfg dir/cfg",
+            },
+        )
         lab.pool.run(["./tool"], inputs=["cfg", "dir"])
         text = "executable = tool\ninput = cfg\ntransfer_input_files = dir\noutput = $(Cluster).txt\nqueue"
         write(lab.work, {"job.sub": text})
@@ -140,7 +172,10 @@ def test_an_input_too_large_to_copy_holds_its_job_if_it_changes(lab):
         file.write("new")
     lab.pool.release(task)
     (job,) = lab.pool.wait(task, timeout=90).jobs
-    assert (job.state, job.reason) == ("held", "its input dir/big has changed since the task was submitted")
+    assert (job.state, job.reason) == (
+        "held",
+        "its input dir/big has changed since the task was submitted",
+    )
     assert lab.pool.job(job.id).attempts == ()
     lab.cli(*lab.pool.why(task).next.partition("glidepool ")[2].split())
     assert lab.outputs(task) == ["new"]
@@ -148,7 +183,10 @@ def test_an_input_too_large_to_copy_holds_its_job_if_it_changes(lab):
 
 def test_two_files_of_one_name_are_refused(lab):
     lab.up(site())
-    write(lab.work, {"d1/in": "1", "d2/in": "2", "d1/sub/x": "1", "d2/sub/y": "2", "d2/job1.sh": "#!/bin/sh"})
+    write(
+        lab.work,
+        {"d1/in": "1", "d2/in": "2", "d1/sub/x": "1", "d2/sub/y": "2", "d2/job1.sh": "#!/bin/sh"},
+    )
     for more, words in {
         "transfer_input_files = d2/job1.sh": "d2/job1.sh and job1.sh would both be job1.sh",
         "transfer_input_files = d1/in, d2/in": "d1/in and d2/in would both be in ",
@@ -166,23 +204,50 @@ def test_two_files_of_one_name_are_refused(lab):
         with pytest.raises(GlidepoolError, match=r"2 jobs would write .*same, each over the last"):
             lab.submit(count=2, more=more)
     assert lab.pool.queue() == []
-    assert lab.run("cat d1/in d2/in", more="transfer_input_files = d1/in, d2/in\npreserve_relative_paths = true") == [
-        "12"
-    ]
-    assert lab.run("cat sub/* in", more="transfer_input_files = d1/sub, d2/sub, d1/in, ./d1/in") == ["121"]
+    assert lab.run(
+        "cat d1/in d2/in",
+        more="transfer_input_files = d1/in, d2/in\npreserve_relative_paths = true",
+    ) == ["12"]
+    assert lab.run(
+        "cat sub/* in", more="transfer_input_files = d1/sub, d2/sub, d1/in, ./d1/in"
+    ) == ["121"]
 
 
 def test_what_a_command_names_inside_a_word_is_sent_and_a_dry_run_lists_it(lab):
     lab.up(site())
-    write(lab.work, {"in.txt": "a\nb\n", "my cfg": "c\n", "x.1.dat": "1\n", "x.2.dat": "2\n", "out.txt": "", "no": ""})
-    words = ("sh", "-c", 'cat in.txt x.*.dat | wc -l; : > out.txt; cat "${0#*=}"', "--config=my cfg")
-    assert "Sent with them: in.txt, my cfg, x.1.dat, x.2.dat\n" in lab.cli("run", "--dry-run", "--", *words).stdout
+    write(
+        lab.work,
+        {
+            "in.txt": "a\nb\n",
+            "my cfg": "c\n",
+            "x.1.dat": "1\n",
+            "x.2.dat": "2\n",
+            "out.txt": "",
+            "no": "",
+        },
+    )
+    words = (
+        "sh",
+        "-c",
+        'cat in.txt x.*.dat | wc -l; : > out.txt; cat "${0#*=}"',
+        "--config=my cfg",
+    )
+    assert (
+        "Sent with them: in.txt, my cfg, x.1.dat, x.2.dat\n"
+        in lab.cli("run", "--dry-run", "--", *words).stdout
+    )
     assert lab.cli("run", "--wait", "--", *words).stdout == "4\nc\n"
 
 
 def test_a_folder_from_another_pool_stays_as_it_is(lab):
     lab.up(site())
-    old = {"task-1/0.out": "old", "task-1/0/made": "old", "task-2/0.out": "old", "task-2/7.out": "old", "in/a": "a"}
+    old = {
+        "task-1/0.out": "old",
+        "task-1/0/made": "old",
+        "task-2/0.out": "old",
+        "task-2/7.out": "old",
+        "in/a": "a",
+    }
     write(lab.work, old)
     done = lab.cli("run", "--wait", "--", "sh", "-c", "printf new | tee made")
     assert (done.stdout, "Output: task-1-2/" in done.stderr) == ("new", True)
@@ -199,7 +264,16 @@ def test_temporary_files_stay_on_the_node(lab, pool):
     assert run(pool, script).ok
     lab.run(script)
     assert set(tree(lab.work)) == {
-        *("task-1/0.out", "task-1/0.err", "task-1/0/kept", "job1.sh", "job1.sub", "out.2.0", "err.2.0", "kept")
+        *(
+            "task-1/0.out",
+            "task-1/0.err",
+            "task-1/0/kept",
+            "job1.sh",
+            "job1.sub",
+            "out.2.0",
+            "err.2.0",
+            "kept",
+        )
     }
     assert sorted(os.listdir(lab.work / "task-1/0")) == ["kept"]  # noqa: PTH208
 
@@ -218,7 +292,9 @@ def test_a_job_works_in_place_at_a_site_that_shares_its_files(lab):
 
 def test_an_output_that_was_replaced_is_not_shown_as_the_older_jobs(lab):
     lab.up(site())
-    first, second = (lab.submit(f"echo {word}", more="output = out.$(Process)\nhold = true") for word in "ab")
+    first, second = (
+        lab.submit(f"echo {word}", more="output = out.$(Process)\nhold = true") for word in "ab"
+    )
     for task in (first, second):
         lab.pool.release(task)
         assert lab.pool.wait(task, timeout=90).ok
@@ -245,11 +321,17 @@ def test_results_are_in_place_when_a_job_ends_while_the_factory_is_down(lab):
     task = lab.submit(f"{lab.gated_script()}; printf $1 > same", 3, "log = log")
     lab.started(3)
     lab.stop_factory()
-    receiver = next(child for child in lab.daemon("master").children() if "receiver.py" in child.cmdline()[-1])
+    receiver = next(
+        child for child in lab.daemon("master").children() if "receiver.py" in child.cmdline()[-1]
+    )
     receiver.kill()
     lab.release()
     lab.tools.run("condor_wait", "log")
-    assert sorted(text for name, text in tree(lab.work).items() if name.endswith("same")) == ["0", "1", "2"]
+    assert sorted(text for name, text in tree(lab.work).items() if name.endswith("same")) == [
+        "0",
+        "1",
+        "2",
+    ]
     assert not (lab.work / ".glidepool").exists()
     assert lab.pool.wait(task, timeout=60).ok
     lab.up()
@@ -257,7 +339,9 @@ def test_results_are_in_place_when_a_job_ends_while_the_factory_is_down(lab):
 
 def test_results_are_put_in_place_after_the_schedd_restarts(lab):
     lab.up(site())
-    task = lab.pool.run(["sh", "-c", f"{lab.gated_script()}; echo printed; printf made > file", "sh", "0"]).task
+    task = lab.pool.run(
+        ["sh", "-c", f"{lab.gated_script()}; echo printed; printf made > file", "sh", "0"]
+    ).task
     lab.started()
     schedd = lab.daemon("schedd")
     for process in (*schedd.children(), schedd):
@@ -265,7 +349,11 @@ def test_results_are_put_in_place_after_the_schedd_restarts(lab):
     until(lambda: "Reconnect SUCCESS" in (lab.home.condor / "log/ShadowLog").read_text())
     lab.release()
     assert lab.pool.wait(task, timeout=120).ok
-    assert tree(lab.work) == {"task-1/0.out": "printed\n", "task-1/0.err": "", "task-1/0/file": "made"}
+    assert tree(lab.work) == {
+        "task-1/0.out": "printed\n",
+        "task-1/0.err": "",
+        "task-1/0/file": "made",
+    }
     assert len(list(lab.public.glob("go.*"))) == 1
 
 
@@ -311,10 +399,16 @@ def test_linked_inputs_are_followed_and_a_dead_link_is_named(lab):
     (lab.work / "dir/linked").symlink_to("../elsewhere")
     (lab.work / "dir/up").symlink_to(".")
     assert (
-        lab.cli("run", "--input", "dir", "--wait", "--", "sh", "-c", "cd di?; cat near linked/far").stdout == "nearfar"
+        lab.cli(
+            "run", "--input", "dir", "--wait", "--", "sh", "-c", "cd di?; cat near linked/far"
+        ).stdout
+        == "nearfar"
     )
     (lab.work / "dir/dead").symlink_to("nowhere")
-    assert "dir/dead is a link to nowhere, which is not there" in lab.cli("run", "ls", "dir", status=1).stderr
+    assert (
+        "dir/dead is a link to nowhere, which is not there"
+        in lab.cli("run", "ls", "dir", status=1).stderr
+    )
     assert lab.pool.queue() == []
 
 
@@ -360,11 +454,18 @@ def test_the_pool_keeps_a_tasks_inputs_while_it_is_queued_and_its_record_for_lon
     def left_after(days):
         queued = sweeping.queued(str(lab.root / "bin/condor_q"))
         sweeping.sweep(own, queued, time.time() + days * 86400)
-        return [[name for name in ("inputs", "record.db") if (own / task / name).exists()] for task in "12"]
+        return [
+            [name for name in ("inputs", "record.db") if (own / task / name).exists()]
+            for task in "12"
+        ]
 
     lab.stand_in("condor_q", f'exec {GLIDEPOOL} exec -- condor_q "$@"')
     whole = ["inputs", "record.db"]
-    assert [left_after(days) for days in (0, 1, 100)] == [[whole, whole], [whole, ["record.db"]], [whole, []]]
+    assert [left_after(days) for days in (0, 1, 100)] == [
+        [whole, whole],
+        [whole, ["record.db"]],
+        [whole, []],
+    ]
     write(lab.work, {"in": "edited"})
     lab.pool.release(held)
     assert lab.outputs(held) == ["sent"]
@@ -372,16 +473,23 @@ def test_the_pool_keeps_a_tasks_inputs_while_it_is_queued_and_its_record_for_lon
 
 def test_the_receiver_needs_no_python_on_the_path_and_a_job_waits_for_it_if_it_dies(lab):
     lab.stand_in(f"python{sys.version_info[0]}.{sys.version_info[1]}", "exit 1")
-    write(lab.root, {f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/os.py": "raise SystemExit(1)"})
+    write(
+        lab.root,
+        {f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/os.py": "raise SystemExit(1)"},
+    )
     lab.up(site())
     task = lab.submit(f"{lab.gated_script()}; echo made")
     lab.started()
     lab.cli("doctor")
-    (receiver,) = [child for child in lab.daemon("master").children() if "receiver.py" in child.cmdline()[-1]]
+    (receiver,) = [
+        child for child in lab.daemon("master").children() if "receiver.py" in child.cmdline()[-1]
+    ]
     lab.daemon("master").suspend()
     receiver.kill()
     lab.release()
-    assert "the receiver of results does not run" in " ".join(lab.cli("doctor", status=1).stdout.split())
+    assert "the receiver of results does not run" in " ".join(
+        lab.cli("doctor", status=1).stdout.split()
+    )
     lab.daemon("master").resume()
     assert lab.outputs(task) == ["made"]
 
@@ -389,8 +497,12 @@ def test_the_receiver_needs_no_python_on_the_path_and_a_job_waits_for_it_if_it_d
 def test_a_job_that_fails_leaves_its_input_as_it_was_for_the_retry(lab):
     lab.up(site())
     write(lab.work, {"v": "10\n", "ok": "n"})
-    task = lab.submit("echo $(($(cat v) + 1)) > v; [ $(cat ok) = y ]", more="transfer_input_files = v, ok")
-    assert "v of 1.0 is in task-1/0/v, since the job failed" in lab.cli("wait", task, status=1).stderr
+    task = lab.submit(
+        "echo $(($(cat v) + 1)) > v; [ $(cat ok) = y ]", more="transfer_input_files = v, ok"
+    )
+    assert (
+        "v of 1.0 is in task-1/0/v, since the job failed" in lab.cli("wait", task, status=1).stderr
+    )
     write(lab.work, {"ok": "y"})
     lab.pool.retry(task)
     lab.outputs(task)

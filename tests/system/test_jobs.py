@@ -21,15 +21,21 @@ def test_files_travel_and_the_commands_tell_the_story(lab):
     for number in range(6):
         (lab.work / f"in.{number}").write_text(f"{number * 7}\n")
     file = lab.submit_file(
-        'echo $(($(cat in.$1) + 1)) > result.$1; echo "$GLIDEPOOL_SITE $PWD"', 6, "transfer_input_files = in.$(Process)"
+        'echo $(($(cat in.$1) + 1)) > result.$1; echo "$GLIDEPOOL_SITE $PWD"',
+        6,
+        "transfer_input_files = in.$(Process)",
     )
     told = lab.json("submit", file, "--wait")
     assert (told["task"], told["jobs"], told["succeeded"]) == (1, 6, 6)
-    assert [(lab.work / f"result.{n}").read_text() for n in range(6)] == [f"{n * 7 + 1}\n" for n in range(6)]
+    assert [(lab.work / f"result.{n}").read_text() for n in range(6)] == [
+        f"{n * 7 + 1}\n" for n in range(6)
+    ]
     assert (lab.work / "out.1.0").read_text().startswith(f"here {lab.scratch}/")
 
     assert lab.json("q") == []
-    assert [(s["name"], s["queued"], s["running"]) for s in lab.json("status")["sites"]] == [("here", 0, 1)]
+    assert [(s["name"], s["queued"], s["running"]) for s in lab.json("status")["sites"]] == [
+        ("here", 0, 1)
+    ]
     assert "6" in lab.cli("history").stdout.splitlines()[1].split()
     lab.cli("down")
     assert not lab.leftovers()
@@ -50,13 +56,17 @@ def test_wait_fails_unless_every_job_succeeded(lab):
     assert "1.1 failed: exit code 3" in said
     assert "1.2 failed: killed by signal 9" in said
 
-    said = lab.cli("submit", lab.submit_file(more="transfer_output_files = never-made"), "--wait", status=1).stdout
+    said = lab.cli(
+        "submit", lab.submit_file(more="transfer_output_files = never-made"), "--wait", status=1
+    ).stdout
     assert "2.0 held" in said
     assert "never-made" in said
     assert lab.json("rm", 2) == {"removed": ["2.0"]}
     assert lab.json("wait", 2, status=1)["removed"] == 1
 
-    lab.cli("submit", lab.submit_file("exit 7", more="success_exit_code = 7\nmax_retries = 1"), "--wait")
+    lab.cli(
+        "submit", lab.submit_file("exit 7", more="success_exit_code = 7\nmax_retries = 1"), "--wait"
+    )
     assert "no task or job 99" in lab.cli("wait", 99, status=1).stderr
 
 
@@ -81,7 +91,9 @@ def test_a_job_runs_only_on_a_pilot_of_its_vo(lab):
     lab.up(site(), TWO_VOS)
     script = "sed -n 's/^GlidepoolVO = //p' $_CONDOR_MACHINE_AD"
     by_user = lab.submit(script, 3, "accounting_group_user = alice")
-    by_group = lab.submit(script, 3, "accounting_group = d0.calibration\naccounting_group_user = carol")
+    by_group = lab.submit(
+        script, 3, "accounting_group = d0.calibration\naccounting_group_user = carol"
+    )
     assert lab.outputs(by_user) + lab.outputs(by_group) == ['"cdf"'] * 3 + ['"D0"'] * 3
     assert {(job.vo, job.user) for job in lab.pool.history()} == {("cdf", "alice"), ("D0", "carol")}
 

@@ -27,7 +27,11 @@ def test_a_report_has_every_class_by_any_key_in_any_form(lab):
     lab.pool.wait(timeout=120)
     lab.submit(lab.gated_script(), more="accounting_group_user = carol")
     lab.started()
-    until(lambda: [row for row in lab.rows("attempts", user="carol") if row["start"] < time.time() - 2])
+    until(
+        lambda: [
+            row for row in lab.rows("attempts", user="carol") if row["start"] < time.time() - 2
+        ]
+    )
     lab.pool.pause_site("here")
     lab.pool.down(now=True)
     lab.up()
@@ -35,16 +39,23 @@ def test_a_report_has_every_class_by_any_key_in_any_form(lab):
     classes = {row["user"]: [name for name in list(row)[2:] if row[name]] for row in report["rows"]}
     assert {"startup", "checks"} <= set(classes.pop("")) <= {"startup", "idle", "checks"}
     assert classes == {"alice": ["useful"], "bob": ["failed"], "carol": ["lost"]}
-    (row,) = csv.DictReader(lab.cli("report", "--by", "site,vo", "--since", "1h", "--csv").stdout.splitlines())
+    (row,) = csv.DictReader(
+        lab.cli("report", "--by", "site,vo", "--since", "1h", "--csv").stdout.splitlines()
+    )
     assert (row["site"], row["vo"]) == ("here", "cdf")
     assert float(row["allocated"]) == pytest.approx(report["total"]["allocated"], abs=1e-4)
     assert lab.cli("report").stdout.splitlines()[-1].startswith("total")
     assert lab.json("report", "--since", "2020-01", "--until", "2020-02")["rows"] == []
     assert "did you mean 'site'" in lab.cli("report", "--by", "sites", status=1).stderr
-    assert "ends before it begins" in lab.cli("report", "--since", "1h", "--until", "2h", status=1).stderr
+    assert (
+        "ends before it begins"
+        in lab.cli("report", "--since", "1h", "--until", "2h", status=1).stderr
+    )
 
     lines = list(map(json.loads, lab.home.factory_log.read_text().splitlines()))
-    assert {line["node"] for line in lines if line.get("ending") == "check" and line["site"] == "here"} == {"sick"}
+    assert {
+        line["node"] for line in lines if line.get("ending") == "check" and line["site"] == "here"
+    } == {"sick"}
 
 
 def test_metrics_and_health_are_served_only_where_the_settings_say(lab):
@@ -59,7 +70,10 @@ def test_metrics_and_health_are_served_only_where_the_settings_say(lab):
     lab.run(more="accounting_group_user = alice")
     line = 'glidepool_attempts_total{outcome="succeeded",site="here",vo="everybody"} 1.0'
     until(lambda: line in web.get(f"http://{address}/metrics").text)
-    assert ("alice" in lab.cli("metrics").stdout, web.get(f"http://{address}/health").text) == (False, "ok\n")
+    assert ("alice" in lab.cli("metrics").stdout, web.get(f"http://{address}/health").text) == (
+        False,
+        "ok\n",
+    )
 
     tool = lab.home.runtime / "bin/condor_q"
     tool.rename(tool.with_suffix(".away"))

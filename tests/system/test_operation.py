@@ -60,7 +60,9 @@ def test_a_factory_that_cannot_start_is_tried_ever_more_seldom_and_the_doctor_sa
     endings = []
 
     def has_ended_four_times():
-        if (stamp := files.stamp(lab.home.factory_ended)) and (not endings or stamp[0] / 1e9 > endings[-1] + 0.5):
+        if (stamp := files.stamp(lab.home.factory_ended)) and (
+            not endings or stamp[0] / 1e9 > endings[-1] + 0.5
+        ):
             endings.append(stamp[0] / 1e9)
         return len(endings) == 4
 
@@ -74,7 +76,9 @@ def test_a_factory_that_cannot_start_is_tried_ever_more_seldom_and_the_doctor_sa
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_after_an_interrupted_up_down_leaves_nothing(lab, how):
     lab.configure(site())
-    with subprocess.Popen(["env", "--default-signal", GLIDEPOOL, "up"], stderr=subprocess.DEVNULL) as up:
+    with subprocess.Popen(
+        ["env", "--default-signal", GLIDEPOOL, "up"], stderr=subprocess.DEVNULL
+    ) as up:
         until(lambda: supervisor.find(lab.home))
         up.send_signal(how)
     lab.cli("down")
@@ -90,7 +94,9 @@ def test_jobs_are_told_when_an_interrupted_down_is_why_they_wait(lab):
         assert "Waiting for 1 running job" in down.stderr.readline()
         down.send_signal(signal.SIGINT)
     task = lab.submit("echo ran", more="request_cpus = 2")
-    assert "the pool is going down, until its operator runs: glidepool up" in lab.pool.why(task).reason
+    assert (
+        "the pool is going down, until its operator runs: glidepool up" in lab.pool.why(task).reason
+    )
     lab.kill_factory()
     assert lab.cli("status").stdout.startswith("The pool is going down.")
     lab.release()
@@ -105,12 +111,17 @@ def test_a_jump_of_the_clock_ends_no_pilot_and_stalls_no_site(lab, monkeypatch):
     lab.started(2)
     lab.set_clock(monkeypatch, 1200)
     began = time.monotonic()
-    until(lambda: lab.cycles(1) or time.monotonic() - began > 32)  # the roll is called twice a minute
+    until(
+        lambda: lab.cycles(1) or time.monotonic() - began > 32
+    )  # the roll is called twice a minute
     lab.set_clock(monkeypatch, 0)
     assert lab.run("echo at once") == ["at once"]
     lab.release()
     lab.outputs(task)
-    assert (len(lab.rows("attempts")), [row["ending"] for row in lab.rows()[:2]]) == (3, [None, None])
+    assert (len(lab.rows("attempts")), [row["ending"] for row in lab.rows()[:2]]) == (
+        3,
+        [None, None],
+    )
 
 
 def test_idle_pilots_are_reminded_to_advertise_when_the_collector_has_restarted(lab):
@@ -136,7 +147,10 @@ def test_users_see_their_own_changes_to_a_large_queue_at_once(lab):
     assert sum(reason["jobs"] for reason in lab.pool.reasons()) == 6000
     lab.pool.hold(f"{kept}.0")
     new = lab.submit(count=3)
-    assert [(row.task, row.waiting, row.held) for row in lab.pool.tasks().tasks] == [(kept, 5999, 1), (new, 3, 0)]
+    assert [(row.task, row.waiting, row.held) for row in lab.pool.tasks().tasks] == [
+        (kept, 5999, 1),
+        (new, 3, 0),
+    ]
 
 
 def test_settings_that_go_missing_are_not_taken_for_the_defaults(lab):
@@ -147,7 +161,10 @@ def test_settings_that_go_missing_are_not_taken_for_the_defaults(lab):
     lab.home.settings.unlink()
     until(lambda: "glidepool.toml is missing" in lab.attention())
     assert "is missing" in lab.cli("up", status=1).stderr
-    assert (lab.home.good_settings.read_text(), [row["state"] for row in lab.rows()]) == (text, ["running"])
+    assert (lab.home.good_settings.read_text(), [row["state"] for row in lab.rows()]) == (
+        text,
+        ["running"],
+    )
     lab.configure(text)
     until(lambda: not lab.attention())
     lab.release()

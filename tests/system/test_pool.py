@@ -28,7 +28,11 @@ def test_jobs_survive_down_and_up(lab):
     lab.release()
     lab.up()
     assert lab.outputs(task) == ["0", "1", "2"]
-    assert [[a.exit_code for a in job.attempts] for job in lab.pool.history()] == [[None, 0], [None, 0], [0]]
+    assert [[a.exit_code for a in job.attempts] for job in lab.pool.history()] == [
+        [None, 0],
+        [None, 0],
+        [0],
+    ]
 
 
 def test_drain_lets_running_jobs_finish_and_starts_no_more(lab):
@@ -110,17 +114,24 @@ def test_everything_listens_on_loopback_and_wants_a_token(lab, tmp_path):
     lab.submit(lab.gated_script())
     lab.started()
     ours = {process.pid for process in lab.processes()}
-    sockets = [c for c in psutil.net_connections() if c.pid in ours and c.status in ("LISTEN", "NONE")]
+    sockets = [
+        c for c in psutil.net_connections() if c.pid in ours and c.status in ("LISTEN", "NONE")
+    ]
     assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
     assert "AES" in lab.tools.run("condor_ping", "-table", "-type", "schedd", "WRITE").stdout
 
     def ask(*command, token=""):
         (tmp_path / "token").write_text(token)
         (tmp_path / "token").chmod(0o600)
-        ours = {"_CONDOR_SEC_TOKEN_DIRECTORY": str(tmp_path), "_CONDOR_SEC_PASSWORD_DIRECTORY": "/nowhere"}
+        ours = {
+            "_CONDOR_SEC_TOKEN_DIRECTORY": str(tmp_path),
+            "_CONDOR_SEC_PASSWORD_DIRECTORY": "/nowhere",
+        }
         ours["_CONDOR_SEC_DEFAULT_AUTHENTICATION_METHODS"] = "IDTOKENS,FS,ANONYMOUS,CLAIMTOBE"
         command = [lab.home.runtime / "bin" / command[0], *command[1:]]
-        return subprocess.run(command, env=lab.tools.environment() | ours, capture_output=True).returncode
+        return subprocess.run(
+            command, env=lab.tools.environment() | ours, capture_output=True
+        ).returncode
 
     name = identity.recall(lab.home).name
     pilots = Keys(lab.home, name).token(f"x@pilot.{name}", ["ADVERTISE_STARTD"])
@@ -140,7 +151,11 @@ def test_no_secret_is_in_arguments_logs_or_a_jobs_environment(lab):
     ]
     shown = [" ".join(process.cmdline()) + str(process.environ()) for process in lab.processes()]
     lab.release()
-    logs = [lab.home.factory_log, *lab.home.condor.glob("log/*Log"), *lab.scratch.glob("*/*/log/*Log*")]
+    logs = [
+        lab.home.factory_log,
+        *lab.home.condor.glob("log/*Log"),
+        *lab.scratch.glob("*/*/log/*Log*"),
+    ]
     shown += lab.outputs(task) + [log.read_text() for log in logs]
     assert not [text for text in shown for secret in secrets if secret in text]
 
@@ -156,7 +171,9 @@ def test_the_demo_tells_its_story_and_leaves_nothing(lab):
     command = [GLIDEPOOL, "demo"]
     env = dict(os.environ)
     if os.getuid() == 0:
-        (lab.work / "unshare").write_text("#!/bin/sh\necho 'unshare: Operation not permitted' >&2\nexit 1\n")
+        (lab.work / "unshare").write_text(
+            "#!/bin/sh\necho 'unshare: Operation not permitted' >&2\nexit 1\n"
+        )
         (lab.work / "unshare").chmod(0o755)
         env["PATH"] = f"{lab.work}:{env['PATH']}"
     done = subprocess.run(command, capture_output=True, text=True, env=env)

@@ -9,9 +9,13 @@ from support.lab import site
 def test_jobs_that_can_never_run_get_a_reason_and_no_pilot(lab):
     lab.up(site(walltime="2 h"))
     expected = {
-        lab.submit(more="+MaxRuntime = 86400"): "needs 1 d, and no pilot can give a job more than 113 min",
+        lab.submit(
+            more="+MaxRuntime = 86400"
+        ): "needs 1 d, and no pilot can give a job more than 113 min",
         lab.submit(more="request_cpus = 64"): "needs 64 cores, and no pilot has more than 2 cores",
-        lab.submit(more="request_memory = 2 TB"): "needs 2 TB of memory, and no pilot has more than 1 GB",
+        lab.submit(
+            more="request_memory = 2 TB"
+        ): "needs 2 TB of memory, and no pilot has more than 1 GB",
         lab.submit(more="request_disk = 1 TB"): "needs 1 TB of disk",
         lab.submit(more="request_gpus = 1"): "needs 1 GPU, and no pilot has any",
         lab.submit(more="requirements = false"): "no site meets the requirement (false)",
@@ -25,7 +29,8 @@ def test_jobs_that_can_never_run_get_a_reason_and_no_pilot(lab):
     assert "submitted on hold" in lab.pool.queue(held)[0].reason
     assert "needs 64 cores" in lab.cli("q", 2).stdout
     assert (
-        "can never run: needs 9 cores" in lab.cli("submit", lab.submit_file(more="request_cpus = 9"), "--force").stderr
+        "can never run: needs 9 cores"
+        in lab.cli("submit", lab.submit_file(more="request_cpus = 9"), "--force").stderr
     )
     assert "1 job held" in lab.cli("status").stdout
     assert lab.rows() == []
@@ -33,7 +38,12 @@ def test_jobs_that_can_never_run_get_a_reason_and_no_pilot(lab):
 
 def test_demand_is_counted_once_and_surplus_goes(lab):
     names = "abcde"
-    lab.up(*(site(name, kind="gated", cores=8, memory_per_core="128 MB", max_cores=8, linger="2 s") for name in names))
+    lab.up(
+        *(
+            site(name, kind="gated", cores=8, memory_per_core="128 MB", max_cores=8, linger="2 s")
+            for name in names
+        )
+    )
     task = lab.submit(lab.gated_script(), 10)
     until(lambda: len(lab.rows(state="queued")) == 2)
     lab.cycles()
@@ -68,7 +78,10 @@ def test_a_pilot_with_an_hour_left_counts_for_no_long_job(lab):
     until(lambda: lab.rows()[0]["joined"])
     lab.launch(fresh)
     lab.pool.wait(timeout=60)
-    assert lab.tools.run("condor_history", "-af", "MachineAttrGlidepoolPilot0").stdout.strip() == fresh.stem
+    assert (
+        lab.tools.run("condor_history", "-af", "MachineAttrGlidepoolPilot0").stdout.strip()
+        == fresh.stem
+    )
 
 
 def test_a_pilot_that_took_a_job_is_not_cancelled_for_looking_queued(lab):
@@ -125,7 +138,9 @@ def test_a_pilot_joins_after_eight_days_in_a_queue_and_a_restart(lab, monkeypatc
 
 def test_one_pilot_finds_out_what_nodes_offer(lab):
     lab.up(site(cores=1, nodes=["a", "b"]))
-    possible = lab.submit("echo $GLIDEPOOL_NODE", more='requirements = OpSysMajorVer > 0 && Machine != "b"')
+    possible = lab.submit(
+        "echo $GLIDEPOOL_NODE", more='requirements = OpSysMajorVer > 0 && Machine != "b"'
+    )
     assert lab.outputs(possible) == ["a"]
     impossible = lab.submit(count=3, more='requirements = OpSysAndVer == "Plan9"')
     lab.cycles()
@@ -148,7 +163,9 @@ def test_work_moves_when_a_queue_stands_still_and_the_surplus_goes_later(lab):
     lab.release()
     assert lab.outputs(task) == ["free", "free"]
     assert (
-        lab.site_status("stuck")["start_delay"]["everybody"] > 30 > lab.site_status("free")["start_delay"]["everybody"]
+        lab.site_status("stuck")["start_delay"]["everybody"]
+        > 30
+        > lab.site_status("free")["start_delay"]["everybody"]
     )
     lab.submit(lab.gated_script("more"), 4)
     lab.started(4, "more")

@@ -9,7 +9,19 @@ import pytest
 
 from support.lab import site, tree, write
 
-ODD = ["a", "b.txt", "with space", "é☃", "-rf", ".hidden", "q'uo\"te", "$(x);=", "back\\slash", "new\nline", "a,b"]
+ODD = [
+    "a",
+    "b.txt",
+    "with space",
+    "é☃",
+    "-rf",
+    ".hidden",
+    "q'uo\"te",
+    "$(x);=",
+    "back\\slash",
+    "new\nline",
+    "a,b",
+]
 ODD += ["output", "files", "task-1", "0.out", os.fsdecode(b"lat\xe9")]
 INPUTS = ["in0", "in1", "in2"]
 
@@ -19,21 +31,27 @@ def script_for(rng, label, inputs, names, subfolders):
     lines, files = [], {}
     for step in range(rng.randint(1, 6)):
         name, text = rng.choice(names), f"<{label}.{step}>"
-        action = rng.choice(["write", "write", "change", "symlink", "hardlink", *["subfolder"] * subfolders])
+        action = rng.choice(
+            ["write", "write", "change", "symlink", "hardlink", *["subfolder"] * subfolders]
+        )
         if action == "change" and inputs:
             name = rng.choice(sorted(inputs))
             files[name] = files.get(name, inputs[name]) + text
             lines.append(f"printf %s '{text}' >> {name}")
         elif action in ("symlink", "hardlink") and name not in files:
             lines.append(f"printf %s '{text}' > ~/{step}; cp ~/{step} ./.target{step}")
-            lines.append(f"ln {'-s' if action == 'symlink' else ''} -- .target{step} {shlex.quote(name)}")
+            lines.append(
+                f"ln {'-s' if action == 'symlink' else ''} -- .target{step} {shlex.quote(name)}"
+            )
             files[name] = files[f".target{step}"] = text
         elif action == "subfolder":
             files[f"sub/deep/{name}"] = text
             lines.append(f"mkdir -p sub/deep; printf %s '{text}' > sub/deep/{shlex.quote(name)}")
         else:
             files[name] = text
-            lines.append(f"rm -f -- {shlex.quote(name)}; printf %s '{text}' > ./{shlex.quote(name)}")
+            lines.append(
+                f"rm -f -- {shlex.quote(name)}; printf %s '{text}' > ./{shlex.quote(name)}"
+            )
     return "\n".join(lines), files
 
 
@@ -50,22 +68,32 @@ def test_every_result_is_found_and_no_file_changes_that_the_rules_keep(lab, monk
     for number in range(1, 16):
         (folder := lab.work / str(number)).mkdir()
         monkeypatch.chdir(folder)
-        how, jobs, names = rng.choice(["run", "into", "submit", "submit"]), rng.randint(1, 4), rng.sample(ODD, 3)
+        how, jobs, names = (
+            rng.choice(["run", "into", "submit", "submit"]),
+            rng.randint(1, 4),
+            rng.sample(ODD, 3),
+        )
         write(folder, dict.fromkeys((*INPUTS, *rng.sample(names, 1)), f"mine {number}"))
-        reads = [dict.fromkeys(rng.sample(INPUTS, rng.randint(0, 2)), f"mine {number}") for _ in range(jobs)]
+        reads = [
+            dict.fromkeys(rng.sample(INPUTS, rng.randint(0, 2)), f"mine {number}")
+            for _ in range(jobs)
+        ]
         reads = reads if how == "submit" else reads[:1] * jobs
-        plans = [script_for(rng, f"{number}.{job}", reads[job], names, how != "submit") for job in range(jobs)]
+        plans = [
+            script_for(rng, f"{number}.{job}", reads[job], names, how != "submit")
+            for job in range(jobs)
+        ]
         write_program(folder, [script for script, _ in plans])
         rows = "".join(f"{job} {','.join(reads[job])}\n" for job in range(jobs))
-        text = (
-            f"executable = job.sh\narguments = $(job)\ntransfer_input_files = $(files)\nqueue job,files from (\n{rows})"
-        )
+        text = f"executable = job.sh\narguments = $(job)\ntransfer_input_files = $(files)\nqueue job,files from (\n{rows})"
         write(folder, {"job.sub": text})
         before = tree(folder)
         if how == "submit":
             task = lab.pool.submit("job.sub")
         else:
-            task = lab.pool.run(["./job.sh"], range(jobs), list(reads[0]), into="." if how == "into" else None)
+            task = lab.pool.run(
+                ["./job.sh"], range(jobs), list(reads[0]), into="." if how == "into" else None
+            )
         tasks.append((task.task, folder, how, before, reads, [files for _, files in plans]))
     assert lab.pool.wait(*(task for task, *_ in tasks), timeout=200).ok
 
@@ -76,13 +104,19 @@ def test_every_result_is_found_and_no_file_changes_that_the_rules_keep(lab, monk
         kept = {name for name in before if how != "submit" or readers[name] > 1}
         expected = {name: before[name] for name in before}
         expected |= {
-            f"{own}/{job}.{end}": "" for job in range(len(results)) for end in ("out", "err") if how != "submit"
+            f"{own}/{job}.{end}": ""
+            for job in range(len(results))
+            for end in ("out", "err")
+            if how != "submit"
         }
         for name in {name for files in results for name in files}:
             makers = [job for job, files in enumerate(results) if name in files]
             winners = [job for job in makers if after.get(name) == results[job][name]]
             assert len(winners) == (0 if how == "run" or name in kept else 1), (task, name)
-            expected |= {name if job in winners else f"{own}/{job}/{name}": results[job][name] for job in makers}
+            expected |= {
+                name if job in winners else f"{own}/{job}/{name}": results[job][name]
+                for job in makers
+            }
         assert after == expected, (task, how)
 
 
@@ -113,7 +147,9 @@ exit ${STATUS:-0}
 """
 
 
-def test_where_no_names_clash_a_submit_file_gives_the_files_that_stock_condor_submit_does(lab, monkeypatch):
+def test_where_no_names_clash_a_submit_file_gives_the_files_that_stock_condor_submit_does(
+    lab, monkeypatch
+):
     lab.up(site(cores=8, max_cores=8))
     for habit, lines in AS_STOCK.items():
         for tool in ("ours", "stock"):
@@ -131,14 +167,19 @@ def test_where_no_names_clash_a_submit_file_gives_the_files_that_stock_condor_su
             write(folder, files | {"there/mine": "", "run0/mine": "", "run1/mine": ""})
             monkeypatch.chdir(folder)
             monkeypatch.setenv("PWD", str(folder))
-            lab.pool.submit("job.sub") if tool == "ours" else lab.tools.run("condor_submit", "job.sub")
+            lab.pool.submit("job.sub") if tool == "ours" else lab.tools.run(
+                "condor_submit", "job.sub"
+            )
     assert lab.pool.wait(*range(1, 2 * len(AS_STOCK) + 1), timeout=300).counts == {
         "succeeded": 4 * len(AS_STOCK) - 8,
         "failed": 8,
     }
 
     def everything(top):
-        modes = {str(path.relative_to(top)): (path.is_dir(), os.access(path, os.X_OK)) for path in top.rglob("*")}
+        modes = {
+            str(path.relative_to(top)): (path.is_dir(), os.access(path, os.X_OK))
+            for path in top.rglob("*")
+        }
         return tree(top), modes
 
     ours, stock = everything(lab.work / "ours"), everything(lab.work / "stock")

@@ -65,11 +65,21 @@ def test_a_job_whose_claim_fails_is_offered_again(lab):
     lab.up(site(cores=1, max_cores=1, linger="5 min"))
     lab.run()
     until(lambda: lab.slot()["Cpus"] == 1)
-    (startd,) = (p for p in lab.processes_of(lab.rows()[0]["tag"]) if any("condor_startd" in w for w in p.cmdline()))
+    (startd,) = (
+        p
+        for p in lab.processes_of(lab.rows()[0]["tag"])
+        if any("condor_startd" in w for w in p.cmdline())
+    )
     startd.suspend()
     try:
         task = lab.submit("echo ran")
-        until(lambda: lab.tools.run("condor_q", str(task), "-af", "FirstJobMatchDate").stdout.strip().isdigit())
+        until(
+            lambda: (
+                lab.tools.run("condor_q", str(task), "-af", "FirstJobMatchDate")
+                .stdout.strip()
+                .isdigit()
+            )
+        )
         # So the schedd makes its list of jobs to offer while this one is matched, and leaves it out.
         log = lab.home.condor / "log/SchedLog"
         before = log.read_text().count("Rebuilt prioritized")
@@ -125,7 +135,11 @@ def test_a_backup_of_a_running_pool_brings_back_its_queue_books_and_keys(lab):
     lab.pool.release(held)
     assert lab.outputs(held) == ["after"]
     assert lab.submit() > forgotten + 900  # so its files are not overwritten
-    assert (attempts(lab, 1), list(lab.bans()), (lab.home.keys / "gateway.crt").read_text()) == ([[0]], ["bad"], key)
+    assert (attempts(lab, 1), list(lab.bans()), (lab.home.keys / "gateway.crt").read_text()) == (
+        [[0]],
+        ["bad"],
+        key,
+    )
 
 
 def test_a_backup_brings_a_queued_tasks_inputs_to_a_pool_in_another_folder(lab):

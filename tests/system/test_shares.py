@@ -70,7 +70,9 @@ def test_vos_and_their_users_get_their_shares_after_one_has_flooded(lab):
 
 @pytest.mark.parametrize("share", [9, 30])
 @pytest.mark.parametrize(("cores", "max_cores"), [(1, 2), (4, 4)])
-def test_a_small_vo_gets_its_turn_on_a_small_site_and_the_large_one_goes_on(lab, share, cores, max_cores):
+def test_a_small_vo_gets_its_turn_on_a_small_site_and_the_large_one_goes_on(
+    lab, share, cores, max_cores
+):
     lab.up(site(cores=cores, max_cores=max_cores), f"[vos.big]\nshare = {share}\n[vos.small]\n")
     flood(lab, "big", "alice")
     until(lambda: running(lab)["alice"] == max_cores)
@@ -79,7 +81,11 @@ def test_a_small_vo_gets_its_turn_on_a_small_site_and_the_large_one_goes_on(lab,
     (job,) = lab.pool.history(task)
     assert (job.attempts[0].start - job.submitted).total_seconds() <= JOB + 30
     ended = job.attempts[0].end.timestamp()
-    until(lambda: sum(row["start"] > ended for row in lab.rows("attempts", user="alice")) >= 3 * max_cores)
+    until(
+        lambda: (
+            sum(row["start"] > ended for row in lab.rows("attempts", user="alice")) >= 3 * max_cores
+        )
+    )
     assert [row["vo"] for row in lab.rows()] == ["big"] * (max_cores // cores) + ["small", "big"]
     assert killed(lab) == []
 
@@ -91,14 +97,22 @@ def test_behind_long_jobs_a_newcomer_takes_the_first_core_that_frees_anywhere(la
     lab.started(4, "on")
     lab.submit(lab.gated_script(), 1, of("only", "bob"))
     until(lambda: "others have jobs too" in lab.reasons(1)[0]["reason"])
-    until(lambda: all("CLAIM_WORKLIFE = 1\n" in file.read_text() for file in lab.scratch.glob("*/*/ordered")))
+    until(
+        lambda: all(
+            "CLAIM_WORKLIFE = 1\n" in file.read_text() for file in lab.scratch.glob("*/*/ordered")
+        )
+    )
     until(lambda: "bob" in lab.tools.run("condor_status", "-submitters").stdout)
     lab.cycles()
     assert (
         len(
             set(
                 lab.tools.run(
-                    "condor_q", "-constraint", "ClusterId == 1 && JobStatus == 1", "-af", "AutoClusterId"
+                    "condor_q",
+                    "-constraint",
+                    "ClusterId == 1 && JobStatus == 1",
+                    "-af",
+                    "AutoClusterId",
                 ).stdout.split()
             )
         )

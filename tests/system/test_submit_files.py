@@ -39,7 +39,10 @@ def refusal(lab, text):
 def idle(lab):
     """A pool whose sites start no pilot, so that jobs can be looked at."""
     vos = '[vos.cms]\naliases = ["MyLab_Smith"]\n[vos.ligo.groups.prod]\n[vos.mine]\nusers = ["alice"]\n'
-    sites = (site(name, kind="gated", walltime="30 d", memory_per_core="4 GB") for name in ("cern", "desy"))
+    sites = (
+        site(name, kind="gated", walltime="30 d", memory_per_core="4 GB")
+        for name in ("cern", "desy")
+    )
     lab.up(*sites, vos)
     return lab
 
@@ -86,7 +89,10 @@ def test_every_spelling_of_a_run_time_gives_one(idle):
             (),
         )
     task = submit(idle, MINE + '+JobFlavour = "longluch"\nqueue')
-    assert (ads(idle, task, "MaxRuntime"), "did you mean 'longlunch'" in task.warnings[0]) == (["undefined"], True)
+    assert (ads(idle, task, "MaxRuntime"), "did you mean 'longlunch'" in task.warnings[0]) == (
+        ["undefined"],
+        True,
+    )
 
 
 def test_who_pays(idle):
@@ -99,7 +105,9 @@ def test_who_pays(idle):
         task = submit(idle, f"{ECHO}{lines}\nqueue 2")
         assert ads(idle, task, "GlidepoolVO", "GlidepoolGroup", "GlidepoolUser") == [account] * 2
         assert task.kinds[0]["vo"] == account.split()[0]
-    assert "There is no VO atlas" in refusal(idle, ECHO + '+AccountingGroup = "group_atlas.bob"\nqueue')
+    assert "There is no VO atlas" in refusal(
+        idle, ECHO + '+AccountingGroup = "group_atlas.bob"\nqueue'
+    )
 
 
 def test_units_are_read_as_htcondor_reads_them(idle):
@@ -122,15 +130,21 @@ def test_units_are_read_as_htcondor_reads_them(idle):
 
 
 def test_what_only_the_home_pool_has_is_told_at_once(idle):
-    said = refusal(idle, MINE + "requirements = OpSysMajorVer == 9 && HasCHTCStaging =?= true\nqueue")
+    said = refusal(
+        idle, MINE + "requirements = OpSysMajorVer == 9 && HasCHTCStaging =?= true\nqueue"
+    )
     assert "no site publishes HasCHTCStaging" in said
     either = submit(idle, MINE + 'requirements = OSGVO_OS_STRING =?= "RHEL 9" || Arch != ""\nqueue')
-    assert either.warnings == ("no site publishes OSGVO_OS_STRING, so it is undefined in the requirements",)
+    assert either.warnings == (
+        "no site publishes OSGVO_OS_STRING, so it is undefined in the requirements",
+    )
     assert (
-        "a pilot is to find out" in submit(idle, MINE + 'requirements = OpSysAndVer == "AlmaLinux9"\nqueue').warnings[0]
+        "a pilot is to find out"
+        in submit(idle, MINE + 'requirements = OpSysAndVer == "AlmaLinux9"\nqueue').warnings[0]
     )
     assert "cannot run Docker" in refusal(
-        idle, MINE + "universe = docker\ndocker_image = debian\ndocker_skip_image_arch_check=true\nqueue"
+        idle,
+        MINE + "universe = docker\ndocker_image = debian\ndocker_skip_image_arch_check=true\nqueue",
     )
 
 
@@ -140,9 +154,15 @@ def test_typing(idle):
     typed += "if true\n\tRequest_CPUs=2\nendif\nQUEUE\n"
     for text in (clean, typed.replace("\n", "\r\n")):
         task = submit(idle, text)
-        assert (ads(idle, task, "Args", "RequestCpus", "GlidepoolVO"), task.warnings) == (["a b 2 mine"], ())
+        assert (ads(idle, task, "Args", "RequestCpus", "GlidepoolVO"), task.warnings) == (
+            ["a b 2 mine"],
+            (),
+        )
     warnings = submit(idle, MINE + "transfer_inptu_files = x\noutput = out.$(Proc)\nqueue").warnings
-    assert ("transfer_inptu_files" in warnings[0], warnings[1][:36]) == (True, "line 4: nothing defines $(Proc), so ")
+    assert ("transfer_inptu_files" in warnings[0], warnings[1][:36]) == (
+        True,
+        "line 4: nothing defines $(Proc), so ",
+    )
     assert "line 3: request_memroy" in refusal(idle, MINE + "request_memroy = 2GB\nqueue")
     assert "line 3" in refusal(idle, MINE + "request cpus 2\nqueue")
     assert "UTF-8" in refusal(idle, clean.encode("utf-16"))
@@ -152,14 +172,15 @@ def test_typing(idle):
 
 def test_a_dry_run_shows_jobs_sites_and_warnings_and_leaves_nothing(idle):
     (idle.work / "job.sub").write_text(
-        MINE + 'arguments = $(Process)\ninitialdir = d$(Process)\n+DESIRED_Sites = "DESY,kit"\nqueue 9'
+        MINE
+        + 'arguments = $(Process)\ninitialdir = d$(Process)\n+DESIRED_Sites = "DESY,kit"\nqueue 9'
     )
     done = idle.cli("submit", "job.sub", "--dry-run")
-    assert ("9 jobs would be" in done.stdout, "1: echo 1" in done.stdout, done.stdout.split()[-1]) == (
-        True,
-        True,
-        "desy",
-    )
+    assert (
+        "9 jobs would be" in done.stdout,
+        "1: echo 1" in done.stdout,
+        done.stdout.split()[-1],
+    ) == (True, True, "desy")
     assert "there is no site 'kit'" in done.stderr
     assert (idle.pool.queue(), [path.name for path in idle.work.iterdir()]) == ([], ["job.sub"])
 
@@ -177,7 +198,9 @@ def test_jobs_that_are_made_late_get_pilots_as_far_as_they_could_run(idle):
 
 
 def test_sites_are_honoured_and_only_a_marked_one_shares_files(lab):
-    lab.up(site("north", max_cores=2), site("south", max_cores=2, shared_filesystem=True, nodes=["s1"]))
+    lab.up(
+        site("north", max_cores=2), site("south", max_cores=2, shared_filesystem=True, nodes=["s1"])
+    )
     where = "echo $GLIDEPOOL_SITE"
     lab.work.chmod(0o777)  # root's pilots run as nobody
     assert lab.run(where, 2, '+DESIRED_Sites = "SOUTH, nowhere"') == ["south"] * 2
@@ -211,19 +234,26 @@ def test_folders_are_made_and_files_travel(lab):
     assert (lab.work / f"run1/{task}/out").read_text() == "fine\n"
     assert "Job terminated" in (lab.work / "run0/logs/x.log").read_text()
     (lab.work / "in.0").touch()
-    said = refusal(lab, ECHO + "log = new/log\ntransfer_input_files = in.$(Process)\nmax_idle = 1\nqueue 3")
+    said = refusal(
+        lab, ECHO + "log = new/log\ntransfer_input_files = in.$(Process)\nmax_idle = 1\nqueue 3"
+    )
     assert ("cannot find in.1, nor 1 more" in said, (lab.work / "new").exists()) == (True, False)
 
 
 def test_restarts_are_honoured_and_count_against_no_node(lab):
     lab.up(site(cores=4))
     checkpoints = lab.submit(
-        "[ -e state ] && { cat state; exit 0; }; echo resumed > state; exit 85", more="checkpoint_exit_code = 85"
+        "[ -e state ] && { cat state; exit 0; }; echo resumed > state; exit 85",
+        more="checkpoint_exit_code = 85",
     )
     hungry = 'x=$(head -c 200000000 /dev/zero | tr "\\0" x); sleep 3; echo fed'
     grows = lab.submit(hungry, more="request_memory = 128\nretry_request_memory = 1 GB")
     odd = lab.submit("echo odd; exit 7", more="success_exit_code = 7\nmax_retries = 2")
-    assert lab.outputs(checkpoints) + lab.outputs(grows) + lab.outputs(odd) == ["resumed", "fed", "odd"]
+    assert lab.outputs(checkpoints) + lab.outputs(grows) + lab.outputs(odd) == [
+        "resumed",
+        "fed",
+        "odd",
+    ]
     assert [len(job.attempts) for job in lab.pool.history()] == [1, 2, 1]
     assert {row["blame"] for row in lab.rows("attempts")} == {"ordinary"}
 
@@ -231,7 +261,9 @@ def test_restarts_are_honoured_and_count_against_no_node(lab):
 def proxy():
     key, now = rsa.generate_private_key(65537, 2048), datetime.datetime.now(datetime.UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "a user")])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + datetime.timedelta(days=1))
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, now, now + datetime.timedelta(days=1)
+    )
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
     private = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, plain)
     return (builder.sign(key, hashes.SHA256()).public_bytes(pem) + private).decode()
@@ -246,7 +278,9 @@ def test_credentials_and_environment_reach_that_job_alone(lab, monkeypatch):
     (seen,) = lab.run(script, more="x509userproxy = proxy\ntransfer_input_files = token")
     assert seen == (lab.work / "proxy").read_text() + "secret"
     assert lab.run(script) == [""]
-    assert "line 2: use_oauth_services" in refusal(lab, ECHO + "use_oauth_services = scitokens\nqueue")
+    assert "line 2: use_oauth_services" in refusal(
+        lab, ECHO + "use_oauth_services = scitokens\nqueue"
+    )
 
     monkeypatch.setenv("MINE", "kept")
     assert lab.run('echo "$A|$B"', more="environment = A=1;B=two") == ["1|two"]
@@ -268,8 +302,12 @@ def test_a_job_never_runs_outside_the_container_that_it_names(lab):
 
 def test_a_dag_runs_through_dagman_and_again_only_for_what_is_left(lab):
     lab.up(site())
-    (lab.work / "node.sub").write_text("executable = node.sh\narguments = $(JOB)\noutput = $(JOB).out\nqueue\n")
-    (lab.work / "node.sh").write_text(f"#!/bin/sh\necho $1 >> {lab.public}/ran; [ $1 = A -o -e {lab.public}/mended ]\n")
+    (lab.work / "node.sub").write_text(
+        "executable = node.sh\narguments = $(JOB)\noutput = $(JOB).out\nqueue\n"
+    )
+    (lab.work / "node.sh").write_text(
+        f"#!/bin/sh\necho $1 >> {lab.public}/ran; [ $1 = A -o -e {lab.public}/mended ]\n"
+    )
     (lab.work / "two.dag").write_text("JOB A node.sub\nJOB B node.sub\nPARENT A CHILD B\n")
     told = lab.json("submit", "two.dag", "--wait", status=1)
     assert "submit the DAG again" in lab.cli("retry", told["task"], status=1).stderr

@@ -19,24 +19,30 @@ def folder_of_the_pilots_account(path):
 
 
 def start_pilot(lab, env=None, prefix=()):
-    (launcher,) = until(lambda: [one for one in lab.queued_at() if not one.with_suffix(".out").exists()][:1])
+    (launcher,) = until(
+        lambda: [one for one in lab.queued_at() if not one.with_suffix(".out").exists()][:1]
+    )
     lab.launch(launcher, env=env, prefix=[*NOBODY, *prefix])
 
 
 @pytest.mark.parametrize("sandbox", [True, False])
-def test_each_job_has_a_home_and_a_temp_folder_of_its_own_and_keeps_its_thread_limits(lab, monkeypatch, sandbox):
+def test_each_job_has_a_home_and_a_temp_folder_of_its_own_and_keeps_its_thread_limits(
+    lab, monkeypatch, sandbox
+):
     lab.up(site(sandbox=sandbox))
-    script = (
-        "ls -A ~ $TMPDIR | grep big; for f in ~/big $TMPDIR/big; do head -c 3000000 /dev/zero > $f; wc -c < $f; done"
-    )
+    script = "ls -A ~ $TMPDIR | grep big; for f in ~/big $TMPDIR/big; do head -c 3000000 /dev/zero > $f; wc -c < $f; done"
     assert lab.run(script, 3) == ["3000000\n3000000"] * 3
-    assert lab.run("echo $HOME $TMPDIR $TMP", more='environment = "HOME=/my/home TMPDIR=/my/tmp"') == [
-        "/my/home /my/tmp /my/tmp"
-    ]
+    assert lab.run(
+        "echo $HOME $TMPDIR $TMP", more='environment = "HOME=/my/home TMPDIR=/my/tmp"'
+    ) == ["/my/home /my/tmp /my/tmp"]
     monkeypatch.setenv("HOME", "/only/on/my/laptop")
     assert lab.run(script, more="getenv = true") == ["3000000\n3000000"]
-    threads = "echo $OMP_NUM_THREADS $OPENBLAS_NUM_THREADS $ROOT_MAX_THREADS $TF_NUM_THREADS $GOMAXPROCS"
-    assert lab.run(threads, more="request_cpus = 2\nenvironment = OMP_NUM_THREADS=1") == ["1 2 2 2 2"]
+    threads = (
+        "echo $OMP_NUM_THREADS $OPENBLAS_NUM_THREADS $ROOT_MAX_THREADS $TF_NUM_THREADS $GOMAXPROCS"
+    )
+    assert lab.run(threads, more="request_cpus = 2\nenvironment = OMP_NUM_THREADS=1") == [
+        "1 2 2 2 2"
+    ]
 
 
 def test_a_job_that_fills_the_disk_is_held_before_it_hurts_another(lab):
@@ -48,7 +54,9 @@ def test_a_job_that_fills_the_disk_is_held_before_it_hurts_another(lab):
     modest = lab.submit("head -c 50000000 /dev/zero > $TMPDIR/some; sleep 2", more=more)
     start_pilot(lab, prefix=["unshare", "-Urm", "sh", "-c", small_disk])
     (job,) = lab.pool.wait(greedy, timeout=120).jobs
-    assert re.fullmatch(r"it used \d+ MB of disk, and asked for \d+ MB, on a node that is short of it", job.reason)
+    assert re.fullmatch(
+        r"it used \d+ MB of disk, and asked for \d+ MB, on a node that is short of it", job.reason
+    )
     assert f"glidepool retry {greedy} --disk" in lab.pool.why(greedy).next
     lab.release()
     assert lab.pool.wait(neighbours, modest, timeout=120).ok
@@ -86,7 +94,12 @@ def test_a_job_with_too_many_busy_processes_yields_to_its_neighbours(lab):
                 found[words[2]].append(1.25 ** -process.nice())
         return found
 
-    until(lambda: len((seen := weights())["1"]) == 8 and seen["0"] and sum(seen["1"]) < sum(seen["0"]), 30)
+    until(
+        lambda: (
+            len((seen := weights())["1"]) == 8 and seen["0"] and sum(seen["1"]) < sum(seen["0"])
+        ),
+        30,
+    )
     assert weights()["0"] == [1.25 ** -os.nice(0)]
     lab.release()
     lab.outputs(task)
@@ -95,12 +108,20 @@ def test_a_job_with_too_many_busy_processes_yields_to_its_neighbours(lab):
 def test_no_job_reads_a_secret_whenever_it_was_made(lab):
     home, tokens = (folder_of_the_pilots_account(lab.root / name) for name in ("home", "tokens"))
     write(
-        lab.root, {"tokens/site": "first", "tokens/readme": "plain", "home/software": "visible", "later/token": "added"}
+        lab.root,
+        {
+            "tokens/site": "first",
+            "tokens/readme": "plain",
+            "home/software": "visible",
+            "later/token": "added",
+        },
     )
     arc = site("ce", kind="arc", host="127.0.0.1:1", token=tokens / "site", max_cores=0)
     lab.up(site(kind="gated"), arc)
     look = f"cat {tokens}/site {home}/.pgpass {home}/.ssh/id {tokens}/readme {home}/software 2> /dev/null; true"
-    running = lab.submit(f"{lab.gated_script()}; {look}; ln -s {tokens}/site link; ln -s {home}/.pgpass pass")
+    running = lab.submit(
+        f"{lab.gated_script()}; {look}; ln -s {tokens}/site link; ln -s {home}/.pgpass pass"
+    )
     start_pilot(lab, env={"HOME": str(home)})
     lab.started()
     write(lab.root, {"tokens/new": "second", "home/.pgpass": "password", "home/.ssh/id": "key"})

@@ -29,10 +29,16 @@ def test_a_job_sees_nothing_of_the_pilot_the_pool_or_another_job(lab):
     credential.write_text("the site's token")
     (lab.public / "software").write_text("the owner's")
     lab.up(site(), site("ce", kind="arc", host="127.0.0.1:1", token=credential, max_cores=0))
-    lab.home.path.chmod(0o755)  # so that it is the sandbox, and not a permission, that keeps root's pilots out
+    lab.home.path.chmod(
+        0o755
+    )  # so that it is the sandbox, and not a permission, that keeps root's pilots out
     lab.submit("echo mine > secret; " + lab.gated_script(), 3)
     lab.started(3)
-    paths = [*lab.scratch.glob("*/*/tokens/pilot"), *lab.scratch.glob("*/*/x/*/scratch/secret"), lab.home.settings]
+    paths = [
+        *lab.scratch.glob("*/*/tokens/pilot"),
+        *lab.scratch.glob("*/*/x/*/scratch/secret"),
+        lab.home.settings,
+    ]
     assert len(paths) == 6
     (said,) = lab.run(
         f"""
@@ -49,10 +55,10 @@ def test_a_job_sees_nothing_of_the_pilot_the_pool_or_another_job(lab):
 
 def test_a_job_cannot_have_the_pilots_token_sent_back_or_load_code_outside(lab):
     lab.up(site())
-    script = (
-        'ln -s ../../../tokens/pilot stolen; echo data > real; ln -s real alias; echo "$LD_PRELOAD|$LD_LIBRARY_PATH"'
+    script = 'ln -s ../../../tokens/pilot stolen; echo data > real; ln -s real alias; echo "$LD_PRELOAD|$LD_LIBRARY_PATH"'
+    task = lab.submit(
+        script, more="environment = \"LD_PRELOAD=/no/such.so LD_LIBRARY_PATH='/a b'\""
     )
-    task = lab.submit(script, more="environment = \"LD_PRELOAD=/no/such.so LD_LIBRARY_PATH='/a b'\"")
     assert lab.outputs(task) == ["/no/such.so|/a b"]
     assert (lab.work / "alias").read_text() == "data\n"
     assert not (lab.work / "stolen").exists()
@@ -64,12 +70,16 @@ def test_a_job_cannot_have_the_pilots_token_sent_back_or_load_code_outside(lab):
 def test_signals_and_exit_status_pass_through_the_sandbox(lab):
     lab.up(site())
     task = lab.submit(
-        "case $1 in 0) exit 42;; 1) kill -ABRT $$;; 2) kill -PIPE $$;; 3) kill -TERM $$;; esac; sleep 9", 4
+        "case $1 in 0) exit 42;; 1) kill -ABRT $$;; 2) kill -PIPE $$;; 3) kill -TERM $$;; esac; sleep 9",
+        4,
     )
     assert [job.reason for job in lab.pool.wait(task, timeout=60).jobs] == [
         *("exit code 42", "killed by signal 6", "killed by signal 13", "killed by signal 15")
     ]
-    task = lab.submit(f"trap 'touch {lab.public}/warned; exit' USR1; {lab.gated_script()}", more="kill_sig = SIGUSR1")
+    task = lab.submit(
+        f"trap 'touch {lab.public}/warned; exit' USR1; {lab.gated_script()}",
+        more="kill_sig = SIGUSR1",
+    )
     lab.started()
     lab.pool.remove(task)
     until((lab.public / "warned").exists)
@@ -98,7 +108,9 @@ def as_pilot(lab, tmp_path):
         ours = {f"_CONDOR_SEC_TOKEN_{kind}DIRECTORY": str(tmp_path) for kind in ("", "SYSTEM_")}
         ours |= {"_CONDOR_SEC_PASSWORD_DIRECTORY": "/nowhere"}
         command = lab.tools.command([lab.home.runtime / "bin" / tool, *arguments])
-        return subprocess.run(command, env=lab.tools.environment() | ours, input=stdin, text=True, capture_output=True)
+        return subprocess.run(
+            command, env=lab.tools.environment() | ours, input=stdin, text=True, capture_output=True
+        )
 
     return run
 
@@ -111,7 +123,9 @@ def test_a_pilots_token_can_only_advertise_that_pilot(lab, as_pilot):
     assert as_pilot("condor_submit", lab.submit_file(more="accounting_group = cdf")).returncode != 0
     assert len(lab.pool.queue()) == 1
 
-    real = classad2.parseOne(lab.tools.run("condor_status", "-constraint", "PartitionableSlot", "-long").stdout)
+    real = classad2.parseOne(
+        lab.tools.run("condor_status", "-constraint", "PartitionableSlot", "-long").stdout
+    )
     tag = real["GlidepoolPilot"]
     claims = {
         "pilot": {"GlidepoolPilot": "another"},
@@ -122,11 +136,16 @@ def test_a_pilots_token_can_only_advertise_that_pilot(lab, as_pilot):
         "honest": {},
     }
     for name, changes in claims.items():
-        ad = classad2.ClassAd({**{key: real.lookup(key) for key in real}, "Name": f"{name}@{tag}@vm", **changes})
+        ad = classad2.ClassAd(
+            {**{key: real.lookup(key) for key in real}, "Name": f"{name}@{tag}@vm", **changes}
+        )
         as_pilot("condor_advertise", "UPDATE_STARTD_AD", "-", stdin=ad.printOld())
 
     def names():
-        return {name.partition("@")[0] for name in lab.tools.run("condor_status", "-af", "Name").stdout.split()}
+        return {
+            name.partition("@")[0]
+            for name in lab.tools.run("condor_status", "-af", "Name").stdout.split()
+        }
 
     until(lambda: "honest" in names())
     assert names() & claims.keys() == {"honest"}
@@ -154,10 +173,18 @@ def test_a_pilots_token_gets_no_job_after_the_pilot_ends(lab):
             assert lab.slot()["GlidepoolPilot"] == row["tag"]
             log = lab.home.condor / "log/NegotiatorLog"
             cycles = log.read_text().count("Finished Negotiation")
-            until(lambda: slots.negotiate(lab.tools) or log.read_text().count("Finished Negotiation") > cycles + 5)
+            until(
+                lambda: (
+                    slots.negotiate(lab.tools)
+                    or log.read_text().count("Finished Negotiation") > cycles + 5
+                )
+            )
         finally:
             startd.kill()
-    assert lab.tools.run("condor_q", "-af", "NumJobStarts", "JobStatus").stdout.split() == ["0", "1"]
+    assert lab.tools.run("condor_q", "-af", "NumJobStarts", "JobStatus").stdout.split() == [
+        "0",
+        "1",
+    ]
     for process in lab.processes():
         if str(thief) in str(process.cmdline()):
             process.kill()
@@ -186,27 +213,45 @@ def test_the_gateway_refuses_what_no_pilot_would_send_and_stalls_for_nobody(lab)
     caller = {"tag": launcher.stem, "secret": "0" * 64, "instance": "0" * 32, "node": "n"}
 
     def status(verb, body):
-        return requests.post(f"https://127.0.0.1:{port}/pilot/{verb}", data=body, verify=False, timeout=10).status_code
+        return requests.post(
+            f"https://127.0.0.1:{port}/pilot/{verb}", data=body, verify=False, timeout=10
+        ).status_code
 
     assert status("hello", b"x" * 100_000) == 413
     assert status("hello", iter([b"x" * 100_000])) == 413
-    assert {status("hello", body) for body in (b"", b"[", b"[" * 50_000, b'{"tag": 1}', b"\xff")} == {400}
+    assert {
+        status("hello", body) for body in (b"", b"[", b"[" * 50_000, b'{"tag": 1}', b"\xff")
+    } == {400}
     assert status("hello", json.dumps(caller)) == 403
-    with requests.Session() as session:  # one connection, or a busy machine would not ask fast enough
+    with (
+        requests.Session() as session
+    ):  # one connection, or a busy machine would not ask fast enough
         url = f"https://127.0.0.1:{port}/pilot/hello"
-        until(lambda: 429 in {session.post(url, json=caller, verify=False, timeout=10).status_code for _ in range(60)})
+        until(
+            lambda: (
+                429
+                in {
+                    session.post(url, json=caller, verify=False, timeout=10).status_code
+                    for _ in range(60)
+                }
+            )
+        )
 
     with ExitStack() as stack:
         tls = ssl._create_unverified_context()
         for _ in range(50):
             stack.enter_context(socket.create_connection(("127.0.0.1", port)))
-            slow = stack.enter_context(tls.wrap_socket(socket.create_connection(("127.0.0.1", port))))
+            slow = stack.enter_context(
+                tls.wrap_socket(socket.create_connection(("127.0.0.1", port)))
+            )
             slow.sendall(b"POST /pilot/hello HTTP/1.1\r\nHost: x\r\nContent-Length: 999\r\n\r\n{")
         lab.launch(launcher, env={"GLIDEPOOL_NODE": 'n"\n$(HOME) <b>\x1b[2J'})
         assert lab.outputs(task) == ["ran"]
     assert lab.pool.history()[0].node == "n____HOME___b___2J"
     caller["secret"] = Keys(lab.home, "").secret(launcher.stem)
-    until(lambda: status("hello", json.dumps(caller)) == 403)  # the right secret, but it has been used
+    until(
+        lambda: status("hello", json.dumps(caller)) == 403
+    )  # the right secret, but it has been used
 
 
 def test_a_tampered_payload_or_a_wrong_certificate_runs_nothing(lab, tmp_path):
@@ -215,7 +260,9 @@ def test_a_tampered_payload_or_a_wrong_certificate_runs_nothing(lab, tmp_path):
     until(lambda: len(lab.queued_at()) == 2)
     fooled, tampered = lab.queued_at()
     other = Keys(Home(tmp_path), "other").certificate.read_text().replace("\n", "\\\\n")
-    text = re.sub("-----BEGIN CERTIFICATE.*END CERTIFICATE-----", lambda _: other, fooled.read_text())
+    text = re.sub(
+        "-----BEGIN CERTIFICATE.*END CERTIFICATE-----", lambda _: other, fooled.read_text()
+    )
     assert lab.launch(fooled, text).wait(30) == 1
     assert "its certificate is not the pool's" in fooled.with_suffix(".out").read_text()
 

@@ -11,7 +11,9 @@ from support.lab import site
 
 
 def downtime(start, end):
-    start, end = ((datetime.now(UTC) + timedelta(seconds=offset)).isoformat() for offset in (start, end))
+    start, end = (
+        (datetime.now(UTC) + timedelta(seconds=offset)).isoformat() for offset in (start, end)
+    )
     return f"downtimes = [{{ start = {start}, end = {end} }}]\n"
 
 
@@ -41,7 +43,12 @@ def test_a_site_that_refuses_everything_is_backed_off_and_comes_back_unaided(lab
     task = lab.submit("echo ran", 4)
     until(lambda: len(lab.rows(ending="refused")) == 5)
     assert len(lab.rows()) <= 6, "after the first four, one at a time"
-    assert " ".join(lab.cli("status").stdout.partition("Needs attention")[2].split()).count("Invalid account") == 1
+    assert (
+        " ".join(lab.cli("status").stdout.partition("Needs attention")[2].split()).count(
+            "Invalid account"
+        )
+        == 1
+    )
     lab.release("mended")
     assert lab.outputs(task) == ["ran"] * 4
     assert (lab.site_status()["failures"], lab.site_status()["closed"]) == ([], {})
@@ -65,7 +72,12 @@ def test_a_cache_that_refuses_hangs_or_cuts_off_costs_one_warning(lab):
         stack.callback(cuts.shutdown)
         caches = {"refused": refuses, "timed": hangs, "cut": cuts.socket}
         addresses = {word: f"127.0.0.1:{cache.getsockname()[1]}" for word, cache in caches.items()}
-        lab.up(*(site(word, cores=1, max_cores=2, http_cache=address) for word, address in addresses.items()))
+        lab.up(
+            *(
+                site(word, cores=1, max_cores=2, http_cache=address)
+                for word, address in addresses.items()
+            )
+        )
         lab.submit(lab.gated_script(), 6)
         lab.started(6)
     for word in caches:
@@ -118,7 +130,12 @@ def test_changed_settings_lose_no_pilot_even_of_a_site_that_is_removed(lab):
     task = lab.submit(lab.gated_script())
     lab.started()
     lab.configure(site("new"), "[vos.everybody]\n[vos.more]\n")
-    until(lambda: "more" in lab.tools.run("condor_config_val", "-schedd", "SUBMIT_REQUIREMENT_VO_REASON").stdout)
+    until(
+        lambda: (
+            "more"
+            in lab.tools.run("condor_config_val", "-schedd", "SUBMIT_REQUIREMENT_VO_REASON").stdout
+        )
+    )
     assert lab.run("echo $GLIDEPOOL_SITE", more="accounting_group = more") == ["new"]
     lab.release()
     lab.outputs(task)

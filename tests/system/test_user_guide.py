@@ -16,9 +16,15 @@ def blocks(language):
 def test_a_newcomer_gets_from_nothing_to_a_retried_task_and_the_example_runs(lab):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = re.sub(r"(?m)^(.*?) +# exits with 1.*", r"\1 && exit 9", "".join(blocks("sh")))
-    done = subprocess.run(["sh", "-ec", script], env=env, capture_output=True, text=True, timeout=240)
+    done = subprocess.run(
+        ["sh", "-ec", script], env=env, capture_output=True, text=True, timeout=240
+    )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert ("\nhello\n" in done.stdout, "| expr: " in done.stdout, done.stdout[-3:]) == (True, True, "\n7\n")
+    assert ("\nhello\n" in done.stdout, "| expr: " in done.stdout, done.stdout[-3:]) == (
+        True,
+        True,
+        "\n7\n",
+    )
     assert [len(job.attempts) for job in lab.pool.history(2)] == [1, 2, 1]
     (example,) = blocks("python")
     printed = subprocess.check_output([sys.executable, "-c", example], text=True, timeout=240)

@@ -21,22 +21,33 @@ def patched_python(lab, patch):
     path = lab.public / "python"
     real = PILOT_PYTHON or next(name for name in PYTHONS[1:] if shutil.which(name))
     program = f"import sys\n{patch}\nexec(sys.stdin.read())"
-    path.write_text(f'#!/bin/sh\n[ "$2" = -c ] && exec {real} "$@"\nexec {real} -I -c "{program}"\n')
+    path.write_text(
+        f'#!/bin/sh\n[ "$2" = -c ] && exec {real} "$@"\nexec {real} -I -c "{program}"\n'
+    )
     path.chmod(0o755)
     return path
 
 
 def test_a_pilot_offers_no_more_than_it_was_granted(lab):
-    granted = {"SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_CPU": "256", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+    granted = {
+        "SLURM_CPUS_ON_NODE": "4",
+        "SLURM_MEM_PER_CPU": "256",
+        "CUDA_VISIBLE_DEVICES": "0,1,2,3",
+    }
     lab.up(site(cores=64, max_cores=64, disk_per_core="16 MB", environment=granted))
     assert lab.run("echo $CUDA_VISIBLE_DEVICES") == ["10000"]  # HTCondor's word for none
     slot = lab.slot()
-    assert (slot["TotalSlotCpus"], slot["TotalSlotMemory"], slot["TotalSlotDisk"]) == (4, 1024, 1024 * 1024)
+    assert (slot["TotalSlotCpus"], slot["TotalSlotMemory"], slot["TotalSlotDisk"]) == (
+        4,
+        1024,
+        1024 * 1024,
+    )
     assert not slot.get("TotalSlotGPUs")
 
 
 @pytest.mark.parametrize(
-    "device", ["2", "GPU-5b3a0f41-7e02-4c11-9a6d-0c5e1f2a3b4c", "MIG-0e1f2a3b-4c5d-5e6f-8a9b-0c1d2e3f4a5b"]
+    "device",
+    ["2", "GPU-5b3a0f41-7e02-4c11-9a6d-0c5e1f2a3b4c", "MIG-0e1f2a3b-4c5d-5e6f-8a9b-0c1d2e3f4a5b"],
 )
 def test_a_job_gets_exactly_the_gpu_that_its_pilot_was_granted(lab, device):
     lab.up(site(kind="gated", gpus=1))
@@ -61,7 +72,12 @@ def test_the_earliest_deadline_wins_and_no_job_starts_that_cannot_fit(lab):
 def test_a_job_that_overruns_is_requeued_and_in_the_end_held(lab):
     lab.up(site(walltime="20 s", cores=1, max_cores=2))
     task = lab.submit("sleep 600", more="+MaxRuntime = 1")
-    until(lambda: [job for job in lab.pool.queue() if "cut short by its pilot's walltime" in job.reason], 90)
+    until(
+        lambda: [
+            job for job in lab.pool.queue() if "cut short by its pilot's walltime" in job.reason
+        ],
+        90,
+    )
     (job,) = lab.pool.wait(task, timeout=200).jobs
     assert job.state == "held"
     assert "walltime, 3 times" in job.reason
@@ -89,7 +105,10 @@ def test_a_pilot_that_is_signalled_leaves_nothing_and_its_job_runs_again(lab, ho
     lab.started(2)
     lab.release()
     lab.outputs(task)
-    assert [(a.site, a.exit_code) for a in lab.pool.history()[0].attempts] == [("here", None), ("here", 0)]
+    assert [(a.site, a.exit_code) for a in lab.pool.history()[0].attempts] == [
+        ("here", None),
+        ("here", 0),
+    ]
 
 
 def test_the_next_pilot_clears_a_dead_predecessor_and_never_a_live_one(lab):
@@ -97,7 +116,9 @@ def test_the_next_pilot_clears_a_dead_predecessor_and_never_a_live_one(lab):
     lab.submit(STUBBORN + lab.gated_script(), 2)
     lab.started(2)
     victim, survivor = lab.rows()
-    folders = {(folder / "pilot").read_text().split()[1]: folder for folder in lab.scratch.glob("*/*")}
+    folders = {
+        (folder / "pilot").read_text().split()[1]: folder for folder in lab.scratch.glob("*/*")
+    }
     pilot = psutil.Process(int(victim["site_id"]))
     family = pilot.children(recursive=True)
     for janitor in [child for child in pilot.children() if child.cmdline() == pilot.cmdline()]:
@@ -152,12 +173,18 @@ def test_a_clock_that_is_a_little_off_is_harmless_and_far_off_is_named(lab):
 def test_the_operator_sees_why_a_node_is_of_no_use(lab):
     lab.up(
         site("old", python="/usr/bin/python2.no", max_cores=2),
-        site("arm", python=patched_python(lab, "import platform; platform.machine = lambda: 'riscv64'"), max_cores=2),
+        site(
+            "arm",
+            python=patched_python(lab, "import platform; platform.machine = lambda: 'riscv64'"),
+            max_cores=2,
+        ),
         site("full", min_scratch="900 TB", scratch="$TMPDIR", max_cores=2),
         site("gone", scratch="/no/such/folder", max_cores=2),
     )
     lab.submit(count=8)
-    assert "no usable Python 3.9 or later (tried /usr/bin/python2.no)" in lab.failure("old")["message"]
+    assert (
+        "no usable Python 3.9 or later (tried /usr/bin/python2.no)" in lab.failure("old")["message"]
+    )
     assert "the node is riscv64" in lab.failure("arm")["message"]
     assert "MB free, and 943718400 MB are needed" in lab.failure("full")["message"]
     assert "/no/such/folder is not a folder" in lab.failure("gone")["message"]
@@ -171,15 +198,20 @@ def test_a_pilot_that_cannot_call_home_is_heard_through_its_output(lab):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         ours, wrong = identity.recall(lab.home).gateway_port, closed.getsockname()[1]
-        assert lab.launch(launcher, launcher.read_text().replace(f'"port": {ours}', f'"port": {wrong}')).wait(30) == 1
+        assert (
+            lab.launch(
+                launcher, launcher.read_text().replace(f'"port": {ours}', f'"port": {wrong}')
+            ).wait(30)
+            == 1
+        )
     launcher.with_suffix(".state").write_text("ended")
-    assert re.search(f"cannot use the gateway at 127.0.0.1:{wrong}: .*refused", lab.failure()["message"])
+    assert re.search(
+        f"cannot use the gateway at 127.0.0.1:{wrong}: .*refused", lab.failure()["message"]
+    )
 
 
 def test_a_failed_check_starts_no_job_and_reaches_the_operator(lab):
-    noisy = (
-        'seq 100000; printf "\\033[2Jno software on $GLIDEPOOL_NODE of $GLIDEPOOL_SITE"; test $GLIDEPOOL_NODE != bad'
-    )
+    noisy = 'seq 100000; printf "\\033[2Jno software on $GLIDEPOOL_NODE of $GLIDEPOOL_SITE"; test $GLIDEPOOL_NODE != bad'
     lab.up(site(cores=1, nodes=["bad", "good"]), check("software", noisy))
     assert set(lab.run("echo $GLIDEPOOL_NODE", 6)) == {"good"}
     failure = lab.failure()

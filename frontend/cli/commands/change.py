@@ -10,11 +10,21 @@ named = job_argument("targets", "TASK|JOB...", nargs=-1, required=True)
 
 @click.command()
 @named
-@click.option("--memory", type=units.megabytes, metavar="SIZE", help="Ask for this much now, such as 4GB.")
+@click.option(
+    "--memory", type=units.megabytes, metavar="SIZE", help="Ask for this much now, such as 4GB."
+)
 @click.option("--disk", type=units.megabytes, metavar="SIZE", help="And this much disk.")
-@click.option("--time", "seconds", type=units.seconds, metavar="TIME", help="And this long, such as 12h.")
+@click.option(
+    "--time", "seconds", type=units.seconds, metavar="TIME", help="And this long, such as 12h."
+)
 @json_option
-def retry(targets: tuple[str, ...], memory: int | None, disk: int | None, seconds: float | None, as_json: bool) -> None:
+def retry(
+    targets: tuple[str, ...],
+    memory: int | None,
+    disk: int | None,
+    seconds: float | None,
+    as_json: bool,
+) -> None:
     """Run again only the jobs that failed, or that a fault has held."""
     retried = pool().retry(*targets, memory=memory, seconds=seconds, disk=disk)
     _tell("retried", retried, as_json)

@@ -30,7 +30,9 @@ def add(name: str, source: Path, vo: str | None) -> None:
 
     with progress_bars.steps() as progress:
         count = pool().data.add(name, source, vo, progress)
-    click.echo(f"{name}: {units.count(count, 'file')}. Next: glidepool run --dataset {name} -- COMMAND")
+    click.echo(
+        f"{name}: {units.count(count, 'file')}. Next: glidepool run --dataset {name} -- COMMAND"
+    )
 
 
 @data.command()
@@ -40,7 +42,11 @@ def update(name: str) -> None:
     changed = pool().data.update(name)
     for replica in changed:
         click.echo(replica)
-    say(f"{name}: {units.count(len(changed), 'file')} taken in." if changed else f"No file of {name} has changed.")
+    say(
+        f"{name}: {units.count(len(changed), 'file')} taken in."
+        if changed
+        else f"No file of {name} has changed."
+    )
 
 
 @data.command("list")
@@ -68,7 +74,9 @@ def list_(as_json: bool) -> None:
 
 @data.command()
 @click.argument("name", required=False)
-@click.option("--task", type=click.IntRange(1, 10**9), help="What that task has processed, file by file.")
+@click.option(
+    "--task", type=click.IntRange(1, 10**9), help="What that task has processed, file by file."
+)
 @json_option
 def show(name: str | None, task: int | None, as_json: bool) -> None:
     """List a dataset's files and replicas, or a task's progress."""
@@ -97,19 +105,34 @@ def verify(name: str, vo: str | None) -> None:
     bad = _replicas(pool().data.files(name), only_bad=True)
     if task and unfinished:
         say(f"Some could not be checked; see: glidepool why {task.task}")
-    click.echo(f"{units.count(bad, 'replica')} bad." if bad or unfinished else "Every replica is good.")
+    click.echo(
+        f"{units.count(bad, 'replica')} bad." if bad or unfinished else "Every replica is good."
+    )
     sys.exit(1 if bad or unfinished else 0)
 
 
 @data.command()
 @click.argument("name")
-@click.option("--site", "sites", multiple=True, metavar="SITE", help="Keep copies in this site's storage.")
-@click.option("--nodes", multiple=True, metavar="SITE[/NODE]", help="On the disks of this site's nodes, or of one.")
 @click.option(
-    "--copies", type=click.IntRange(1), default=1, show_default=True, help="Of each file, among those places."
+    "--site", "sites", multiple=True, metavar="SITE", help="Keep copies in this site's storage."
+)
+@click.option(
+    "--nodes",
+    multiple=True,
+    metavar="SITE[/NODE]",
+    help="On the disks of this site's nodes, or of one.",
+)
+@click.option(
+    "--copies",
+    type=click.IntRange(1),
+    default=1,
+    show_default=True,
+    help="Of each file, among those places.",
 )
 @vo_option
-def replicate(name: str, sites: tuple[str, ...], nodes: tuple[str, ...], copies: int, vo: str | None) -> None:
+def replicate(
+    name: str, sites: tuple[str, ...], nodes: tuple[str, ...], copies: int, vo: str | None
+) -> None:
     """Spread a dataset over sites or nodes, and wait until it is there."""
     if not (sites or nodes):
         raise click.UsageError("say where, with --site or --nodes")
@@ -129,7 +152,13 @@ def rm(name: str) -> None:
 
 def _replicas(files: list[dict[str, Any]], only_bad: bool) -> int:
     rows = [
-        (file["name"], file["size"], file["events"], replica["problem"] or "good", replica["replica"])
+        (
+            file["name"],
+            file["size"],
+            file["events"],
+            replica["problem"] or "good",
+            replica["replica"],
+        )
         for file in files
         for replica in file["replicas"]
         if replica["problem"] or not only_bad
@@ -140,10 +169,17 @@ def _replicas(files: list[dict[str, Any]], only_bad: bool) -> int:
 
 
 def _progress(seen: dict[str, Any]) -> None:
-    print_table(("state", "job", "file"), [(file["state"], file["job"], file["name"]) for file in seen["files"]])
+    print_table(
+        ("state", "job", "file"),
+        [(file["state"], file["job"], file["name"]) for file in seen["files"]],
+    )
     counts, moved = Counter(file["state"] for file in seen["files"]), seen["bytes"]
     say(", ".join(f"{counts[state]:,} {state}" for state in ("processed", "failed", "left")) + ".")
-    say("Read: " + ", ".join(f"{units.size(amount / 2**20)} {source}" for source, amount in moved.items()) + ".")
+    say(
+        "Read: "
+        + ", ".join(f"{units.size(amount / 2**20)} {source}" for source, amount in moved.items())
+        + "."
+    )
 
 
 COMMANDS: list[click.Command] = [data]

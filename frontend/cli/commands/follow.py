@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 import click
 
-from glidepool.frontend.cli.common import job_argument, json_option, pool, print_json, say, targets_argument
+from glidepool.frontend.cli.common import (
+    job_argument,
+    json_option,
+    pool,
+    print_json,
+    say,
+    targets_argument,
+)
 from glidepool.frontend.cli.tables import print_table
 from glidepool.pool import units
 
@@ -71,7 +78,9 @@ def status(as_json: bool) -> None:
 
 @click.command()
 @targets_argument
-@click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up after this long.")
+@click.option(
+    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up after this long."
+)
 @json_option
 def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     """Wait for jobs; exit with 0 only if all succeed.
@@ -100,7 +109,9 @@ def logs(job: str, follow: bool, error: bool) -> None:
         if not number and piece.offset:
             say(f"(after the first {piece.offset:,} bytes)")
         if not number and not piece.data:
-            say(f"{job} is {piece.state}, and has no output{' yet' * (piece.state in ('waiting', 'running'))}.")
+            say(
+                f"{job} is {piece.state}, and has no output{' yet' * (piece.state in ('waiting', 'running'))}."
+            )
         click.echo(piece.data, nl=False)
 
 
@@ -114,7 +125,10 @@ def inspect(job: str, as_json: bool) -> None:
         print_json(seen)
         return
     click.echo(f"{job} runs on {seen['site']}/{seen['node']}.\n")
-    rows = [(units.duration(p["cpu_seconds"]), units.size(p["memory"]), p["command"]) for p in seen["processes"]]
+    rows = [
+        (units.duration(p["cpu_seconds"]), units.size(p["memory"]), p["command"])
+        for p in seen["processes"]
+    ]
     print_table(("cpu", "memory", "process"), rows)
     click.echo()
     print_table(("bytes", "file"), [(file["size"], file["name"]) for file in seen["files"]])

@@ -12,7 +12,9 @@ from glidepool.frontend.reports import core_hours
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, a free one.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, a free one."
+)
 @click.option("--address", default="127.0.0.1", show_default=True, help="Where to listen.")
 @click.option(
     "--folder",
@@ -32,7 +34,9 @@ def web(port: int, address: str, folder: Path) -> None:
         click.echo(link)
         say("Open this link, and keep it to yourself. Ctrl-C stops the dashboard.")
         if not is_loopback:
-            say("Warning: it is not encrypted, so others on the network can take the link. An ssh tunnel is safer.")
+            say(
+                "Warning: it is not encrypted, so others on the network can take the link. An ssh tunnel is safer."
+            )
 
     web.serve(pool(), address, port, folder.expanduser().resolve(), ready)
 
@@ -45,11 +49,21 @@ def web(port: int, address: str, folder: Path) -> None:
     metavar="TIME",
     help="Such as 2027-03, 2027-03-01T08:00 or today (UTC), or 7d ago as 7d. By default, 30d.",
 )
-@click.option("--until", type=core_hours.moment, metavar="TIME", help="Up to, not including. By default, now.")
-@click.option("--by", multiple=True, default=["vo"], metavar="KEY", help="vo, user or site; or several, as vo,user.")
+@click.option(
+    "--until", type=core_hours.moment, metavar="TIME", help="Up to, not including. By default, now."
+)
+@click.option(
+    "--by",
+    multiple=True,
+    default=["vo"],
+    metavar="KEY",
+    help="vo, user or site; or several, as vo,user.",
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
-def report(since: datetime, until: datetime | None, by: tuple[str, ...], as_csv: bool, as_json: bool) -> None:
+def report(
+    since: datetime, until: datetime | None, by: tuple[str, ...], as_csv: bool, as_json: bool
+) -> None:
     """Show what became of the core-hours that sites gave."""
     from glidepool.frontend.reports import csv_export
 
@@ -95,7 +109,9 @@ def doctor(as_json: bool) -> None:
         print_json(found)
     for line in () if as_json else found:
         colour = {"ok": "green", "warning": "yellow", "failed": "red"}[line.verdict]
-        click.echo(f"{click.style(f'{line.verdict:8}', fg=colour)}{line.topic:12}{' '.join(line.text.split())}")
+        click.echo(
+            f"{click.style(f'{line.verdict:8}', fg=colour)}{line.topic:12}{' '.join(line.text.split())}"
+        )
         if line.next:
             click.echo(f"{'':20}{line.next}")
     sys.exit(any(line.verdict == "failed" for line in found))

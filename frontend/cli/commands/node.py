@@ -31,15 +31,25 @@ def list_(as_json: bool) -> None:
 @site_option
 @click.option("--user", metavar="NAME", help="Only for this user's jobs.")
 @click.option("--reason", default="", help="Shown with the ban.")
-@click.option("--for", "seconds", type=units.seconds, metavar="TIME", help='Such as "2 h". By default, until unbanned.')
+@click.option(
+    "--for",
+    "seconds",
+    type=units.seconds,
+    metavar="TIME",
+    help='Such as "2 h". By default, until unbanned.',
+)
 def ban(name: str, site: str | None, user: str | None, reason: str, seconds: float | None) -> None:
     """Start no more jobs on a node. NAME may be a pattern: 'wn0[1-4]*'."""
     covered = pool().ban(name, site, user, reason, seconds)
     term = f"for {units.duration(seconds)}" if seconds else "until you unban it"
     if covered:
-        click.echo(f"Banned {units.listed(covered)} for {user or 'everybody'}, {term}. Running jobs carry on.")
+        click.echo(
+            f"Banned {units.listed(covered)} for {user or 'everybody'}, {term}. Running jobs carry on."
+        )
     else:
-        click.echo(f"No known node matches {name}. Any that comes to is banned for {user or 'everybody'}, {term}.")
+        click.echo(
+            f"No known node matches {name}. Any that comes to is banned for {user or 'everybody'}, {term}."
+        )
 
 
 @node.command()
@@ -54,11 +64,16 @@ def unban(name: str, site: str | None) -> None:
 @click.argument("name")
 @site_option
 @click.option(
-    "--since", type=core_hours.moment, metavar="TIME", help="Such as 2027-03-01T08:00, in UTC unless it says otherwise."
+    "--since",
+    type=core_hours.moment,
+    metavar="TIME",
+    help="Such as 2027-03-01T08:00, in UTC unless it says otherwise.",
 )
 @click.option("--until", type=core_hours.moment, metavar="TIME")
 @json_option
-def history(name: str, site: str | None, since: datetime | None, until: datetime | None, as_json: bool) -> None:
+def history(
+    name: str, site: str | None, since: datetime | None, until: datetime | None, as_json: bool
+) -> None:
     """Show whose jobs ran on a node, and when. NAME may be a pattern."""
     from glidepool.frontend.cli.tables import print_table
 
@@ -66,7 +81,10 @@ def history(name: str, site: str | None, since: datetime | None, until: datetime
     if as_json:
         print_json(attempts)
     elif attempts:
-        rows = [[a["job"], a["user"], a["node"], a["start"][:19], (a["end"] or "")[:19], a["blame"]] for a in attempts]
+        rows = [
+            [a["job"], a["user"], a["node"], a["start"][:19], (a["end"] or "")[:19], a["blame"]]
+            for a in attempts
+        ]
         print_table(("job", "user", "node", "start (UTC)", "end", "ending"), rows)
     else:
         say(f"No job ran on {name}{' then' * bool(since or until)}.")

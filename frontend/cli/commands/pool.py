@@ -43,7 +43,9 @@ def init(force: bool, yes: bool, shared: bool) -> None:
 
 
 @click.command()
-@click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument(
+    "file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
 def check(file: Path | None) -> None:
     """Validate the pool's settings, or those in FILE."""
     from glidepool.factory import sites
@@ -54,7 +56,11 @@ def check(file: Path | None) -> None:
     settings = sites.load_settings(file)
     parts = ((settings.sites, "site"), (settings.vos, "VO"), (settings.checks, "check"))
     summary = ", ".join(units.count(len(items), noun) for items, noun in parts)
-    click.echo(f"{file} is valid: {summary}." if file.exists() else f"No {file}; the defaults hold: {summary}.")
+    click.echo(
+        f"{file} is valid: {summary}."
+        if file.exists()
+        else f"No {file}; the defaults hold: {summary}."
+    )
     for doubt in sites.doubts(settings):
         say(f"Warning: {doubt}.")
 
@@ -107,7 +113,9 @@ def factory() -> None:
     service.serve(pool().home, progress_bars.step_lines(), echo=True)
 
 
-@click.command("exec", context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.command(
+    "exec", context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False}
+)
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 def exec_(command: tuple[str, ...]) -> None:
     """Run a stock HTCondor tool against this pool.
@@ -122,7 +130,9 @@ def exec_(command: tuple[str, ...]) -> None:
     words, environment = tools.command(command), tools.environment()
     environment["PATH"] = f"{tools.home.runtime / 'bin'}:{environment.get('PATH', os.defpath)}"
     if not shutil.which(command[0], path=environment["PATH"]):
-        raise GlidepoolError(f"there is no {command[0]}; HTCondor's tools are in {tools.home.runtime / 'bin'}")
+        raise GlidepoolError(
+            f"there is no {command[0]}; HTCondor's tools are in {tools.home.runtime / 'bin'}"
+        )
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execvpe(words[0], words, environment)
 
@@ -138,7 +148,9 @@ def pool_config() -> None:
 @click.command("rotate-key")
 def rotate_key() -> None:
     """Replace the key that signs tokens, stopping no job."""
-    click.echo(f"Tokens are now signed with {pool().rotate_key()}. The old key goes when its pilots have finished.")
+    click.echo(
+        f"Tokens are now signed with {pool().rotate_key()}. The old key goes when its pilots have finished."
+    )
 
 
 @click.command()
@@ -151,7 +163,22 @@ def completion(context: click.Context, shell: str) -> None:
     """
     from click.shell_completion import shell_complete
 
-    shell_complete(context.find_root().command, {}, "glidepool", "_GLIDEPOOL_COMPLETE", f"{shell}_source")
+    shell_complete(
+        context.find_root().command, {}, "glidepool", "_GLIDEPOOL_COMPLETE", f"{shell}_source"
+    )
 
 
-COMMANDS = [demo, init, check, up, down, backup, restore, factory, exec_, pool_config, rotate_key, completion]
+COMMANDS = [
+    demo,
+    init,
+    check,
+    up,
+    down,
+    backup,
+    restore,
+    factory,
+    exec_,
+    pool_config,
+    rotate_key,
+    completion,
+]

@@ -11,7 +11,9 @@ from glidepool.pool import units
 
 @click.command()
 @click.argument("user", required=False)
-@click.option("--for", "seconds", type=units.seconds, default="365 d", show_default=True, metavar="TIME")
+@click.option(
+    "--for", "seconds", type=units.seconds, default="365 d", show_default=True, metavar="TIME"
+)
 @click.option("--revoke", is_flag=True, help="End the user's token instead.")
 def token(user: str | None, seconds: float, revoke: bool) -> None:
     """Print a token with which USER can work from another machine.
@@ -35,7 +37,9 @@ def login(file: TextIO) -> None:
 
 @click.command()
 @click.argument("task", type=click.IntRange(1, 10**9 - 1))
-@click.option("--to", type=click.Path(file_okay=False, path_type=Path), default=".", help="By default, here.")
+@click.option(
+    "--to", type=click.Path(file_okay=False, path_type=Path), default=".", help="By default, here."
+)
 @click.option("--remove", is_flag=True, help="Then delete the task's files on the pool's machine.")
 def fetch(task: int, to: Path, remove: bool) -> None:
     """Copy a task's outputs from the pool's machine."""

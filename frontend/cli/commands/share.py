@@ -62,11 +62,34 @@ def _delay(text: str) -> tuple[str, float]:
 @click.argument("trace", type=_FILE)
 @click.option("--settings", type=_FILE, help="Use the sites and VOs in this file.")
 @click.option("--mine", is_flag=True, help="Use this pool's sites and VOs.")
-@click.option("--policy", "policies", multiple=True, metavar="NAME", help="glidepool, glideinwms, dirac or limit.")
-@click.option("--cores", type=_sizes, metavar="SIZES", help="The pilot sizes on offer: 8, 1,4,8 or 1-8.")
-@click.option("--delay", "delays", type=_delay, multiple=True, metavar="SITE=TIME", help="A site's mean queue wait.")
-@click.option("--max-pilots", type=click.IntRange(1), metavar="N", help="A cap on the pilots at each site.")
-@click.option("--wide", type=click.IntRange(0, 100), default=0, metavar="PERCENT", help="Give these jobs 8 cores.")
+@click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    metavar="NAME",
+    help="glidepool, glideinwms, dirac or limit.",
+)
+@click.option(
+    "--cores", type=_sizes, metavar="SIZES", help="The pilot sizes on offer: 8, 1,4,8 or 1-8."
+)
+@click.option(
+    "--delay",
+    "delays",
+    type=_delay,
+    multiple=True,
+    metavar="SITE=TIME",
+    help="A site's mean queue wait.",
+)
+@click.option(
+    "--max-pilots", type=click.IntRange(1), metavar="N", help="A cap on the pilots at each site."
+)
+@click.option(
+    "--wide",
+    type=click.IntRange(0, 100),
+    default=0,
+    metavar="PERCENT",
+    help="Give these jobs 8 cores.",
+)
 @click.option("--seed", type=int, default=1, show_default=True)
 @json_option
 def simulate(
@@ -93,7 +116,9 @@ def simulate(
     policies = tuple(name.strip() for names in policies for name in names.split(","))
     home = pool().home
     settings = settings or (home.settings if mine else None)
-    simulation = Simulation(trace, settings, policies, cores or (), dict(delays), max_pilots, wide / 100, seed)
+    simulation = Simulation(
+        trace, settings, policies, cores or (), dict(delays), max_pilots, wide / 100, seed
+    )
     with progress_bars.steps() as progress:
         results = simulation.run(home, say, progress)
     print_json(results) if as_json else _show(results)
@@ -112,7 +137,10 @@ def _show(results: list["Result"]) -> None:
         + [r.pilots]
         for r in results
     ]
-    print_table(("policy", "  idle", "  lost", "mean wait", "p95 wait", *["p95, wide"] * wide, "pilots"), rows)
+    print_table(
+        ("policy", "  idle", "  lost", "mean wait", "p95 wait", *["p95, wide"] * wide, "pilots"),
+        rows,
+    )
     if len(results[0].vos) > 1:
         click.echo()
         waits = [

@@ -28,8 +28,17 @@ def list_(as_json: bool) -> None:
 @site.command()
 @click.argument("name")
 @vo_option
-@click.option("--node", metavar="NAME", help="Test this node, even if a failure has banned it. A pass lifts that ban.")
-@click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="By default, wait for the site's queue.")
+@click.option(
+    "--node",
+    metavar="NAME",
+    help="Test this node, even if a failure has banned it. A pass lifts that ban.",
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="By default, wait for the site's queue.",
+)
 @json_option
 def test(name: str, vo: str | None, node: str | None, timeout: float | None, as_json: bool) -> None:
     """Send one pilot and one job to a site, and tick off each stage."""
@@ -73,7 +82,9 @@ def resume(name: str) -> None:
 @click.command("pilot-script")
 @click.argument("name", metavar="SITE")
 @vo_option
-@click.option("--cores", type=click.IntRange(1, 10_000), help="Cores to offer; by default the site's.")
+@click.option(
+    "--cores", type=click.IntRange(1, 10_000), help="Cores to offer; by default the site's."
+)
 def pilot_script(name: str, vo: str | None, cores: int | None) -> None:
     """Print a pilot to run by hand on a spare machine."""
     click.echo(pool().pilot_script(name, vo, cores), nl=False)

@@ -24,9 +24,14 @@ def _submit_options(command: Callable[..., None]) -> Any:
         json_option,
         click.option("--force", is_flag=True, help="Queue jobs even if no site could run them."),
         click.option(
-            "--dry-run", "-dry-run", is_flag=True, help="Show the jobs and the sites that fit; queue nothing."
+            "--dry-run",
+            "-dry-run",
+            is_flag=True,
+            help="Show the jobs and the sites that fit; queue nothing.",
         ),
-        click.option("--wait", is_flag=True, help="Wait for the jobs; exit with 0 only if all succeed."),
+        click.option(
+            "--wait", is_flag=True, help="Wait for the jobs; exit with 0 only if all succeed."
+        ),
     ):
         command = option(command)
     return command
@@ -35,10 +40,18 @@ def _submit_options(command: Callable[..., None]) -> Any:
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 @click.argument("assignments", nargs=-1, metavar="[NAME=VALUE]...")
-@click.option("--queue", "-queue", metavar="ITEMS", help='The queue statement, for a file with none: "5".')
+@click.option(
+    "--queue", "-queue", metavar="ITEMS", help='The queue statement, for a file with none: "5".'
+)
 @_submit_options
 def submit(
-    file: str, assignments: tuple[str, ...], queue: str | None, wait: bool, dry_run: bool, force: bool, as_json: bool
+    file: str,
+    assignments: tuple[str, ...],
+    queue: str | None,
+    wait: bool,
+    dry_run: bool,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Queue the jobs of an HTCondor submit file, or a DAG."""
     with _interruptible():
@@ -49,7 +62,11 @@ def submit(
 @contextmanager
 def _interruptible() -> Iterator[None]:
     """Any signal that would end the command lets it undo its submission first, and say so."""
-    numbers = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    numbers = [
+        number
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) == signal.SIG_DFL
+    ]
     for number in numbers:
         signal.signal(number, signal.default_int_handler)
     try:
@@ -71,23 +88,55 @@ def _numbers(text: str) -> Sequence[object]:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
 @click.option("--each", metavar="A,B,...", help="A job for each of these items.")
-@click.option("--each-line", type=click.Path(path_type=Path), metavar="FILE", help="A job for each line.")
-@click.option("--range", "numbers", type=_numbers, metavar="1-100", help="A job for each number; 100 means 0-99.")
-@click.option("--dataset", metavar="NAME", help="A job for each part of it; its files are the arguments.")
+@click.option(
+    "--each-line", type=click.Path(path_type=Path), metavar="FILE", help="A job for each line."
+)
+@click.option(
+    "--range",
+    "numbers",
+    type=_numbers,
+    metavar="1-100",
+    help="A job for each number; 100 means 0-99.",
+)
+@click.option(
+    "--dataset", metavar="NAME", help="A job for each part of it; its files are the arguments."
+)
 @click.option("--files-per-job", type=click.IntRange(1), metavar="N", help="By default, 1.")
 @click.option("--bytes-per-job", metavar="SIZE", help="Such as 2GB.")
 @click.option("--events-per-job", type=click.IntRange(1), metavar="N")
-@click.option("--merge", metavar="COMMAND", help="Run at the end, with the parts' outputs as arguments.")
-@click.option("--output", "merge_output", type=click.Path(dir_okay=False), help="Where the merge's output goes.")
-@click.option("--software", type=click.Path(), help="A folder or tarball, which jobs find in software/.")
+@click.option(
+    "--merge", metavar="COMMAND", help="Run at the end, with the parts' outputs as arguments."
+)
+@click.option(
+    "--output",
+    "merge_output",
+    type=click.Path(dir_okay=False),
+    help="Where the merge's output goes.",
+)
+@click.option(
+    "--software", type=click.Path(), help="A folder or tarball, which jobs find in software/."
+)
 @click.option("--container", metavar="IMAGE", help="Run in this image, through Apptainer.")
-@click.option("--input", "inputs", type=click.Path(), multiple=True, help="Send this file or folder too.")
-@click.option("--into", type=click.Path(file_okay=False), metavar="FOLDER", help="Gather the jobs' files there.")
+@click.option(
+    "--input", "inputs", type=click.Path(), multiple=True, help="Send this file or folder too."
+)
+@click.option(
+    "--into",
+    type=click.Path(file_okay=False),
+    metavar="FOLDER",
+    help="Gather the jobs' files there.",
+)
 @click.option("--cores", type=click.IntRange(1), metavar="N")
 @click.option("--memory", type=units.megabytes, metavar="SIZE", help="Such as 4GB.")
 @click.option("--disk", type=units.megabytes, metavar="SIZE")
 @click.option("--gpus", type=click.IntRange(0), metavar="N")
-@click.option("--time", "seconds", type=units.seconds, metavar="TIME", help="How long a job takes, such as 2h.")
+@click.option(
+    "--time",
+    "seconds",
+    type=units.seconds,
+    metavar="TIME",
+    help="How long a job takes, such as 2h.",
+)
 @click.option("--vo", metavar="NAME")
 @click.option("--site", "sites", multiple=True, metavar="NAME", help="Run only there.")
 @_submit_options
@@ -131,19 +180,35 @@ def run(
     _tell(task, wait, as_json, f"Output: {where}", show_output=items is None and not over)
 
 
-def _tell(task: "Task", wait: bool, as_json: bool, where: str = "", show_output: bool = False) -> None:
+def _tell(
+    task: "Task", wait: bool, as_json: bool, where: str = "", show_output: bool = False
+) -> None:
     for warning in task.warnings:
         say(f"Warning: {warning}")
     if not task.task:
         print_json(task) if as_json else _preview(task)
         raise SystemExit(any(kind["refusal"] for kind in task.kinds))
-    submitted, show_output = {"task": task.task, "jobs": task.jobs}, show_output and wait and not as_json
+    submitted, show_output = (
+        {"task": task.task, "jobs": task.jobs},
+        show_output and wait and not as_json,
+    )
     if pool().is_remote:
         where = where if wait else f"To get its outputs: glidepool fetch {task.task}"
     if not as_json:
-        click.echo(f"Task {task.task}: {units.count(task.jobs, 'job')} submitted. {where}".strip(), err=show_output)
+        click.echo(
+            f"Task {task.task}: {units.count(task.jobs, 'job')} submitted. {where}".strip(),
+            err=show_output,
+        )
     if wait:
-        wait_for([str(task.task)], None, as_json, submitted, task.jobs, show_output, fetch=pool().is_remote)
+        wait_for(
+            [str(task.task)],
+            None,
+            as_json,
+            submitted,
+            task.jobs,
+            show_output,
+            fetch=pool().is_remote,
+        )
     elif as_json:
         print_json(submitted)
 
@@ -155,7 +220,9 @@ def _preview(task: "Task") -> None:
     if task.commands and task.jobs > len(task.commands):
         click.echo("  ...")
     if task.inputs:
-        more = f", and {len(task.inputs) - INPUTS_SHOWN:,} more" if task.inputs[INPUTS_SHOWN:] else ""
+        more = (
+            f", and {len(task.inputs) - INPUTS_SHOWN:,} more" if task.inputs[INPUTS_SHOWN:] else ""
+        )
         click.echo(f"Sent with them: {', '.join(task.inputs[:INPUTS_SHOWN])}{more}")
     rows = [
         [

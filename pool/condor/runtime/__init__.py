@@ -36,7 +36,10 @@ def require_usable(version: str, cure: str = "") -> None:
         series = _series(BINDINGS)
         raise GlidepoolError(
             f"HTCondor {version} does not work with glidepool: it must be a {series}.x release, {OLDEST} or later. "
-            + (cure or "Name such a one as pool.htcondor, or remove that setting and one is fetched.")
+            + (
+                cure
+                or "Name such a one as pool.htcondor, or remove that setting and one is fetched."
+            )
         )
 
 
@@ -48,7 +51,9 @@ def _is_usable(version: str) -> bool:
 def check(target: Path) -> str:
     """The version of a pool's own copy, if that works."""
     version = sources.version_at(target)
-    require_usable(version, f"With the pool down, delete {target} and any pool.htcondor; up then fetches one.")
+    require_usable(
+        version, f"With the pool down, delete {target} and any pool.htcondor; up then fetches one."
+    )
     return version
 
 
@@ -108,7 +113,9 @@ def _stamp(source: str) -> str:
     """A local source is another source once its files change."""
     path = Path(source)
     witnesses = (path / "sbin/condor_master", path / "usr/sbin/condor_master", path)
-    return next((f"{source} {file.stat().st_mtime_ns}" for file in witnesses if file.is_file()), source)
+    return next(
+        (f"{source} {file.stat().st_mtime_ns}" for file in witnesses if file.is_file()), source
+    )
 
 
 def _series(version: str) -> str:

@@ -24,8 +24,18 @@ PILOT_PROGRAMS = (
     "curl_plugin",
     "data_plugin",
 )
-POOL_PROGRAMS = ("condor_master", "condor_collector", "condor_negotiator", "condor_schedd", "condor_shadow")
-OPENED_LATE = ("libSciTokens.so.0", "libmunge.so.2", "libvomsapi.so.1")  # by dlopen, so the loader lists none
+POOL_PROGRAMS = (
+    "condor_master",
+    "condor_collector",
+    "condor_negotiator",
+    "condor_schedd",
+    "condor_shadow",
+)
+OPENED_LATE = (
+    "libSciTokens.so.0",
+    "libmunge.so.2",
+    "libvomsapi.so.1",
+)  # by dlopen, so the loader lists none
 
 _WRAPPER = """#!/bin/sh
 top=${{0%/*}}/..
@@ -50,7 +60,9 @@ def build(root: Path, runtime: Path) -> str:
     late = {name: path for name in OPENED_LATE if (path := _find(name, search))}
     libraries = {loader.name: loader} | late
     for file in (*found.values(), *late.values()):
-        libraries |= _needs(file, loader, search, required=file.name in PILOT_PROGRAMS + POOL_PROGRAMS)
+        libraries |= _needs(
+            file, loader, search, required=file.name in PILOT_PROGRAMS + POOL_PROGRAMS
+        )
     for name, file in libraries.items():
         shutil.copy(file, runtime / "lib" / name)
     for name, file in found.items():
@@ -95,16 +107,23 @@ def _library_folders(prefix: Path) -> list[Path]:
 
 
 def _find(pattern: str, search: list[Path]) -> Path | None:
-    return next((file for folder in search for file in sorted(folder.glob(pattern)) if file.exists()), None)
+    return next(
+        (file for folder in search for file in sorted(folder.glob(pattern)) if file.exists()), None
+    )
 
 
 def _needs(file: Path, loader: Path, search: list[Path], required: bool) -> dict[str, Path]:
     """The libraries that `file` loads, as its loader finds them."""
     listed = programs.run(
-        [loader, "--library-path", ":".join(map(str, search)), "--list", file], timeout=60, check=False, env={}
+        [loader, "--library-path", ":".join(map(str, search)), "--list", file],
+        timeout=60,
+        check=False,
+        env={},
     )
     if listed.returncode and required:
-        raise GlidepoolError(f"this HTCondor cannot run here: {listed.stderr.strip().splitlines()[0]}")
+        raise GlidepoolError(
+            f"this HTCondor cannot run here: {listed.stderr.strip().splitlines()[0]}"
+        )
     pairs = re.findall(r"^\s*([^\s/]+) => (/.*) \(0x", listed.stdout, re.MULTILINE)
     return {name: Path(path) for name, path in pairs}
 

@@ -37,7 +37,9 @@ def installed() -> Path | None:
 
 
 def version_at(prefix: Path) -> str:
-    said = programs.run([prefix / "bin/condor_version"], timeout=30, env={"CONDOR_CONFIG": "ONLY_ENV"}, check=False)
+    said = programs.run(
+        [prefix / "bin/condor_version"], timeout=30, env={"CONDOR_CONFIG": "ONLY_ENV"}, check=False
+    )
     found = re.search(r"CondorVersion: (\S+)", said.stdout)
     return found[1] if found else "unknown"
 
@@ -58,7 +60,9 @@ def debian(version: str, work: Path, progress: Progress) -> Path:
     for folder in ("lists/partial", "cache/archives/partial", "empty", "root"):
         (work / folder).mkdir(parents=True)
     (work / "status").touch()
-    (work / "sources.list").write_text(f"deb [signed-by={DEBIAN_KEYRING}] {_mirror()} {DEBIAN_SUITE} main\n")
+    (work / "sources.list").write_text(
+        f"deb [signed-by={DEBIAN_KEYRING}] {_mirror()} {DEBIAN_SUITE} main\n"
+    )
     # The machine's own hooks, such as Docker's that empties the system's cache, are not ours to run.
     (work / "apt.conf").write_text(
         "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
@@ -76,13 +80,22 @@ def debian(version: str, work: Path, progress: Progress) -> Path:
         "APT::Update::Error-Mode": "any",
         "Acquire::Languages": "none",
     }
-    apt = ["apt-get", "-qq", f"-c={work}/apt.conf", *(f"-o={key}={value}" for key, value in private.items())]
+    apt = [
+        "apt-get",
+        "-qq",
+        f"-c={work}/apt.conf",
+        *(f"-o={key}={value}" for key, value in private.items()),
+    ]
     progress("Reading Debian's package list", 0, 0)
     programs.run([*apt, "update"], timeout=900)
     progress(f"Downloading HTCondor {version.partition('.')[0]} from Debian (60 MB)", 0, 0)
-    programs.run([*apt, "install", "--download-only", "--no-install-recommends", "condor"], timeout=3600)
+    programs.run(
+        [*apt, "install", "--download-only", "--no-install-recommends", "condor"], timeout=3600
+    )
     archives = work / "cache/archives"
-    packages = [file for name in ("condor_*", "lib*", "zlib*") for file in archives.glob(f"{name}.deb")]
+    packages = [
+        file for name in ("condor_*", "lib*", "zlib*") for file in archives.glob(f"{name}.deb")
+    ]
     for done, package in enumerate(packages):
         progress("Unpacking HTCondor", done, len(packages))
         programs.run(["dpkg-deb", "--extract", package, work / "root"], timeout=300)
@@ -92,9 +105,16 @@ def debian(version: str, work: Path, progress: Progress) -> Path:
 def _mirror() -> str:
     """The Debian archive that this machine already uses."""
     listed = programs.run(
-        ["apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"], timeout=60
+        ["apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"],
+        timeout=60,
     )
-    suites = (platform.freedesktop_os_release().get("VERSION_CODENAME"), "stable", "testing", "unstable", "sid")
+    suites = (
+        platform.freedesktop_os_release().get("VERSION_CODENAME"),
+        "stable",
+        "testing",
+        "unstable",
+        "sid",
+    )
     pairs = (line.split(" ", 1) for line in listed.stdout.splitlines())
     archives = [uri for suite, uri in pairs if suite in suites]
     if not archives:
@@ -105,7 +125,12 @@ def _mirror() -> str:
 def _platform() -> str:
     """This distribution, as HTCondor's tarballs name it. Any other is tried with the EL9 build."""
     release = platform.freedesktop_os_release()
-    names = {"ubuntu": "Ubuntu", "debian": "Debian", "amzn": "AmazonLinux", "opensuse-leap": "openSUSE"}
+    names = {
+        "ubuntu": "Ubuntu",
+        "debian": "Debian",
+        "amzn": "AmazonLinux",
+        "opensuse-leap": "openSUSE",
+    }
     names |= dict.fromkeys(("almalinux", "centos", "rhel", "rocky", "ol"), "AlmaLinux")
     major = release.get("VERSION_ID", "").partition(".")[0]
     return f"{names[release['ID']]}{major}" if release["ID"] in names and major else "AlmaLinux9"
@@ -123,7 +148,9 @@ def _download(url: str, work: Path, progress: Progress) -> Path:
             for chunk in reply.iter_content(1 << 18):
                 file.write(chunk)
                 digest.update(chunk)
-                progress(f"Downloading {name}", file.tell(), int(reply.headers.get("Content-Length", 0)))
+                progress(
+                    f"Downloading {name}", file.tell(), int(reply.headers.get("Content-Length", 0))
+                )
     except requests.HTTPError as error:
         raise GlidepoolError(str(error)) from error
     except requests.RequestException as error:
@@ -137,7 +164,9 @@ def _untar(tarball: Path, work: Path, progress: Progress) -> Path:
     progress("Unpacking HTCondor", 0, 0)
     root = work / "root"
     root.mkdir()
-    if programs.run(["tar", "--no-same-owner", "-xf", tarball, "-C", root], timeout=600, check=False).returncode:
+    if programs.run(
+        ["tar", "--no-same-owner", "-xf", tarball, "-C", root], timeout=600, check=False
+    ).returncode:
         raise GlidepoolError(f"pool.htcondor: {tarball.name} is not a whole tarball")
     tops = list(root.iterdir())
     return tops[0] if len(tops) == 1 else root

@@ -2,5 +2,7 @@
 
 from alembic import context
 
-context.configure(context.config.attributes["connection"], render_as_batch=True, transactional_ddl=True)
+context.configure(
+    context.config.attributes["connection"], render_as_batch=True, transactional_ddl=True
+)
 context.run_migrations()

@@ -4,7 +4,7 @@ import pytest
 
 from glidepool.factory import tuning
 from glidepool.factory.pilots import site_reports
-from glidepool.factory.pilots.site_backoff import Standing
+from glidepool.factory.pilots.site_backoff import SiteBackoff
 from glidepool.factory.sites.adapter import Condition, Seen
 from glidepool.pilot.endings import Ending
 from glidepool.pool.ledger.records import Pilot, State
@@ -33,13 +33,15 @@ from glidepool.pool.resources import Resources
 )
 def test_what_a_sites_word_makes_of_a_pilot(state, waited, condition, connected, expected):
     pilot = Pilot("tag", "site", "vo", Resources(1, 1, 1), 3600, created=0, state=state, since=0)
-    changes = site_reports.advance(pilot, condition and Seen("7", condition), connected, enrol_timeout=900, now=waited)
+    changes = site_reports.advance(
+        pilot, condition and Seen("7", condition), connected, enrol_timeout=900, now=waited
+    )
     assert (changes.get("state"), changes.get("ending")) == expected
     assert changes.get("site_id") == (condition and "7")
 
 
 def test_back_off_doubles_to_a_cap_and_a_burst_counts_once():
-    standing, now, waits = Standing(), 100, []
+    standing, now, waits = SiteBackoff(), 100, []
     for _ in range(3000):
         sent = now
         for _ in range(5):

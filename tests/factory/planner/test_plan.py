@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from glidepool.factory.causes import Cause, Reason
 from glidepool.factory.planner import plan
 from glidepool.factory.planner.queue_forecast import Outlook
-from glidepool.factory.planner.snapshot import Access, Cause, Reason
+from glidepool.factory.planner.snapshot import VoAtSite
 from glidepool.pool.demand import Account
 from glidepool.pool.ledger.records import IN_QUEUE, State
 from glidepool.pool.resources import ANY_WIDTH, Resources, Width
@@ -51,7 +52,9 @@ def test_the_oldest_queued_pilots_are_kept_and_a_long_wait_earns_a_grace():
 
 def test_a_site_is_divided_by_shares_floors_and_caps():
     def sent(vos=None, **ways):
-        return Counter(send.vo for send in plan(snapshot(BOTH, [site(max_cores=64, **ways)], vos=vos)).send)
+        return Counter(
+            send.vo for send in plan(snapshot(BOTH, [site(max_cores=64, **ways)], vos=vos)).send
+        )
 
     assert sent(a={"share": 3}) == {"a": 6, "b": 2}
     assert sent(a={"share": 3}, b={"floor": 32}) == {"a": 4, "b": 4}
@@ -60,7 +63,9 @@ def test_a_site_is_divided_by_shares_floors_and_caps():
 
 
 def test_an_idle_pilot_makes_way_for_another_vo():
-    made = plan(snapshot({jobs(vo="b"): 1}, [site(max_cores=16)], [pilot("idle"), pilot("busy", jobs=1)]))
+    made = plan(
+        snapshot({jobs(vo="b"): 1}, [site(max_cores=16)], [pilot("idle"), pilot("busy", jobs=1)])
+    )
     assert (list(made.retire), causes(made, jobs(vo="b"))) == (["idle"], {Cause.MAKING_ROOM: 1})
 
 
@@ -86,7 +91,12 @@ def test_vos_take_turns_with_a_pilot_that_cannot_be_divided():
         here = site(max_cores=8, a={"lag": lag_of_a}, b={"lag": lag_of_b}, **more)
         return bool(plan(snapshot(BOTH, [here], busy(1))).retire)
 
-    assert [retired(None, None), retired(-20, 20), retired(-40, 40), retired(40, -40)] == [True, False, True, False]
+    assert [retired(None, None), retired(-20, 20), retired(-40, 40), retired(40, -40)] == [
+        True,
+        False,
+        True,
+        False,
+    ]
     assert not retired(-40, 40, wait=300)
     assert not retired(-40, 40, drain=300)
     (send,) = plan(snapshot(BOTH, [site(max_cores=8, a={"lag": -1}, b={"lag": 1})])).send
@@ -101,13 +111,19 @@ def test_a_turn_is_not_over_before_its_first_job():
 
 def test_a_vo_that_comes_back_takes_only_a_pilot_that_has_paid_for_its_start():
     here = site(max_cores=8, a={"usage": 5}, b={"usage": 0.1}, wait=60)
-    assert [bool(plan(snapshot(BOTH, [here], busy(1, age=age))).retire) for age in (100, HOUR)] == [False, True]
+    assert [bool(plan(snapshot(BOTH, [here], busy(1, age=age))).retire) for age in (100, HOUR)] == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize("share", [3, 9, 30, 100])
 @pytest.mark.parametrize(("pilots", "cores"), [(2, 1), (1, 4), (50, 8)])
 def test_cores_that_are_freed_for_a_small_vo_go_to_it(share, pilots, cores):
-    waiting, sizes = {jobs(vo="a"): 999, jobs(vo="b"): 1}, {"cores": (cores,), "max_cores": pilots * cores}
+    waiting, sizes = (
+        {jobs(vo="a"): 999, jobs(vo="b"): 1},
+        {"cores": (cores,), "max_cores": pilots * cores},
+    )
     made = plan(snapshot(waiting, [site(a={"share": share}, **sizes)], busy(pilots, cores=cores)))
     assert (len(made.retire), made.promised) == (1, {"s": {"b": [cores]}})
     here = site(a={"share": share, "lag": 500}, b={"promised": [cores], "lag": 0}, **sizes)
@@ -126,8 +142,12 @@ def test_a_job_that_no_pilot_within_its_vos_caps_could_hold_can_never_run():
     wide, capped = jobs(cores=4), site(cores=(1, 4), a={"cap": 3})
     reason = Reason(Cause.TOO_LARGE, "needs a pilot of 4 cores, and a has a cap of 3 cores at s")
     assert plan(snapshot({wide: 1}, [capped])).reasons == {wide: {reason: 1}}
-    assert causes(plan(snapshot({wide: 1}, [capped, site("t", closed="down")])), wide) == {Cause.SITE_CLOSED: 1}
-    assert causes(plan(snapshot({jobs(): 1}, vos={"a": VO(max_cores=1)})), jobs()) == {Cause.TOO_LARGE: 1}
+    assert causes(plan(snapshot({wide: 1}, [capped, site("t", closed="down")])), wide) == {
+        Cause.SITE_CLOSED: 1
+    }
+    assert causes(plan(snapshot({jobs(): 1}, vos={"a": VO(max_cores=1)})), jobs()) == {
+        Cause.TOO_LARGE: 1
+    }
     assert causes(plan(snapshot({jobs(): 1}, vos={"a": VO(max_cores=0)})), jobs()) == {Cause.CAP: 1}
 
 
@@ -146,7 +166,9 @@ def test_smaller_pilots_are_used_before_turns_are_taken():
 
 
 def test_a_pilot_of_one_core_may_have_the_memory_for_a_wide_job():
-    ample = pilot("ample", cores=1)._replace(size=Resources(1, 4096, 9999), free=Resources(1, 4096, 9999))
+    ample = pilot("ample", cores=1)._replace(
+        size=Resources(1, 4096, 9999), free=Resources(1, 4096, 9999)
+    )
     made = plan(snapshot({jobs(memory=3072): 5}, [site(cores=(1,))], [ample]))
     assert made.wanted == {"ample"}
 
@@ -170,8 +192,16 @@ def test_under_one_account_the_shares_divide_what_the_site_really_gives():
 
 
 def test_work_goes_where_it_will_start_soonest_up_to_the_real_capacity():
-    sites = [site("slow", outlook=Outlook(900)), site("quick", outlook=Outlook(60, capacity=16, stall=HOUR))]
-    assert [send.site for send in plan(snapshot({jobs(): 32}, sites)).send] == ["quick", "quick", "slow", "slow"]
+    sites = [
+        site("slow", outlook=Outlook(900)),
+        site("quick", outlook=Outlook(60, capacity=16, stall=HOUR)),
+    ]
+    assert [send.site for send in plan(snapshot({jobs(): 32}, sites)).send] == [
+        "quick",
+        "quick",
+        "slow",
+        "slow",
+    ]
 
 
 def test_a_stalled_pilot_is_hedged_once_and_keeps_its_place_meanwhile():
@@ -185,13 +215,19 @@ def test_a_stalled_pilot_is_hedged_once_and_keeps_its_place_meanwhile():
 
 def test_a_site_with_a_poor_and_old_record_gets_one_pilot_of_a_burst():
     sites = [site("forgotten", outlook=Outlook(9000, stale=True)), site("quick")]
-    assert Counter(send.site for send in plan(snapshot({jobs(): 80}, sites)).send) == {"quick": 9, "forgotten": 1}
+    assert Counter(send.site for send in plan(snapshot({jobs(): 80}, sites)).send) == {
+        "quick": 9,
+        "forgotten": 1,
+    }
     assert [send.site for send in plan(snapshot({jobs(): 1}, sites)).send] == ["quick"]
 
 
 def test_pilots_are_as_small_as_the_jobs_and_the_limit_on_their_number_allow():
     def sizes(waiting, **more):
-        return Counter(send.asked.cores for send in plan(snapshot(waiting, [site(cores=(1, 4, 8), **more)])).send)
+        return Counter(
+            send.asked.cores
+            for send in plan(snapshot(waiting, [site(cores=(1, 4, 8), **more)])).send
+        )
 
     assert sizes({jobs(): 16, jobs(cores=8): 1, jobs(cores=4): 1}) == {1: 16, 8: 1, 4: 1}
     assert sizes({jobs(): 16}, more_pilots=2) == {8: 2}
@@ -208,15 +244,24 @@ def test_pilots_are_sized_for_the_jobs_that_will_run_next():
     waiting = {jobs(cores=8, user="bulk"): 99, jobs(group="first"): 99}
     assert [send.asked.cores for send in plan(snapshot(waiting, here, vos=vos)).send] == [1] * 16
     made = plan(snapshot({jobs(group="few"): 99}, here, vos=vos, running={jobs(group="few"): 1}))
-    assert (len(made.send), causes(made, jobs(group="few"))) == (1, {Cause.COMING: 1, Cause.LIMIT: 98})
+    assert (len(made.send), causes(made, jobs(group="few"))) == (
+        1,
+        {Cause.COMING: 1, Cause.LIMIT: 98},
+    )
 
 
 def test_a_vos_cores_are_due_to_groups_and_then_to_users_by_weight_and_cost():
     vos = {"a": VO(weights={"x": 3}, groups={"g": {"share": 2}})}
     waiting = {jobs(user="x"): 999, jobs(user="y"): 999, jobs(user="z", group="g"): 999}
     due = plan(snapshot(waiting, [site(max_cores=96)], busy(12), vos)).due
-    assert {account.user: round(cores) for account, cores in due.items()} == {"x": 24, "y": 8, "z": 64}
-    due = plan(snapshot({jobs(user="y"): 99, jobs(user="z", gpus=1): 99}, [site(max_cores=96)], busy(12))).due
+    assert {account.user: round(cores) for account, cores in due.items()} == {
+        "x": 24,
+        "y": 8,
+        "z": 64,
+    }
+    due = plan(
+        snapshot({jobs(user="y"): 99, jobs(user="z", gpus=1): 99}, [site(max_cores=96)], busy(12))
+    ).due
     assert round(due[Account("a", "", "z")]) == 9
 
 
@@ -225,14 +270,25 @@ def test_pilots_are_reserved_for_wide_jobs_within_their_share_and_released_after
     here, running = [site(max_cores=32)], {narrow: 32}
     made = plan(snapshot({narrow: 99, wide: 99}, here, busy(4), running=running))
     assert ([width.cores for width in made.reserve.values()], made.retire) == ([8, 8], {})
-    reserved = [other._replace(reserved=made.reserve.get(other.tag, ANY_WIDTH)) for other in busy(4)]
+    reserved = [
+        other._replace(reserved=made.reserve.get(other.tag, ANY_WIDTH)) for other in busy(4)
+    ]
     assert not plan(snapshot({narrow: 99, wide: 99}, here, reserved, running=running)).reserve
-    assert list(plan(snapshot({narrow: 99}, here, reserved, running=running)).reserve.values()) == [ANY_WIDTH] * 2
+    assert (
+        list(plan(snapshot({narrow: 99}, here, reserved, running=running)).reserve.values())
+        == [ANY_WIDTH] * 2
+    )
 
 
 def test_cores_that_come_free_one_by_one_are_saved_for_a_wide_job():
-    waiting, here = {jobs(user="x"): 99, jobs(cores=8, user="y"): 1}, [site(cores=(1, 8), max_cores=16)]
-    assert len(plan(snapshot(waiting, here, busy(16, cores=1), running={jobs(user="x"): 16})).retire) == 8
+    waiting, here = (
+        {jobs(user="x"): 99, jobs(cores=8, user="y"): 1},
+        [site(cores=(1, 8), max_cores=16)],
+    )
+    assert (
+        len(plan(snapshot(waiting, here, busy(16, cores=1), running={jobs(user="x"): 16})).retire)
+        == 8
+    )
     going = busy(8, cores=1) + busy(5, cores=1, state=State.RETIRING)
     made = plan(snapshot(waiting, here, going, running={jobs(user="x"): 13}))
     assert (made.send, made.retire) == ([], {})
@@ -241,11 +297,16 @@ def test_cores_that_come_free_one_by_one_are_saved_for_a_wide_job():
 def test_an_estimate_that_no_pilot_can_meet_is_shortened_but_a_declared_time_is_not():
     guessed = jobs(runtime=99 * HOUR)._replace(declared=None)
     made = plan(snapshot({guessed: 1, jobs(runtime=99 * HOUR): 1}))
-    assert (list(made.shorten), causes(made, jobs(runtime=99 * HOUR))) == ([guessed], {Cause.TOO_LONG: 1})
+    assert (list(made.shorten), causes(made, jobs(runtime=99 * HOUR))) == (
+        [guessed],
+        {Cause.TOO_LONG: 1},
+    )
 
 
 def test_no_pilot_is_dismissed_while_a_schedd_does_not_answer():
-    seen = snapshot({jobs(vo="b"): 99}, [site(max_cores=24)], [*queued(1, unwanted_for=999), *busy(1)])
+    seen = snapshot(
+        {jobs(vo="b"): 99}, [site(max_cores=24)], [*queued(1, unwanted_for=999), *busy(1)]
+    )
     assert plan(seen).cancel
     made = plan(replace(seen, is_complete=False))
     assert (made.cancel, made.retire, [send.vo for send in made.send]) == ({}, {}, ["b"])
@@ -257,7 +318,11 @@ def test_a_closed_site_gives_its_own_words():
 
 
 def shuns(shape, at, node):
-    return Reason(Cause.NOWHERE_ELSE, "it failed there") if shape.avoids in (at, f"{at}/{node}") else None
+    return (
+        Reason(Cause.NOWHERE_ELSE, "it failed there")
+        if shape.avoids in (at, f"{at}/{node}")
+        else None
+    )
 
 
 SITES = st.sampled_from("xyz")
@@ -292,7 +357,9 @@ ways = st.fixed_dictionaries(
     },
 )
 capacities = st.sampled_from([16, math.inf])
-outlooks = st.builds(Outlook, st.sampled_from([5, 900]), capacities, st.just(HOUR), st.booleans(), capacities)
+outlooks = st.builds(
+    Outlook, st.sampled_from([5, 900]), capacities, st.just(HOUR), st.booleans(), capacities
+)
 site_views = st.builds(
     site,
     name=SITES,
@@ -303,7 +370,10 @@ site_views = st.builds(
     a=ways,
     b=ways,
     outlook=outlooks,
-    **{limit: st.sampled_from([1, 1000, 1000]) for limit in ("more_pilots", "more_queued", "more_now")},
+    **{
+        limit: st.sampled_from([1, 1000, 1000])
+        for limit in ("more_pilots", "more_queued", "more_now")
+    },
 )
 asked_views = st.builds(
     pilot,
@@ -319,7 +389,9 @@ asked_views = st.builds(
 )
 # A site may grant one core of those that were asked for, and leave it the memory.
 one_core_views = asked_views.map(
-    lambda view: view._replace(size=view.size._replace(cores=1), free=view.size._replace(cores=0 if view.jobs else 1))
+    lambda view: view._replace(
+        size=view.size._replace(cores=1), free=view.size._replace(cores=0 if view.jobs else 1)
+    )
 )
 pilot_views = asked_views | one_core_views
 snapshots = st.builds(
@@ -339,10 +411,16 @@ def test_no_cap_is_passed_and_no_pilot_goes_without_a_job_that_fits(seen):
     made = plan(seen)
     for view in seen.sites:
         sent = [send for send in made.send if send.site == view.name]
-        assert sum(send.asked.cores for send in sent) <= max(0, view.max_cores - sum(view.held.values()))
-        assert len(sent) <= (0 if view.vos["a"].closed else min(view.more_pilots, view.more_queued, view.more_now))
+        assert sum(send.asked.cores for send in sent) <= max(
+            0, view.max_cores - sum(view.held.values())
+        )
+        assert len(sent) <= (
+            0 if view.vos["a"].closed else min(view.more_pilots, view.more_queued, view.more_now)
+        )
         for vo, way in view.vos.items():
-            assert sum(send.asked.cores for send in sent if send.vo == vo) <= max(0, way.cap - view.held[vo])
+            assert sum(send.asked.cores for send in sent if send.vo == vo) <= max(
+                0, way.cap - view.held[vo]
+            )
         for send in sent:
             ours = (s for s in seen.waiting if s.vo == send.vo and f'"{view.name}"' not in s.ad)
             assert any(send.asked.holds(s.need) and (s.runtime or 0) <= 12 * HOUR for s in ours)
@@ -350,7 +428,9 @@ def test_no_cap_is_passed_and_no_pilot_goes_without_a_job_that_fits(seen):
     allowed = (seen.vos["a"].max_cores or math.inf) - sum(view.held["a"] for view in seen.sites)
     assert sum(send.asked.cores for send in made.send if send.vo == "a") <= max(0, allowed)
     assert {shape: sum(reasons.values()) for shape, reasons in made.reasons.items()} == seen.waiting
-    assert all(other.state is State.RUNNING for other in seen.all_pilots() if other.tag in made.retire)
+    assert all(
+        other.state is State.RUNNING for other in seen.all_pilots() if other.tag in made.retire
+    )
     assert all(other.state in IN_QUEUE for other in seen.pilots if other.tag in made.cancel)
 
 
@@ -358,10 +438,15 @@ def test_no_cap_is_passed_and_no_pilot_goes_without_a_job_that_fits(seen):
 @given(snapshots)
 def test_pilots_on_their_way_are_neither_sent_again_nor_cancelled(seen):
     unlimited = {"more_pilots": 1000, "more_queued": 1000, "more_now": 1000}
-    sites = [view._replace(vos=dict.fromkeys("ab", Access()), **unlimited) for view in seen.sites]
-    waiting = {shape._replace(vo="a", user="u", avoids=""): count for shape, count in list(seen.waiting.items())[:1]}
+    sites = [view._replace(vos=dict.fromkeys("ab", VoAtSite()), **unlimited) for view in seen.sites]
+    waiting = {
+        shape._replace(vo="a", user="u", avoids=""): count
+        for shape, count in list(seen.waiting.items())[:1]
+    }
     sent = [
-        pilot(str(n), State.QUEUED, send.site, send.asked.cores, reserved=send.reserved)._replace(free=send.asked)
+        pilot(str(n), State.QUEUED, send.site, send.asked.cores, reserved=send.reserved)._replace(
+            free=send.asked
+        )
         for n, send in enumerate(plan(snapshot(waiting, sites)).send)
     ]
     again = plan(snapshot(waiting, sites, sent))

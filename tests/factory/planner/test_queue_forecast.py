@@ -12,7 +12,9 @@ def test_pilots_that_were_cancelled_keep_a_slow_site_from_looking_quick():
     draw, forecaster, queued, running = random.Random(1), Forecaster([], 0), [], 0
     for now in range(0, 200_000, 20):
         waits = [wait for since, wait in queued if since + wait <= now]
-        queued = [(since, wait) for since, wait in queued if since + wait > now and now - since < 300]
+        queued = [
+            (since, wait) for since, wait in queued if since + wait > now and now - since < 300
+        ]
         queued += [(now, draw.expovariate(1 / 3000))] * (now % 100 == 0)
         running += len(waits)
         outlook = forecaster.observe(now, [since for since, _ in queued], waits, running)

@@ -13,12 +13,19 @@ from glidepool.pool.demand import Account
 
 def test_what_one_cannot_use_is_lent_to_the_others_by_their_weights():
     assert divide(100, {"a": Claim(3), "b": Claim(1)}) == {"a": 75, "b": 25}
-    assert divide(100, {"a": Claim(3), "b": Claim(1), "c": Claim(96, most=20)}) == approx({"a": 60, "b": 20, "c": 20})
+    assert divide(100, {"a": Claim(3), "b": Claim(1), "c": Claim(96, most=20)}) == approx(
+        {"a": 60, "b": 20, "c": 20}
+    )
     assert divide(100, {"a": Claim(9), "b": Claim(1, floor=40)}) == {"a": 60, "b": 40}
     assert divide(100, {"a": Claim(9), "b": Claim(1, most=5, floor=40)}) == {"a": 95, "b": 5}
 
 
-claims = st.builds(Claim, st.floats(0.01, 100), st.sampled_from([0, 1, 7, 300, math.inf]), st.sampled_from([0, 0, 4]))
+claims = st.builds(
+    Claim,
+    st.floats(0.01, 100),
+    st.sampled_from([0, 1, 7, 300, math.inf]),
+    st.sampled_from([0, 0, 4]),
+)
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -44,6 +51,9 @@ def test_usage_fades_by_half_in_a_half_life():
     usage = Usage({}, 0, half_life=1000)
     for now in range(10, 20_000, 10):
         usage.advance(now, {key: 8}, 10)
-    assert usage.averages() == ({("site", "vo"): approx(8, rel=0.01)}, {key[1]: approx(8, rel=0.01)})
+    assert usage.averages() == (
+        {("site", "vo"): approx(8, rel=0.01)},
+        {key[1]: approx(8, rel=0.01)},
+    )
     usage.advance(usage.at + 1000, {}, 0)
     assert usage.averages()[1] == {key[1]: approx(4, rel=0.01)}

@@ -16,7 +16,9 @@ BANNER = "echo 'Welcome to node 17'; echo 'Quota: 93 of 100 GB'; echo 404 >&2"
 
 
 def adapter(lab, kind, **keys):
-    settings = sites.parse_settings(site(kind=kind, folder=lab.public, **keys), Path("test")).sites["here"]
+    settings = sites.parse_settings(site(kind=kind, folder=lab.public, **keys), Path("test")).sites[
+        "here"
+    ]
     return sites.adapter(kind)(Place(settings, lab.home, lab.home.sites, "gp1-"))
 
 
@@ -24,9 +26,14 @@ def pilot(tag="gp1-a", site_id=None):
     return Pilot(tag, "here", "vo", Resources(4, 8192, 1, 2), 90, 0, site_id=site_id)
 
 
-@pytest.mark.parametrize(("kind", "command", "said"), [("slurm", "sbatch", "123"), ("sge", "qsub", "123")])
+@pytest.mark.parametrize(
+    ("kind", "command", "said"), [("slurm", "sbatch", "123"), ("sge", "qsub", "123")]
+)
 def test_the_id_is_found_among_banners_and_settings_stay_words(lab, kind, command, said):
-    lab.stand_in(command, f'{BANNER}; printf "%s\\n" "$@" > arguments; echo {said}; echo "warning: 2 of 64 nodes"')
+    lab.stand_in(
+        command,
+        f'{BANNER}; printf "%s\\n" "$@" > arguments; echo {said}; echo "warning: 2 of 64 nodes"',
+    )
     made = adapter(lab, kind, account="a b; touch $HOME/x", directives=["--comment='it''s fine'"])
     assert list(made.submit([Request(pilot(), "#!/bin/sh\n")])) == [("gp1-a", "123")]
     arguments = (lab.public / "arguments").read_text().splitlines()
@@ -40,7 +47,10 @@ def test_the_id_is_found_among_banners_and_settings_stay_words(lab, kind, comman
 
 def test_a_federations_job_is_followed_on_its_own_cluster(lab):
     lab.stand_in("sbatch", "echo '123;beta'")
-    lab.stand_in("squeue", "case $* in *--clusters=beta*) echo 'CLUSTER: beta'; echo '123|RUNNING|gp1-a|None'; esac")
+    lab.stand_in(
+        "squeue",
+        "case $* in *--clusters=beta*) echo 'CLUSTER: beta'; echo '123|RUNNING|gp1-a|None'; esac",
+    )
     lab.stand_in("scancel", f'echo "$@" >> {lab.public}/cancelled')
     slurm = adapter(lab, "slurm")
     ((_, site_id),) = slurm.submit([Request(pilot(), "#!/bin/sh\n")])
@@ -61,12 +71,18 @@ def test_slurms_states_and_one_never_seen_before(lab):
         "PREEMPTED|None": Condition.PREEMPTED,
         "NODE_FAIL|NodeDown": Condition.ENDED,
     }
-    lines = [f"{number}|{key.replace('|', f'|gp1-{number}|')}" for number, key in enumerate(expected)]
+    lines = [
+        f"{number}|{key.replace('|', f'|gp1-{number}|')}" for number, key in enumerate(expected)
+    ]
     lab.stand_in("squeue", "\n".join([BANNER, *(f"echo '{line}'" for line in lines)]))
-    assert [seen.condition for seen in adapter(lab, "slurm").list([]).values()] == list(expected.values())
+    assert [seen.condition for seen in adapter(lab, "slurm").list([]).values()] == list(
+        expected.values()
+    )
 
 
-@pytest.mark.parametrize(("kind", "command", "script"), [("slurm", "squeue", "exit 1"), ("sge", "qstat", BANNER)])
+@pytest.mark.parametrize(
+    ("kind", "command", "script"), [("slurm", "squeue", "exit 1"), ("sge", "qstat", BANNER)]
+)
 def test_a_listing_that_fails_is_never_an_empty_one(lab, kind, command, script):
     lab.stand_in(command, script)
     with pytest.raises(GlidepoolError, match=command):

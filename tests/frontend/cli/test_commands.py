@@ -14,7 +14,9 @@ def empty_home(tmp_path, monkeypatch):
     monkeypatch.setenv("GLIDEPOOL_HOME", str(tmp_path / "home"))
 
 
-@pytest.mark.parametrize("words", ["q", "history", "status", "wait", "rm 1", "run true", "why 1", "exec condor_q"])
+@pytest.mark.parametrize(
+    "words", ["q", "history", "status", "wait", "rm 1", "run true", "why 1", "exec condor_q"]
+)
 def test_a_command_that_needs_a_pool_says_how_to_start_one(words):
     result = CliRunner().invoke(main, words.split())
     assert (result.exit_code, result.stdout) == (1, "")
@@ -27,6 +29,8 @@ def test_down_with_no_pool_is_no_error():
 
 def test_help_loads_no_heavy_library():
     program = "import sys; from glidepool.frontend.cli import main; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.split()
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True
+    ).stdout.split()
     assert "click" in loaded
     assert not {"classad2", "pydantic", "sqlalchemy", "rich", "psutil"} & set(loaded)

@@ -17,7 +17,9 @@ def test_periods_are_read_as_people_name_them():
     assert timedelta(1) <= datetime.now(UTC) - moment("yesterday") < timedelta(2, 60)
 
 
-@pytest.mark.parametrize(("text", "cause"), [("3m", "minutes or months"), ("01/02/2027", "not a time such as")])
+@pytest.mark.parametrize(
+    ("text", "cause"), [("3m", "minutes or months"), ("01/02/2027", "not a time such as")]
+)
 def test_an_ambiguous_period_is_refused(text, cause):
     with pytest.raises(ValueError, match=cause):
         moment(text)

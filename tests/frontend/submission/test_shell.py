@@ -17,7 +17,15 @@ def printed(script, *arguments, items=True):
 
 @pytest.mark.parametrize(
     "word",
-    ["{}", "'{}'", '"{}"', '"$(printf %s {})"', "\"$(printf %s '{}')\"", '"`printf %s {}`"', '"$( (printf %s {}) )"'],
+    [
+        "{}",
+        "'{}'",
+        '"{}"',
+        '"$(printf %s {})"',
+        "\"$(printf %s '{}')\"",
+        '"`printf %s {}`"',
+        '"$( (printf %s {}) )"',
+    ],
 )
 def test_an_item_is_one_word_of_text(word):
     assert printed(f"f() {{ printf '[%s]' x{word}y; }}; f", ODD) == f"[x{ODD}y]"
@@ -25,7 +33,10 @@ def test_an_item_is_one_word_of_text(word):
 
 def test_an_item_reaches_other_languages_and_arithmetic():
     assert printed("echo SEED | sed 's/SEED/{}/'; echo 2 | awk '{print $1 * {}}'", "3") == "3\n6\n"
-    assert printed("echo $(( ({} + 1) * {} )) \"it's {}\" '\\' {} $(( (1 + ({})))) {}", "3") == "12 it's 3 \\ 3 4 3\n"
+    assert (
+        printed("echo $(( ({} + 1) * {} )) \"it's {}\" '\\' {} $(( (1 + ({})))) {}", "3")
+        == "12 it's 3 \\ 3 4 3\n"
+    )
     for item in ("x[$(id)]", "010", "1 + 1"):
         with pytest.raises(GlidepoolError, match="whole numbers"):
             shell.with_item("echo $(( {} * 2 ))", [item])
@@ -37,7 +48,13 @@ def test_a_datasets_files_are_a_word_each():
 
 @pytest.mark.parametrize(
     "script",
-    ['echo "$@"', "echo $1", "echo $0", """echo | awk '{print $0 item}' item="$*" -""", "echo $0 | awk '{print $1}'"],
+    [
+        'echo "$@"',
+        "echo $1",
+        "echo $0",
+        """echo | awk '{print $0 item}' item="$*" -""",
+        "echo $0 | awk '{print $1}'",
+    ],
 )
 def test_a_script_gets_its_first_item_however_it_reads_it(script):
     words = shell.with_script_name(["sh", "-c", script, "{}"])

@@ -4,7 +4,12 @@ from glidepool.pool.condor import attempt_records, history_file
 
 
 def record(number):
-    lines = ["ClusterId = 1", f"ProcId = {number}", 'EpochAdType = "EPOCH"', 'MachineAttrGlidepoolPilot0 = "p"']
+    lines = [
+        "ClusterId = 1",
+        f"ProcId = {number}",
+        'EpochAdType = "EPOCH"',
+        'MachineAttrGlidepoolPilot0 = "p"',
+    ]
     return "\n".join([*lines, "ExitCode = 0", "*** EPOCH ClusterId=1\n"])
 
 

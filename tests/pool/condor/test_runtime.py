@@ -34,7 +34,10 @@ def release(htcondor, tmp_path_factory):
     folder.mkdir(parents=True)
     with tarfile.open(folder / NAME, "w:gz", compresslevel=1) as archive:
         for name in (*bundle.PILOT_PROGRAMS, *bundle.POOL_PROGRAMS, "condor_version"):
-            archive.add(htcondor / "real" / name, f"condor-25/{'usr/sbin' if 'master' in name else 'usr/bin'}/{name}")
+            archive.add(
+                htcondor / "real" / name,
+                f"condor-25/{'usr/sbin' if 'master' in name else 'usr/bin'}/{name}",
+            )
         archive.add(htcondor / "lib", "condor-25/usr/lib64")
     digest = hashlib.sha256((folder / NAME).read_bytes()).hexdigest()
     (folder / "sha256sum.txt").write_text(f"{'0' * 64}  other.tar.gz\n{digest}  {NAME}\n")
@@ -55,7 +58,9 @@ def server(release, tmp_path, monkeypatch):
             super().copyfile(source, target)
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=release)) as served:
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(Handler, directory=release)
+    ) as served:
         served.downloads, served.flowing = 0, threading.Event()
         served.flowing.set()
         served.top = f"http://127.0.0.1:{served.server_port}"
@@ -66,10 +71,14 @@ def server(release, tmp_path, monkeypatch):
         served.shutdown()
 
 
-def test_the_official_tarball_is_fetched_once_and_a_pool_keeps_its_copy(server, tmp_path, monkeypatch):
+def test_the_official_tarball_is_fetched_once_and_a_pool_keeps_its_copy(
+    server, tmp_path, monkeypatch
+):
     monkeypatch.setattr(sources, "OFFICIAL", server.top)
     monkeypatch.setattr(sources, "installed", lambda: None)
-    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: {"ID": "rocky", "VERSION_ID": "9.4"})
+    monkeypatch.setattr(
+        platform, "freedesktop_os_release", lambda: {"ID": "rocky", "VERSION_ID": "9.4"}
+    )
     steps = []
     runtime.install(tmp_path / "first", None, lambda *step: steps.append(step))
     runtime.install(tmp_path / "second", None, quiet)
@@ -90,7 +99,9 @@ def test_an_interrupted_fetch_and_two_at_once_leave_one_whole_runtime(server):
     both = [subprocess.Popen(fetch, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     until(lambda: server.downloads == 2)
     server.flowing.set()
-    assert {process.communicate()[0].strip() for process in both} == {str(found := runtime.find(server.url, quiet))}
+    assert {process.communicate()[0].strip() for process in both} == {
+        str(found := runtime.find(server.url, quiet))
+    }
     assert server.downloads == 2
     assert sorted(path.name for path in found.parent.iterdir()) == [found.name, "lock"]
     assert sources.version_at(found).startswith("25.")
@@ -107,7 +118,10 @@ def test_a_source_that_cannot_serve_is_refused_by_its_cause(server, release, tmp
         with pytest.raises(GlidepoolError, match=cause):
             runtime.find(named, quiet)
     for version in ("24.12.4", "25.0.3", "25.7.2", "unknown"):
-        with pytest.raises(GlidepoolError, match=rf"HTCondor {version} does not work.*25.10 or later.*pool.htcondor"):
+        with pytest.raises(
+            GlidepoolError,
+            match=rf"HTCondor {version} does not work.*25.10 or later.*pool.htcondor",
+        ):
             runtime.require_usable(version)
     monkeypatch.setattr(runtime, "BINDINGS", "26.1.0")
     with pytest.raises(GlidepoolError, match=r"HTCondor 25\..* must be a 26\.x release"):
@@ -119,7 +133,15 @@ def test_our_tokens_are_signed_as_htcondor_signs_its_own(htcondor, tmp_path, mon
     keys = Keys(Home(tmp_path), "domain")
     env = {"CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_TRUST_DOMAIN": "domain"}
     env["_CONDOR_SEC_PASSWORD_DIRECTORY"] = str(keys.signing_key.parent)
-    command = [htcondor / "bin/condor_token_create", "-identity", "a@b", "-key", keys.signing_key.name]
-    theirs = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout.strip()
+    command = [
+        htcondor / "bin/condor_token_create",
+        "-identity",
+        "a@b",
+        "-key",
+        keys.signing_key.name,
+    ]
+    theirs = subprocess.run(
+        command, env=env, capture_output=True, text=True, check=True
+    ).stdout.strip()
     monkeypatch.setattr(jwt, "encode", lambda claims, key, *_: key)
     assert jwt.decode(theirs, keys.token("a@b"), ["HS256"])["sub"] == "a@b"

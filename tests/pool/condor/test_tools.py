@@ -13,7 +13,9 @@ def test_condor_q_is_told_to_wait_for_a_large_queue(tmp_path):
     home.condor_config.touch()
     (home.condor / "as-caller").touch()
     files.write(
-        home.runtime / "bin/condor_q", f"#!/bin/sh\necho $_CONDOR_TOOL_TIMEOUT_MULTIPLIER > {tmp_path}/told\n", 0o755
+        home.runtime / "bin/condor_q",
+        f"#!/bin/sh\necho $_CONDOR_TOOL_TIMEOUT_MULTIPLIER > {tmp_path}/told\n",
+        0o755,
     )
     demand.read(Tools(home))
     assert int((tmp_path / "told").read_text()) * 20 >= 300

@@ -34,7 +34,11 @@ def older(ledger_place, version):
     """Gives a function that runs SQL on a new ledger of that version."""
     config = Config()
     config.set_main_option("script_location", "glidepool.pool.ledger:migrations")
-    url = f"sqlite:///{ledger_place}" if isinstance(ledger_place, Path) else ledger_place.replace(":", "+psycopg:", 1)
+    url = (
+        f"sqlite:///{ledger_place}"
+        if isinstance(ledger_place, Path)
+        else ledger_place.replace(":", "+psycopg:", 1)
+    )
     with create_engine(url).begin() as config.attributes["connection"]:
         command.upgrade(config, version)
         yield config.attributes["connection"].exec_driver_sql
@@ -43,15 +47,26 @@ def older(ledger_place, version):
 def test_a_ledger_of_the_first_version_opens_whole(ledger_place, open_ledger):
     with older(ledger_place, "1") as write:
         write("insert into pauses values ('site', 'repairs')")
-        write("insert into attempts values (7, 0, 1, 'vo', 'alice', 'site', 'n', 'p', 10, 20, 3, 'application', '')")
+        write(
+            "insert into attempts values (7, 0, 1, 'vo', 'alice', 'site', 'n', 'p', 10, 20, 3, 'application', '')"
+        )
     ledger = open_ledger()
     (attempt,) = ledger.attempts.latest(9)
-    assert (ledger.pauses, attempt.task, attempt.user, attempt.exit_code) == ({"site": "repairs"}, 7, "alice", 3)
+    assert (ledger.pauses, attempt.task, attempt.user, attempt.exit_code) == (
+        {"site": "repairs"},
+        7,
+        "alice",
+        3,
+    )
 
 
-def test_a_ledger_of_the_fifth_version_opens_whole_and_tells_dagman_from_its_jobs(ledger_place, open_ledger):
+def test_a_ledger_of_the_fifth_version_opens_whole_and_tells_dagman_from_its_jobs(
+    ledger_place, open_ledger
+):
     with older(ledger_place, "5") as write:
-        write("insert into tasks values (1, 'vo', 'alice', 'a.dag', 1, 1, 0), (3, 'vo', 'alice', 'x', 1, 0, 0)")
+        write(
+            "insert into tasks values (1, 'vo', 'alice', 'a.dag', 1, 1, 0), (3, 'vo', 'alice', 'x', 1, 0, 0)"
+        )
         jobs = 'cluster, number, task, state, vo, "user", command, reason, output, error, step, dag_node, site'
         write(
             f"""insert into jobs ({jobs}) values
@@ -61,10 +76,18 @@ def test_a_ledger_of_the_fifth_version_opens_whole_and_tells_dagman_from_its_job
         )
         attempts = 'task, number, run, vo, "user", site, node, pilot, start, reason'
         for run in (1, 2):
-            write(f"insert into attempts ({attempts}) values (3, 0, {run}, 'vo', 'alice', 'site', 'n', 'p', 1, '')")
+            write(
+                f"insert into attempts ({attempts}) values (3, 0, {run}, 'vo', 'alice', 'site', 'n', 'p', 1, '')"
+            )
     jobs = open_ledger().jobs
-    assert [(task.succeeded, task.failed, task.dag) for task in jobs.tasks()] == [(0, 1, "succeeded"), (1, 0, "")]
-    assert [(job.id, job.starts) for job in jobs.find([], attempts=False)] == [("2.0", 0), ("3.0", 2)]
+    assert [(task.succeeded, task.failed, task.dag) for task in jobs.tasks()] == [
+        (0, 1, "succeeded"),
+        (1, 0, ""),
+    ]
+    assert [(job.id, job.starts) for job in jobs.find([], attempts=False)] == [
+        ("2.0", 0),
+        ("3.0", 2),
+    ]
 
 
 def test_everything_is_there_after_a_restart(open_ledger):
@@ -75,7 +98,11 @@ def test_everything_is_there_after_a_restart(open_ledger):
     before.save_nodes([Node("site", "n", "old", 1)])
     before.save_nodes([Node("site", "n", "new", 2)])
     after = open_ledger()
-    assert (after.live(), after.recent("site"), after.nodes()) == (before.live(), before.recent("site"), before.nodes())
+    assert (after.live(), after.recent("site"), after.nodes()) == (
+        before.live(),
+        before.recent("site"),
+        before.nodes(),
+    )
     assert (after.get("a").granted.cores, after.recent("site")[0].ending) == (2, Ending.CHECK)
 
 

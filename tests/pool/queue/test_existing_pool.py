@@ -16,5 +16,7 @@ def test_a_schedd_that_does_not_answer_is_a_problem_and_the_others_jobs_make_the
         return demand.Demand(Counter({jobs(): 9000}), {"pilot": Counter({jobs(): 8})}, held=2)
 
     monkeypatch.setattr(demand, "read", read)
-    found = demand.Schedds(SimpleNamespace(ads=lambda *_, **__: [{"Name": "dead"}, {"Name": "well"}])).read()
+    found = demand.Schedds(
+        SimpleNamespace(ads=lambda *_, **__: [{"Name": "dead"}, {"Name": "well"}])
+    ).read()
     assert (found.problem, found.size()) == ("schedd dead: no answer", 9010)

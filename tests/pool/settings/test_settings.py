@@ -31,7 +31,10 @@ def parse(text):
         ('[sites.a]\nkind = "sge"\nqueue = "x"', "did you mean 'partition'?"),
         ('[sites.a]\nkind = "slurm"\nssh = "me@host:22"', "ssh://me@host:port"),
         ("[site.here]", "unknown key 'site'; did you mean 'sites'?"),
-        ('[sites.here]\nkind = "locl"', "sites.here.kind: unknown kind 'locl'; did you mean 'local'?"),
+        (
+            '[sites.here]\nkind = "locl"',
+            "sites.here.kind: unknown kind 'locl'; did you mean 'local'?",
+        ),
         ("[sites.here]\ncores = 1", "sites.here.kind: missing"),
         ('[sites]\nkind = "local"', "a site is a table of its own"),
         (SITE + "walltime = 12", "sites.here.walltime: 12 is not a time with a unit"),
@@ -45,7 +48,10 @@ def parse(text):
         ('[vos.cdf]\nusers = ["a\\n@end"]', "is not a user name"),
         ('[checks]\nname = "x"', "checks: should be a list of tables, as in [[checks]]"),
         ('[[checks]]\nname = "x"', "checks.run: missing"),
-        (SITE + '[[checks]]\nname = "x"\nrun = "true"\nsites = "her"', "no site 'her'; did you mean 'here'?"),
+        (
+            SITE + '[[checks]]\nname = "x"\nrun = "true"\nsites = "her"',
+            "no site 'her'; did you mean 'here'?",
+        ),
         ("[pool\n", "line 1"),
     ],
 )
@@ -55,7 +61,9 @@ def test_a_mistake_is_named_with_its_key(text, message):
 
 
 def test_a_file_saved_on_windows_reads_as_the_clean_one(tmp_path):
-    text = SITE + 'cores = [1, 4]\nwalltime = "90 min"\n[[checks]]\nname = "é"\nrun = """\na\nb"""\n'
+    text = (
+        SITE + 'cores = [1, 4]\nwalltime = "90 min"\n[[checks]]\nname = "é"\nrun = """\na\nb"""\n'
+    )
     (tmp_path / "saved").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     assert sites.load_settings(tmp_path / "saved") == parse(text)
     (tmp_path / "saved").write_text(text, encoding="utf-16")
@@ -64,8 +72,12 @@ def test_a_file_saved_on_windows_reads_as_the_clean_one(tmp_path):
 
 
 def test_sizes_and_times_may_be_spelt_in_many_ways():
-    assert {units.megabytes(text) for text in ("2 GB", "2G", "2gib", "2048 MB", " 2.0 gb ")} == {2048}
-    assert {units.seconds(text) for text in ("90 min", "1.5h", "1 h 30 min", "1:30:00", "5400 s")} == {5400}
+    assert {units.megabytes(text) for text in ("2 GB", "2G", "2gib", "2048 MB", " 2.0 gb ")} == {
+        2048
+    }
+    assert {
+        units.seconds(text) for text in ("90 min", "1.5h", "1 h 30 min", "1:30:00", "5400 s")
+    } == {5400}
 
 
 def test_init_writes_what_holds_without_a_file_and_overwrites_nothing(tmp_path, monkeypatch):
@@ -85,7 +97,10 @@ def test_each_example_is_valid(path):
 
 
 def test_init_keeps_the_ledger_off_a_network_file_system(tmp_path, monkeypatch):
-    mounts = [SimpleNamespace(mountpoint="/", fstype="ext4"), SimpleNamespace(mountpoint=str(tmp_path), fstype="nfs4")]
+    mounts = [
+        SimpleNamespace(mountpoint="/", fstype="ext4"),
+        SimpleNamespace(mountpoint=str(tmp_path), fstype="nfs4"),
+    ]
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
     home = Home(tmp_path / "pool")
     assert "network file system" in first_settings.write(home, bool)[0]
@@ -93,4 +108,7 @@ def test_init_keeps_the_ledger_off_a_network_file_system(tmp_path, monkeypatch):
 
 
 def test_no_choice_is_offered_where_there_is_none():
-    assert (nearest("x", []), nearest("x", ["b", "a"])) == ("there are none yet", "choose from: a, b")
+    assert (nearest("x", []), nearest("x", ["b", "a"])) == (
+        "there are none yet",
+        "choose from: a, b",
+    )

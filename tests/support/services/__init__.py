@@ -13,7 +13,10 @@ def account(name):
     """An unprivileged account with a home, made if this machine has none of that name."""
     with files.locked(Path("/run/lock/glidepool-test-accounts")):  # several tests run at once
         if name not in {entry.pw_name for entry in pwd.getpwall()}:
-            subprocess.run(["useradd", "--create-home", "--shell", "/bin/sh", "--password", "*", name], check=True)
+            subprocess.run(
+                ["useradd", "--create-home", "--shell", "/bin/sh", "--password", "*", name],
+                check=True,
+            )
     return pwd.getpwnam(name)
 
 
@@ -22,7 +25,9 @@ def daemon(command, log, **options):
     """A service that stays in the foreground, for as long as the block lasts."""
     assert os.environ.get("GLIDEPOOL_TEST_ISOLATED"), "run these tests with: make test-sites"
     with log.open("a") as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options
+        )
     try:
         yield process
     finally:

@@ -103,7 +103,16 @@ SERVER = """\
   </Chain>
 </ArcConfig>
 """
-PLUGINS = ("mcctcp", "mcctls", "mcchttp", "mccsoap", "arex", "arcshc", "arcshclegacy", "arcshcotokens")
+PLUGINS = (
+    "mcctcp",
+    "mcctls",
+    "mcchttp",
+    "mccsoap",
+    "arex",
+    "arcshc",
+    "arcshclegacy",
+    "arcshcotokens",
+)
 
 
 @dataclass
@@ -126,7 +135,13 @@ def arc(folder, authority):
     (folder / "tmp").chmod(0o1777)
     made.sessions.mkdir()
     plugins = "".join(f"<Plugins><Name>{name}</Name></Plugins>" for name in PLUGINS)
-    values = {"folder": folder, "authority": authority, "arc": made, "port": PORT, "plugins": plugins}
+    values = {
+        "folder": folder,
+        "authority": authority,
+        "arc": made,
+        "port": PORT,
+        "plugins": plugins,
+    }
     (folder / "arc.conf").write_text(CONFIG.format(**values))
     (folder / "arched.xml").write_text(SERVER.format(**values))
     environment = {
@@ -137,8 +152,16 @@ def arc(folder, authority):
         "ARC_CONFIG": str(folder / "arc.conf"),
         "X509_CERT_DIR": str(authority.ca_folder),
     }
-    fill_in_defaults = ["--config", folder / "arc.conf", "--runconfig", folder / "arc.cfg", "--save"]
-    subprocess.run(["/usr/lib/arc/arcconfig-parser", *fill_in_defaults], env=environment, check=True)
+    fill_in_defaults = [
+        "--config",
+        folder / "arc.conf",
+        "--runconfig",
+        folder / "arc.cfg",
+        "--save",
+    ]
+    subprocess.run(
+        ["/usr/lib/arc/arcconfig-parser", *fill_in_defaults], env=environment, check=True
+    )
     # ARC checks a token's issuer against the CAs at this one path, whatever its configuration says.
     script = 'mount --bind "$1" /etc/grid-security/certificates && exec arched --foreground --xml-config arched.xml'
     arched = ["unshare", "--mount", "sh", "-c", script, "sh", authority.ca_folder]
@@ -152,6 +175,8 @@ def _answers(arc, authority):
         session.trust_env = False
         session.headers["Authorization"] = f"Bearer {authority.token('pilot', arc.audience)}"
         try:
-            return session.get(f"https://{arc.host}/arex/rest/1.0/jobs", verify=str(authority.ca_file), timeout=10).ok
+            return session.get(
+                f"https://{arc.host}/arex/rest/1.0/jobs", verify=str(authority.ca_file), timeout=10
+            ).ok
         except requests.ConnectionError:
             return False

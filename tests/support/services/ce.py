@@ -142,7 +142,9 @@ def ce(folder, authority, runtime):
     account("gp-ce")
     account("gp-ce2")
     folder.mkdir()
-    shutil.copytree(runtime, folder / "runtime", symlinks=True, ignore=shutil.ignore_patterns("pilot.tar.gz"))
+    shutil.copytree(
+        runtime, folder / "runtime", symlinks=True, ignore=shutil.ignore_patterns("pilot.tar.gz")
+    )
     (folder / "runtime").chmod(0o755)
     for name in ("log", "spool", "x", "lock"):
         (folder / name).mkdir()
@@ -152,7 +154,14 @@ def ce(folder, authority, runtime):
     (folder / "mapfile").write_text(MAPFILE.format(issuer=authority.issuer.replace("/", r"\/")))
     # The SciTokens library fetches the issuer's keys, and does not use HTCondor's CAs for it.
     environment = made.environment | {"SCITOKEN_CONFIG_TLS_CA_FILE": str(authority.ca_file)}
-    with daemon([folder / "runtime/bin/condor_master", "-f"], folder / "master.log", env=environment):
+    with daemon(
+        [folder / "runtime/bin/condor_master", "-f"], folder / "master.log", env=environment
+    ):
         kinds = {"Scheduler", "Machine", "Negotiator"}
-        until(lambda: kinds <= set(made.run("condor_status", "-any", "-af", "MyType", check=False).split()))
+        until(
+            lambda: (
+                kinds
+                <= set(made.run("condor_status", "-any", "-af", "MyType", check=False).split())
+            )
+        )
         yield made

@@ -40,13 +40,34 @@ def run(*command, **options):
 def far_network():
     """A second network, one at a time."""
     with ExitStack() as stack:
-        holder = stack.enter_context(daemon(["unshare", "--net", "sleep", "infinity"], Path(os.devnull)))
+        holder = stack.enter_context(
+            daemon(["unshare", "--net", "sleep", "infinity"], Path(os.devnull))
+        )
         network = Path(f"/proc/{holder.pid}/ns/net")
-        until(lambda: not network.samefile("/proc/self/ns/net"))  # or the rules would land on our side
+        until(
+            lambda: not network.samefile("/proc/self/ns/net")
+        )  # or the rules would land on our side
         node = Node(["nsenter", f"--net={network}"])
-        run("ip", "link", "add", "to-node", "type", "veth", "peer", "name", "to-pool", "netns", str(holder.pid))
-        stack.callback(run, "ip", "link", "delete", "to-node")  # the kernel would, but only some time later
-        for prefix, link, address in (([], "to-node", node.pool_address), (node.enter, "to-pool", node.address)):
+        run(
+            "ip",
+            "link",
+            "add",
+            "to-node",
+            "type",
+            "veth",
+            "peer",
+            "name",
+            "to-pool",
+            "netns",
+            str(holder.pid),
+        )
+        stack.callback(
+            run, "ip", "link", "delete", "to-node"
+        )  # the kernel would, but only some time later
+        for prefix, link, address in (
+            ([], "to-node", node.pool_address),
+            (node.enter, "to-pool", node.address),
+        ):
             run(*prefix, "ip", "address", "add", f"{address}/24", "dev", link)
             run(*prefix, "ip", "link", "set", link, "up")
         run(*node.enter, "ip", "link", "set", "lo", "up")
@@ -71,4 +92,6 @@ def firewalled_node(outbound_ports):
 
 
 def cut_off(node):
-    return firewall(node, RULES.format(allowed="").replace("ct state established,related accept", ""))
+    return firewall(
+        node, RULES.format(allowed="").replace("ct state established,related accept", "")
+    )

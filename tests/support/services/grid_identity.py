@@ -35,7 +35,10 @@ class Certificate:
     """With a new key, and signed by itself if there is no `signer`. Valid from a day ago, so that it can be expired."""
 
     def __init__(self, name, signer, *extensions, lifetime=7 * DAY):
-        self.name, self.key = x509.Name.from_rfc4514_string(name), rsa.generate_private_key(65537, 2048)
+        self.name, self.key = (
+            x509.Name.from_rfc4514_string(name),
+            rsa.generate_private_key(65537, 2048),
+        )
         signer, is_ca, now = signer or self, signer is None, datetime.now(UTC)
         builder = x509.CertificateBuilder(
             issuer_name=signer.name,
@@ -49,15 +52,26 @@ class Certificate:
         unused |= {"encipher_only": False, "decipher_only": False}
         for extension in (
             x509.BasicConstraints(ca=is_ca, path_length=None),
-            x509.KeyUsage(digital_signature=True, key_encipherment=True, key_cert_sign=is_ca, crl_sign=is_ca, **unused),
+            x509.KeyUsage(
+                digital_signature=True,
+                key_encipherment=True,
+                key_cert_sign=is_ca,
+                crl_sign=is_ca,
+                **unused,
+            ),
             x509.SubjectKeyIdentifier.from_public_key(self.key.public_key()),
             x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.key.public_key()),
             *extensions,
         ):
-            critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage) or extension is PROXY_INFO
+            critical = (
+                isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
+                or extension is PROXY_INFO
+            )
             builder = builder.add_extension(extension, critical)
         self.pem = builder.sign(signer.key, hashes.SHA256()).public_bytes(Encoding.PEM)
-        self.key_pem = self.key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+        self.key_pem = self.key.private_bytes(
+            Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()
+        )
 
 
 class Authority:
@@ -68,16 +82,23 @@ class Authority:
         self.ca_folder = folder / "certificates"
         self.ca_file = self.ca_folder / "ca.pem"
         self.host_certificate, self.host_key = folder / "hostcert.pem", folder / "hostkey.pem"
-        self._token_key, self._token_key_id = rsa.generate_private_key(65537, 2048), secrets.token_hex(4)
+        self._token_key, self._token_key_id = (
+            rsa.generate_private_key(65537, 2048),
+            secrets.token_hex(4),
+        )
 
         ca = Certificate("CN=Test CA,O=glidepool", None)
         self.ca_folder.mkdir(parents=True)
         self.ca_file.write_bytes(ca.pem)
-        hashed = subprocess.check_output(["openssl", "x509", "-noout", "-hash", "-in", self.ca_file], text=True).strip()
+        hashed = subprocess.check_output(
+            ["openssl", "x509", "-noout", "-hash", "-in", self.ca_file], text=True
+        ).strip()
         (self.ca_folder / f"{hashed}.0").write_bytes(ca.pem)
         (self.ca_folder / f"{hashed}.signing_policy").write_text(SIGNING_POLICY)
 
-        names = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))])
+        names = x509.SubjectAlternativeName(
+            [x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))]
+        )
         host = Certificate("CN=localhost,O=glidepool", ca, names)
         self.host_certificate.write_bytes(host.pem)
         _write_secret(self.host_key, host.key_pem)
@@ -86,7 +107,13 @@ class Authority:
     def token(self, subject, audience, lifetime=3600):
         now = int(time.time())
         since = now + min(lifetime, 0) - 60
-        claims = {"iss": self.issuer, "sub": subject, "aud": audience, "scope": SCOPES, "wlcg.ver": "1.0"}
+        claims = {
+            "iss": self.issuer,
+            "sub": subject,
+            "aud": audience,
+            "scope": SCOPES,
+            "wlcg.ver": "1.0",
+        }
         claims |= {"iat": since, "nbf": since, "exp": now + lifetime, "jti": secrets.token_hex(8)}
         return jwt.encode(claims, self._token_key, "RS256", {"kid": self._token_key_id})
 
@@ -100,7 +127,10 @@ class Authority:
         """What a service reads to check a token."""
         key = jwt.algorithms.RSAAlgorithm.to_jwk(self._token_key.public_key(), as_dict=True)
         return {
-            "/.well-known/openid-configuration": {"issuer": self.issuer, "jwks_uri": f"{self.issuer}/keys"},
+            "/.well-known/openid-configuration": {
+                "issuer": self.issuer,
+                "jwks_uri": f"{self.issuer}/keys",
+            },
             "/keys": {"keys": [key | {"kid": self._token_key_id, "alg": "RS256", "use": "sig"}]},
         }
 
@@ -126,7 +156,9 @@ def authority(folder):
         made = Authority(folder, f"https://localhost:{server.server_port}")
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(made.host_certificate, made.host_key)
-        server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+        server.socket = tls.wrap_socket(
+            server.socket, server_side=True, do_handshake_on_connect=False
+        )
         server.pages = made.pages()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:

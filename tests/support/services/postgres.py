@@ -22,10 +22,20 @@ class Postgres:
         return [*unix_accounts.become(account("postgres")), self._programs / name, *words]
 
     def start(self):
-        command = self.command("postgres", "-D", self.folder / "data", "-k", self.folder, "-h", "", "-F")
-        server = self._running.enter_context(daemon(command, self.folder / "log", cwd="/", env={"PATH": os.defpath}))
+        command = self.command(
+            "postgres", "-D", self.folder / "data", "-k", self.folder, "-h", "", "-F"
+        )
+        server = self._running.enter_context(
+            daemon(command, self.folder / "log", cwd="/", env={"PATH": os.defpath})
+        )
         self._running.callback(server.send_signal, signal.SIGINT)  # without waiting for its clients
-        until(lambda: not subprocess.run(self.command("pg_isready", "-q", "-h", self.folder), cwd="/").returncode)
+        until(
+            lambda: (
+                not subprocess.run(
+                    self.command("pg_isready", "-q", "-h", self.folder), cwd="/"
+                ).returncode
+            )
+        )
 
     def stop(self):
         self._running.close()
@@ -42,7 +52,9 @@ def postgres(folder):
     folder.mkdir()
     os.chown(folder, account("postgres").pw_uid, -1)
     server = Postgres(folder)
-    create = server.command("initdb", "--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C", folder / "data")
+    create = server.command(
+        "initdb", "--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C", folder / "data"
+    )
     subprocess.run(create, cwd="/", check=True, capture_output=True)
     try:
         server.start()

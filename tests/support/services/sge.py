@@ -114,14 +114,21 @@ def sge(folder):
     """`folder` is new, and any account can reach it. While Grid Engine runs, the $SGE_* variables lead to it."""
     folder.mkdir()
     engine = GridEngine(folder)
-    variables = {"SGE_ROOT": str(folder), "SGE_CELL": "default", "SGE_QMASTER_PORT": "6444", "SGE_EXECD_PORT": "6445"}
+    variables = {
+        "SGE_ROOT": str(folder),
+        "SGE_CELL": "default",
+        "SGE_QMASTER_PORT": "6444",
+        "SGE_EXECD_PORT": "6445",
+    }
     with ExitStack() as stack:
         os.environ.update(variables)
         for name in variables:
             stack.callback(os.environ.pop, name)
         create_cell(engine)
         foreground = {**os.environ, "SGE_ND": "1"}
-        qmaster = stack.enter_context(daemon([PROGRAMS / "sge_qmaster"], folder / "qmaster.log", env=foreground))
+        qmaster = stack.enter_context(
+            daemon([PROGRAMS / "sge_qmaster"], folder / "qmaster.log", env=foreground)
+        )
         engine.master = qmaster
         stack.callback(qmaster.kill)  # an orderly shutdown takes 9 s
         until(lambda: subprocess.run(["qconf", "-sh"], capture_output=True).returncode == 0)

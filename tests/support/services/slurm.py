@@ -51,7 +51,9 @@ class Slurm:
     def completed(self):
         """Slurm's own record of each job that has ended."""
         lines = (self.folder / "completed").read_text().splitlines()
-        return [dict(field.split("=", 1) for field in line.split() if "=" in field) for line in lines]
+        return [
+            dict(field.split("=", 1) for field in line.split() if "=" in field) for line in lines
+        ]
 
 
 @contextmanager
@@ -64,18 +66,46 @@ def slurm(folder, far=None):
     enter, address = (far.enter, far.address) if far else ([], "127.0.0.1")
     listening = "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny" * (not far)
     host = socket.gethostname().partition(".")[0]
-    (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, host=host, address=address, listening=listening))
+    (folder / "slurm.conf").write_text(
+        CONFIG.format(folder=folder, host=host, address=address, listening=listening)
+    )
     (folder / "munge.key").touch(mode=0o600)
     (folder / "munge.key").write_bytes(os.urandom(128))
-    paths = {"socket": "munge.socket", "key-file": "munge.key", "pid-file": "munge.pid", "seed-file": "munge.seed"}
+    paths = {
+        "socket": "munge.socket",
+        "key-file": "munge.key",
+        "pid-file": "munge.pid",
+        "seed-file": "munge.seed",
+    }
     with ExitStack() as stack:
-        stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", str(folder / "slurm.conf"))
-        munged = ["munged", "--foreground", "--force", *(f"--{key}={folder / name}" for key, name in paths.items())]
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv(
+            "SLURM_CONF", str(folder / "slurm.conf")
+        )
+        munged = [
+            "munged",
+            "--foreground",
+            "--force",
+            *(f"--{key}={folder / name}" for key, name in paths.items()),
+        ]
         stack.enter_context(daemon(munged, folder / "munged.log"))
         until((folder / "munge.socket").exists)
         stack.enter_context(daemon([*enter, "slurmctld", "-D"], folder / "slurmctld.log"))
         for node in NODES:
-            stack.enter_context(daemon([*enter, "slurmd", "-D", "-N", node], folder / f"{node}.log"))
-        idle = ["sinfo", "--noheader", "--Node", "--partition=main", "--states=idle", "--responding", "--format=%N"]
-        until(lambda: subprocess.run(idle, capture_output=True, text=True).stdout.split() == list(NODES))
+            stack.enter_context(
+                daemon([*enter, "slurmd", "-D", "-N", node], folder / f"{node}.log")
+            )
+        idle = [
+            "sinfo",
+            "--noheader",
+            "--Node",
+            "--partition=main",
+            "--states=idle",
+            "--responding",
+            "--format=%N",
+        ]
+        until(
+            lambda: (
+                subprocess.run(idle, capture_output=True, text=True).stdout.split() == list(NODES)
+            )
+        )
         yield Slurm(folder)

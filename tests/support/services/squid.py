@@ -43,6 +43,8 @@ def squid(folder, address="127.0.0.1"):
     (folder / "squid.conf").write_text(CONFIG.format(folder=folder, address=address, port=port))
     log = folder / "squid.log"
     # The service name keeps its files in /dev/shm apart from those of any other Squid.
-    with daemon(["/usr/sbin/squid", "-N", "-d1", "-n", f"glidepool{port}", "-f", folder / "squid.conf"], log):
+    with daemon(
+        ["/usr/sbin/squid", "-N", "-d1", "-n", f"glidepool{port}", "-f", folder / "squid.conf"], log
+    ):
         until(lambda: "Accepting HTTP Socket connections" in log.read_text())
         yield Squid(folder, f"{address}:{port}")

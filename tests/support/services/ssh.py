@@ -51,15 +51,24 @@ def sshd(folder):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     for key in ("host_key", "client_key"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", key, "-f", folder / key], check=True)
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", key, "-f", folder / key],
+            check=True,
+        )
     known_hosts, log = folder / "known_hosts", folder / "sshd.log"
     known_hosts.write_text(f"[127.0.0.1]:{port} {(folder / 'host_key.pub').read_text()}")
     (folder / "login").write_text(LOGIN)
     config = CONFIG.format(folder=folder, port=port, user=user)
-    if passed := [f'"{name}={value}"' for name, value in os.environ.items() if name.startswith(("SLURM_CONF", "SGE_"))]:
+    if passed := [
+        f'"{name}={value}"'
+        for name, value in os.environ.items()
+        if name.startswith(("SLURM_CONF", "SGE_"))
+    ]:
         config += f"SetEnv {' '.join(passed)}\n"  # one line, since sshd ignores a second
     (folder / "sshd_config").write_text(config)
-    Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)  # compiled in, and usually made by the service manager
+    Path("/run/sshd").mkdir(
+        mode=0o755, exist_ok=True
+    )  # compiled in, and usually made by the service manager
     options = [
         "-F /dev/null",
         f"-p {port}",

@@ -42,7 +42,9 @@ def upgrade() -> None:
         Column("facts", Text, nullable=False),
         Column("seen", Double, nullable=False),
     )
-    op.create_table("pauses", Column("site", Text, primary_key=True), Column("reason", Text, nullable=False))
+    op.create_table(
+        "pauses", Column("site", Text, primary_key=True), Column("reason", Text, nullable=False)
+    )
     op.create_table(
         "attempts",
         Column("task", BigInteger, primary_key=True),
@@ -71,7 +73,11 @@ def upgrade() -> None:
         Column("strikes", BigInteger, nullable=False),
         Column("evidence", Text, nullable=False),
     )
-    op.create_table("cursor", Column("inode", BigInteger, nullable=False), Column("offset", BigInteger, nullable=False))
+    op.create_table(
+        "cursor",
+        Column("inode", BigInteger, nullable=False),
+        Column("offset", BigInteger, nullable=False),
+    )
     op.create_index("attempts_by_node", "attempts", ["node", "start"])
     op.create_index("attempts_by_pilot", "attempts", ["pilot"])
     op.create_index("attempts_by_end", "attempts", ["end"])

@@ -18,7 +18,10 @@ def upgrade() -> None:
         "hours",
         Column("start", BigInteger, primary_key=True),
         *(Column(name, Text, primary_key=True) for name in ("site", "vo", "user")),
-        *(Column(name, Double, nullable=False) for name in ("useful", "failed", "lost", "startup", "idle", "checks")),
+        *(
+            Column(name, Double, nullable=False)
+            for name in ("useful", "failed", "lost", "startup", "idle", "checks")
+        ),
     )
     op.create_table(
         "load",
