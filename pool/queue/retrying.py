@@ -11,7 +11,6 @@ from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.queue.selection import Selection, Status
 
 NOT_RETRIED = Selection("TerminationPending =!= false && GlidepoolRetried =!= true")
-_READY = Selection("GlidepoolRetried && TerminationPending =?= false")
 # What HTCondor remembers of the last try, and would act on.
 _AFRESH = {
     "GlidepoolRetried": "true",
@@ -65,8 +64,8 @@ def retry(schedd: Schedd, which: Selection, needs: NewNeeds, edition: int) -> No
     changes["GlidepoolInputs"] = str(edition)
     changes["EnteredCurrentStatus"] = str(int(time.time()))  # by which the history's import notices
     schedd.edit(which, changes)
-    # Only those that have been made ready: another job may fail in between.
-    ready = which & _READY
+    # The edition tells those that have been made ready from a job that has failed in between.
+    ready = Selection(f"GlidepoolInputs =?= {edition}")
     schedd.edit(ready & selection.COMPLETED, {"JobStatus": str(Status.IDLE)})
     schedd.release(ready)
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from glidepool.pool.ledger.transitions import TRANSITIONS
+
 TOP = Path(__file__).parents[2]
 
 
@@ -24,3 +26,24 @@ def test_every_link_leads_to_a_file():
     ]
     assert links
     assert [link for link in links if not link.exists()] == []
+
+
+def test_every_module_that_a_page_names_is_there():
+    text = "".join(page.read_text() for page in TOP.glob("docs/**/*.md"))
+    named = re.findall(
+        r"`((?:frontend|sim|factory|data|pool|pilot|tests)/[\w/]*(?:/|\.py|\.j2))`", text
+    )
+    assert named
+    assert [path for path in named if not (TOP / path).exists()] == []
+
+
+def test_the_table_of_a_pilots_states_is_the_codes():
+    page = (TOP / "docs/architecture.md").read_text()
+    rows = re.findall(r"^\| ([A-Z_]+) \| ([a-z, ]+) \| ([a-z]+) \|$", page, re.MULTILINE)
+    told = {event: dict.fromkeys(before.split(", "), after) for event, before, after in rows}
+    moving = {
+        event.name: moves
+        for event, moves in TRANSITIONS.items()
+        if list(moves) != list(moves.values())
+    }
+    assert told == moving
