@@ -1,4 +1,4 @@
-"""What a pilot was really granted: the least of what it asked for and of all that the node says."""
+"""What a pilot was really granted: the least of what it asked for and all that the node says."""
 
 from __future__ import annotations
 
@@ -11,10 +11,14 @@ from pathlib import Path
 
 CORE_VARIABLES = ("SLURM_CPUS_ON_NODE", "NSLOTS", "PBS_NP", "NCPUS", "LSB_DJOB_NUMPROC")
 MEGABYTE = 1 << 20
+_CGROUP_V2 = ""
+"""Version 2 of cgroups has one hierarchy, which /proc/self/cgroup lists with no controller."""
 
 
 @dataclass(frozen=True)
 class Allocation:
+    """The share of a node that a pilot asks for, or is granted."""
+
     cores: int
     memory: int
     """Megabytes."""
@@ -25,44 +29,42 @@ class Allocation:
 def find(
     asked: Allocation, now: float, env: Mapping[str, str], root: Path = Path("/")
 ) -> Allocation:
-    """`root` is where /proc and /sys are."""
+    """Cut `asked` down to every limit that the batch system or the kernel has set.
+
+    `root` is where /proc and /sys are.
+    """
     slot = _condor_slot(env)
     cores = _least(
         asked.cores,
         *(env.get(name) for name in CORE_VARIABLES),
         slot.get("cpus"),
-        _feature(env, "allocated_cpu"),
+        _job_feature(env, "allocated_cpu"),
         _pinned_cores(root),
         *_cgroup_cores(root),
     )
-    per_core = _number(env.get("SLURM_MEM_PER_CPU"))
+    slurm_cores = _number(env.get("SLURM_CPUS_ON_NODE")) or cores
     memory = _least(
         asked.memory,
         env.get("SLURM_MEM_PER_NODE"),
-        per_core * (_number(env.get("SLURM_CPUS_ON_NODE")) or cores),
+        _number(env.get("SLURM_MEM_PER_CPU")) * slurm_cores,
         slot.get("memory"),
-        _feature(env, "max_rss_bytes") / MEGABYTE,
+        _job_feature(env, "max_rss_bytes") / MEGABYTE,
         meminfo("MemTotal", root),
-        *(
-            _number(_read(folder / "memory.limit_in_bytes")) / MEGABYTE
-            for folder in _cgroups(root, "memory")
-        ),
-        *(_number(_read(folder / "memory.max")) / MEGABYTE for folder in _cgroups(root, "")),
+        *_cgroup_megabytes(root),
     )
-    limit = _feature(env, "wall_limit_secs") or _number(env.get("PBS_WALLTIME"))
     end = _least(
         asked.end,
         env.get("SLURM_JOB_END_TIME") or _slurm_end(env, now),
         slot.get("glidein_todie"),
         slot.get("glidepooldeadline"),
-        _feature(env, "shutdowntime_job"),
-        limit and (_feature(env, "jobstart_secs") or now) + limit,
+        _job_feature(env, "shutdowntime_job"),
+        _walltime_end(env, now),
     )
     return Allocation(max(1, int(cores)), int(memory), end)
 
 
 def meminfo(key: str, root: Path = Path("/")) -> float:
-    """Megabytes."""
+    """A figure of /proc/meminfo in megabytes, or 0 if it is not there."""
     found = re.search(rf"^{key}:\s*(\d+) kB", _read(root / "proc/meminfo"), re.MULTILINE)
     return int(found[1]) / 1024 if found else 0
 
@@ -86,70 +88,85 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _feature(env: Mapping[str, str], name: str) -> float:
-    """A value of WLCG's Machine/Job Features."""
-    return _number(_read(Path(env["JOBFEATURES"], name))) if env.get("JOBFEATURES") else 0
+def _job_feature(env: Mapping[str, str], name: str) -> float:
+    """A value of WLCG's Machine/Job Features, or 0 if the site does not give it."""
+    if not env.get("JOBFEATURES"):
+        return 0
+    return _number(_read(Path(env["JOBFEATURES"], name)))
 
 
 def _condor_slot(env: Mapping[str, str]) -> dict[str, str]:
-    """The slot that holds this pilot, where the site runs HTCondor."""
-    ad = _read(Path(env["_CONDOR_MACHINE_AD"])) if env.get("_CONDOR_MACHINE_AD") else ""
-    return {name.lower(): value for name, value in re.findall(r"^(\w+) = (\d+)$", ad, re.MULTILINE)}
+    """The whole numbers in the ad of the slot that holds this pilot, if the site runs HTCondor."""
+    if not env.get("_CONDOR_MACHINE_AD"):
+        return {}
+    ad = _read(Path(env["_CONDOR_MACHINE_AD"]))
+    attributes = re.findall(r"^(\w+) = (\d+)$", ad, re.MULTILINE)
+    return {name.lower(): value for name, value in attributes}
+
+
+def _walltime_end(env: Mapping[str, str], now: float) -> float:
+    """The end of the pilot at a site that gives its limit as a duration, or 0."""
+    walltime = _job_feature(env, "wall_limit_secs") or _number(env.get("PBS_WALLTIME"))
+    if not walltime:
+        return 0
+    started = _job_feature(env, "jobstart_secs") or now
+    return started + walltime
 
 
 def _slurm_end(env: Mapping[str, str], now: float) -> float:
-    """Before 23.02, Slurm tells a job its end only when asked."""
+    """Ask Slurm when the pilot ends, or return 0. Before 23.02, Slurm tells only when asked."""
     if not env.get("SLURM_JOB_ID"):
         return 0
-    ask = ["squeue", "--noheader", "--jobs", env["SLURM_JOB_ID"], "--format=%L"]
+    command = ["squeue", "--noheader", "--jobs", env["SLURM_JOB_ID"], "--format=%L"]
     try:
-        said = subprocess.run(ask, capture_output=True, text=True, timeout=20, env=env).stdout
+        output = subprocess.run(command, capture_output=True, text=True, timeout=20, env=env).stdout
     except (OSError, subprocess.TimeoutExpired):
         return 0
-    left = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", said.strip())
-    return (
-        now + sum(int(n or 0) * s for n, s in zip(left.groups(), (86400, 3600, 60, 1)))
-        if left
-        else 0
-    )
+    left = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", output.strip())
+    if not left:
+        return 0
+    days, hours, minutes, seconds = map(int, left.groups(default="0"))
+    seconds_left = days * 86400 + hours * 3600 + minutes * 60 + seconds
+    return now + seconds_left
 
 
 def _pinned_cores(root: Path) -> int:
-    """The cores that this process is confined to, if that is fewer than the node's."""
-    allowed = re.search(
-        r"^Cpus_allowed_list:\s*(\S+)", _read(root / "proc/self/status"), re.MULTILINE
-    )
-    count = _count(allowed[1]) if allowed else 0
-    return (
-        count
-        if count < (_count(_read(root / "sys/devices/system/cpu/online")) or os.cpu_count() or 0)
-        else 0
-    )
+    """The cores that this process is confined to, if that is fewer than the node's, or else 0."""
+    status = _read(root / "proc/self/status")
+    allowed_list = re.search(r"^Cpus_allowed_list:\s*(\S+)", status, re.MULTILINE)
+    allowed = _count_cores(allowed_list[1]) if allowed_list else 0
+    online = _count_cores(_read(root / "sys/devices/system/cpu/online")) or os.cpu_count() or 0
+    return allowed if allowed < online else 0
 
 
-def _count(cpu_list: str) -> int:
-    return sum(
-        int(last or first) - int(first) + 1
-        for first, last in re.findall(r"(\d+)(?:-(\d+))?", cpu_list)
-    )
+def _count_cores(cpu_list: str) -> int:
+    """The length of a list in the kernel's form, such as "0-3,8"."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", cpu_list)
+    return sum(int(last or first) - int(first) + 1 for first, last in ranges)
 
 
 def _cgroup_cores(root: Path) -> Iterator[float]:
     for folder in _cgroups(root, "cpu"):
-        yield _number(_read(folder / "cpu.cfs_quota_us")) / (
-            _number(_read(folder / "cpu.cfs_period_us")) or 1
-        )
-    for folder in _cgroups(root, ""):
+        quota = _read(folder / "cpu.cfs_quota_us")
+        period = _read(folder / "cpu.cfs_period_us")
+        yield _number(quota) / (_number(period) or 1)
+    for folder in _cgroups(root, _CGROUP_V2):
         quota, _, period = _read(folder / "cpu.max").partition(" ")
         yield _number(quota) / (_number(period) or 1)
 
 
+def _cgroup_megabytes(root: Path) -> Iterator[float]:
+    for folder in _cgroups(root, "memory"):
+        yield _number(_read(folder / "memory.limit_in_bytes")) / MEGABYTE
+    for folder in _cgroups(root, _CGROUP_V2):
+        yield _number(_read(folder / "memory.max")) / MEGABYTE
+
+
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's cgroup and its parents: a limit may stand on any of them. Version 2's controller is ""."""
+    """The folders of this process's cgroup and its parents, since any of them may set a limit."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):
             own = Path(path.lstrip("/"))
-            yield from (
-                root / "sys/fs/cgroup" / controller / level for level in (own, *own.parents)
-            )
+            for level in (own, *own.parents):
+                yield root / "sys/fs/cgroup" / controller / level

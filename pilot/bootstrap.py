@@ -1,6 +1,7 @@
-"""The part of the pilot that travels in the launcher: it calls home, and runs the program that it is sent.
+"""The part of the pilot that travels in the launcher. It fetches the rest and runs it.
 
-A launcher may wait in a site's queue for days. It therefore carries nothing that an upgrade outdates.
+A launcher may wait in a site's queue for days. It therefore carries nothing that an upgrade
+outdates. It runs alone, and may import nothing of ours.
 """
 
 from __future__ import annotations
@@ -16,42 +17,61 @@ import socket
 import ssl
 import sys
 import time
-from typing import Any
+from collections.abc import Mapping
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, TypedDict
+
+FINAL_STATUSES = (400, 403, 413)  # The gateway has refused the request, and would do so again.
+
+
+class Ticket(TypedDict):
+    """What the factory writes into a launcher: where the gateway is, and who this pilot is."""
+
+    address: str
+    port: int
+    certificate: str
+    tag: str
+    secret: str
+    patience: float
+    """Seconds for which to keep trying a gateway that does not answer."""
 
 
 class Gateway:
-    """The pool's gateway, known by its certificate."""
+    """The pool's gateway, which is known by its certificate and not by its name."""
 
-    def __init__(self, ticket: dict[str, Any]) -> None:
-        self.address: str = ticket["address"]
-        self.port: int = ticket["port"]
-        self.patience: float = ticket["patience"]
+    def __init__(self, ticket: Ticket) -> None:
+        self.address = ticket["address"]
+        self.port = ticket["port"]
+        self.patience = ticket["patience"]
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._tls.check_hostname = False
         self._tls.load_verify_locations(cadata=ticket["certificate"])
-        # The secret belongs to the first instance that shows it.
-        self._who = {
+        # A launcher might be run twice. Its secret belongs to the first instance that shows it.
+        self._credentials = {
             "tag": ticket["tag"],
             "secret": ticket["secret"],
             "instance": secrets.token_hex(16),
         }
 
     def open(
-        self, verb: str, body: dict[str, Any], timeout: float = 60
+        self, verb: str, body: Mapping[str, object], timeout: float = 60
     ) -> http.client.HTTPResponse:
-        """Ask once. The connection ends with the answer."""
+        """Send one request. The connection ends with the answer."""
         connection = http.client.HTTPSConnection(
             self.address, self.port, context=self._tls, timeout=timeout
         )
-        connection.request(
-            "POST", f"/pilot/{verb}", json.dumps({**self._who, **body}), {"Connection": "close"}
-        )
+        message = json.dumps({**self._credentials, **body})
+        connection.request("POST", f"/pilot/{verb}", message, {"Connection": "close"})
         return connection.getresponse()
 
     def call(
-        self, verb: str, body: dict[str, Any], patience: float, timeout: float = 30
+        self, verb: str, body: Mapping[str, object], patience: float, timeout: float = 30
     ) -> dict[str, Any]:
-        """Ask again and again, through a restart of the factory, until `patience` seconds have passed."""
+        """Send a request until it is answered, so as to outlast a restart of the factory.
+
+        Raises ConnectionError if it is refused, or once `patience` seconds have passed.
+        """
         began = time.monotonic()
         while True:
             try:
@@ -59,42 +79,46 @@ class Gateway:
                     text = reply.read().decode(errors="replace")
                 if reply.status == 200:
                     return dict(json.loads(text))
-                problem, final = (
-                    f"it answered {reply.status} {text[:200]}",
-                    reply.status in (400, 403, 413),
-                )
+                problem = f"it answered {reply.status} {text[:200]}"
+                is_final = reply.status in FINAL_STATUSES
             except ssl.SSLCertVerificationError:
-                problem, final = "its certificate is not the pool's", True
+                problem = "its certificate is not the pool's"
+                is_final = True
             except (OSError, http.client.HTTPException) as error:
-                problem, final = str(error), False
+                problem = str(error)
+                is_final = False
             waited = time.monotonic() - began
-            if final or waited >= patience:
+            if is_final or waited >= patience:
                 raise ConnectionError(
                     f"cannot use the gateway at {self.address}:{self.port}: {problem}"
                 )
-            time.sleep(min(0.3 + waited / 4, 20) * random.uniform(0.5, 1.5))
+            # Pauses grow, and vary so that pilots do not all come back at the same moment.
+            pause = min(0.3 + waited / 4, 20)
+            time.sleep(pause * random.uniform(0.5, 1.5))
 
 
-class Program:
-    """Imports the pilot's modules from their text, so that they work on a node with no room for a file."""
+class SourceImporter:
+    """Imports the pilot's modules from their text, which works on a node with no room for files."""
 
     def __init__(self, sources: dict[str, str]) -> None:
         self.sources = sources
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        loader: Any = self
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self.sources:
             return None
+        loader: Any = self
         return importlib.util.spec_from_loader(name, loader, is_package="." not in name)
 
-    def create_module(self, spec: Any) -> None:
-        return None
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Leave it to Python to make the empty module."""
 
-    def exec_module(self, module: Any) -> None:
-        exec(compile(self.sources[module.__name__], module.__name__, "exec"), vars(module))
+    def exec_module(self, module: ModuleType) -> None:
+        code = compile(self.sources[module.__name__], module.__name__, "exec")
+        exec(code, vars(module))
 
 
-def start(ticket: dict[str, Any]) -> None:
+def start(ticket: Ticket) -> None:
+    """Greet the gateway, and run the program that it sends. The launcher's last line calls this."""
     began = time.time()
     node = (
         os.environ.get("GLIDEPOOL_NODE")
@@ -109,6 +133,8 @@ def start(ticket: dict[str, Any]) -> None:
     if "leave" in brief:
         print(f"glidepool pilot leaves {node}: {brief['leave']}")
         return
-    brief["began"], brief["clock_offset"] = began, time.time() - brief["time"]
-    sys.meta_path.insert(0, Program(brief["program"]))
-    sys.exit(importlib.import_module("pilot.life").live(gateway, brief))
+    brief["began"] = began
+    brief["clock_offset"] = time.time() - brief["time"]
+    sys.meta_path.insert(0, SourceImporter(brief["program"]))
+    life = importlib.import_module("pilot.life")
+    sys.exit(life.live(gateway, brief))

@@ -1,4 +1,7 @@
-"""Checking a node before it gets a job, and again while it has them. The first check that fails ends the pilot."""
+"""Checking a node before it gets a job, and again while it runs jobs.
+
+The first check that fails ends the pilot, by raising `Ended`.
+"""
 
 from __future__ import annotations
 
@@ -10,93 +13,117 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 from .allocation import meminfo
 from .endings import Ended, Ending
+from .protocol import NodeCheck
 
-MAX_CLOCK_OFFSET = 600  # seconds; beyond it deadlines, leases and users' certificates go wrong
-MIN_MEMORY = 128  # megabytes, HTCondor's smallest slot
-TEMP_EVERY = 60  # seconds
-OUTPUT_KEPT = 1500  # bytes, from the end
+MAX_CLOCK_OFFSET = 600
+"""Seconds. Beyond this, deadlines, leases and users' certificates go wrong."""
+MIN_MEMORY = 128
+"""Megabytes in HTCondor's smallest slot."""
+TEMP_EVERY = 60
+"""Seconds between two checks that a temporary file can be written."""
+FAILED_OUTPUT_KEPT = 1500
+"""Bytes from the end of a failed check's output that go into its message."""
+PASSED_OUTPUT_KEPT = 1 << 16
+"""Bytes from the end of a passed check's output that are searched for attributes."""
 
 
 def built_in(folder: Path, memory: int, clock_offset: float, env: Mapping[str, str]) -> None:
-    """Scratch space was checked when `folder` was chosen."""
+    """Check the clock, the memory, temporary files, and that HTCondor's programs run.
+
+    Scratch space was checked when `folder` was chosen.
+    """
     if abs(clock_offset) > MAX_CLOCK_OFFSET:
         side = "ahead of" if clock_offset > 0 else "behind"
-        raise Ended(
-            Ending.CHECK,
-            f"the node's clock is {abs(clock_offset):.0f} s {side} the pool's",
-            "clock",
-        )
+        detail = f"the node's clock is {abs(clock_offset):.0f} s {side} the pool's"
+        raise Ended(Ending.CHECK, detail, "clock")
     usable = min(memory, meminfo("MemAvailable") or memory)
     if usable < MIN_MEMORY:
         raise Ended(Ending.CHECK, f"only {usable:.0f} MB of memory can be used", "memory")
-    _temp(folder)
+    _check_temp(folder)
     run("process", [str(folder / "bin/condor_starter"), "-version"], 120, folder, env)
 
 
-def _temp(folder: Path) -> None:
+def _check_temp(folder: Path) -> None:
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(1 << 16))
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        raise Ended(
-            Ending.CHECK, f"cannot write a temporary file in {folder}: {error}", "temp"
-        ) from error
+        detail = f"cannot write a temporary file in {folder}: {error}"
+        raise Ended(Ending.CHECK, detail, "temp") from error
 
 
-class Round:
-    """The operator's checks, each of which runs again when its time has come, and what they publish."""
+@dataclass
+class _Scheduled:
+    """One of the operator's checks, with when it next runs and what it last published."""
 
-    def __init__(
-        self, checks: Sequence[Mapping[str, Any]], folder: Path, env: Mapping[str, str]
-    ) -> None:
-        self._checks, self._folder, self._env = checks, folder, env
-        self._due = [0.0] * len(checks)
-        self._values: list[dict[str, str]] = [{} for _ in checks]
+    check: NodeCheck
+    due: float = 0.0
+    attributes: dict[str, str] = field(default_factory=dict)
+
+
+class PeriodicChecks:
+    """The checks that are repeated: the operator's, and the one of temporary files."""
+
+    def __init__(self, checks: Sequence[NodeCheck], folder: Path, env: Mapping[str, str]) -> None:
+        self._schedule = [_Scheduled(check) for check in checks]
+        self._folder = folder
+        self._env = env
         self._temp_due = time.monotonic() + TEMP_EVERY
 
     def is_due(self) -> bool:
-        return min([self._temp_due, *self._due]) <= time.monotonic()
+        now = time.monotonic()
+        return self._temp_due <= now or any(entry.due <= now for entry in self._schedule)
 
     def run(self) -> str:
-        """Returns the part of the startd's configuration that publishes the attributes."""
+        """Run the checks that are due.
+
+        Returns the startd's configuration that publishes the attributes of all the checks.
+        """
         self._temp_due = time.monotonic() + TEMP_EVERY
-        _temp(self._folder)
-        for index, check in enumerate(self._checks):
-            if self._due[index] <= time.monotonic():
-                command = ["/bin/sh", "-c", check["run"]]
-                said = run(
-                    check["name"], command, check["timeout"], self._folder / "tmp", self._env
-                )
-                printed = dict(re.findall(r"^(\w+) *= *(.+?)\s*$", said, re.MULTILINE))
-                self._values[index] = {
-                    name: _literal(printed[name]) for name in check["publishes"] if name in printed
-                }
-                self._due[index] = time.monotonic() + check["every"]
-        # With the slot's prefix, so that a name cannot be taken for one of HTCondor's own settings.
-        values = {name: value for found in self._values for name, value in found.items()}
-        lines = [f"SLOT_TYPE_1_{name} = {value}\n" for name, value in values.items()]
-        return "".join(lines) + f"STARTD_ATTRS = $(STARTD_ATTRS) {' '.join(values)}\n"
+        _check_temp(self._folder)
+        attributes: dict[str, str] = {}
+        for entry in self._schedule:
+            if entry.due <= time.monotonic():
+                entry.attributes = self._run_one(entry.check)
+                entry.due = time.monotonic() + entry.check["every"]
+            attributes.update(entry.attributes)
+        # The slot's prefix keeps a name from being taken for one of HTCondor's own settings.
+        lines = [f"SLOT_TYPE_1_{name} = {value}\n" for name, value in attributes.items()]
+        lines.append(f"STARTD_ATTRS = $(STARTD_ATTRS) {' '.join(attributes)}\n")
+        return "".join(lines)
+
+    def _run_one(self, check: NodeCheck) -> dict[str, str]:
+        """Run a check, and return those of the attributes that it printed that it may publish."""
+        command = ["/bin/sh", "-c", check["run"]]
+        output = run(check["name"], command, check["timeout"], self._folder / "tmp", self._env)
+        printed = dict(re.findall(r"^(\w+) *= *(.+?)\s*$", output, re.MULTILINE))
+        return {name: _literal(printed[name]) for name in check["publishes"] if name in printed}
 
 
 def _literal(text: str) -> str:
-    """A number or a truth value as it is; anything else as a string, and never as an expression."""
+    """The ClassAd literal for a value that a check printed.
+
+    A number or a truth value stays as it is. Anything else becomes a string, never an expression.
+    """
     if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?|(?i:true|false)", text, re.ASCII):
         return text
-    plain = "".join(c if c.isprintable() and c not in '"\\' else "_" for c in text.strip('"')[:200])
+    unquoted = text.strip('"')[:200]
+    plain = "".join(char if char.isprintable() and char not in '"\\' else "_" for char in unquoted)
     return '"' + plain.replace("$", "$(DOLLAR)") + '"'
 
 
 def run(
     name: str, command: Sequence[str], timeout: float, folder: Path, env: Mapping[str, str]
 ) -> str:
-    """Returns the end of what it printed, if it passed."""
+    """Run one check's command, and return the end of its output if it passes."""
     with tempfile.TemporaryFile(dir=folder) as output:
         try:
             process = subprocess.Popen(
@@ -110,17 +137,30 @@ def run(
             )
         except OSError as error:
             raise Ended(Ending.CHECK, f"cannot start a process: {error}", name) from error
-        try:
-            status = process.wait(timeout)
-            verdict = f"exit status {status}" if status >= 0 else f"killed by signal {-status}"
-        except subprocess.TimeoutExpired:
-            status, verdict = 1, f"no answer in {timeout:g} s"
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        kept = OUTPUT_KEPT if status else 1 << 16
-        output.seek(max(0, output.seek(0, os.SEEK_END) - kept))
-        said = output.read(kept).decode(errors="replace").strip()
-        if status:
-            raise Ended(Ending.CHECK, f"{said} ({verdict})" if said else verdict, name)
-        return said
+        failure = _wait_for(process, timeout)
+        if failure is None:
+            return _tail(output, PASSED_OUTPUT_KEPT)
+        printed = _tail(output, FAILED_OUTPUT_KEPT)
+        raise Ended(Ending.CHECK, f"{printed} ({failure})" if printed else failure, name)
+
+
+def _wait_for(process: subprocess.Popen[bytes], timeout: float) -> str | None:
+    """Wait for a check, kill whatever it has left running, and say how it failed, if it did."""
+    try:
+        status = process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        return f"no answer in {timeout:g} s"
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    if status > 0:
+        return f"exit status {status}"
+    if status < 0:
+        return f"killed by signal {-status}"
+    return None
+
+
+def _tail(output: IO[bytes], kept: int) -> str:
+    size = output.seek(0, os.SEEK_END)
+    output.seek(max(0, size - kept))
+    return output.read(kept).decode(errors="replace").strip()

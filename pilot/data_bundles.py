@@ -1,50 +1,55 @@
-"""A job's software: fetched and unpacked once for a cache, and shown to the jobs that ask for it."""
+"""A job's software: fetched and unpacked once for a cache, and shown to the jobs that want it."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import tarfile
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from .data_cache import Cache
-from .data_replicas import Sources, Unavailable
+from .data_replicas import ReplicaReader, Unavailable
+from .protocol import ListedFile
 
-BLOCK = 4096  # bytes that the smallest file takes
-MOST_UNPACKED = 100  # times its size
+BLOCK = 4096
+"""Bytes that the smallest file takes on a disk."""
+MOST_EXPANSION = 100
+"""A bundle may unpack to this many times its size, or to `ALWAYS_ALLOWED` bytes if that is more."""
+ALWAYS_ALLOWED = 1 << 30
 
 
 def provide(
-    file: dict[str, Any],
-    sources: Sources,
+    file: ListedFile,
+    reader: ReplicaReader,
     cache: Cache,
     scratch: Path,
     holder: str,
     sandboxed: bool,
 ) -> None:
-    """The link becomes a read-only mount in the job's sandbox."""
-    key, archive, software = f"{file['key']}-tree", scratch.parent / "bundle", scratch / "software"
+    """Give the job that works in `scratch` a bundle, as its folder `software`."""
+    key = f"{file['key']}-tree"
+    archive = scratch.parent / "bundle"
+    software = scratch / "software"
     try:
         with cache.filling(key):
-            if tree := cache.use(key, holder):
-                sources.moved["cached"] += file["size"]
+            tree = cache.use(key, holder)
+            if tree:
+                reader.moved.cached += file["size"]
             else:
-                sources.get(file, archive, near=False)
-                sources.close()
-                tree = cache.add(
-                    key,
-                    _size(archive),
-                    holder,
-                    lambda draft: unpack(archive, draft),
-                    file["sha256"],
-                )
+                reader.fetch_remote(file, archive)
+                reader.close()
+                size = _unpacked_size(archive)
+                tree = cache.add(key, size, holder, partial(unpack, archive), label=file["sha256"])
         if tree:
             software.mkdir(exist_ok=True)
+            # The job's sandbox turns this link into a read-only mount. Without a sandbox, the job
+            # gets a copy, so that it does not change what other jobs use.
             (scratch.parent / "software").symlink_to(tree)
             if not sandboxed:
                 shutil.copytree(tree, software, symlinks=True, dirs_exist_ok=True)
         else:
+            # The cache has no room.
             unpack(archive, software)
     except tarfile.TarError as error:
         raise Unavailable(f"cannot unpack {file['name']}: {error}") from error
@@ -53,23 +58,29 @@ def provide(
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Links are made last, so nothing is written through one. Devices, owners and set-id bits are left out."""
+    """Unpack a user's archive, without its devices, owners and set-id bits.
+
+    Symbolic links are made last, so that nothing is written through one.
+    """
     folder.mkdir(exist_ok=True)
-    links = []
+    symlinks = []
     with tarfile.open(archive) as opened:
         for member in opened:
             path = _inside(folder, member.name)
-            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.isdir():
+                path.mkdir(parents=True, exist_ok=True)
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
             if member.issym():
-                links.append((path, member.linkname))
+                symlinks.append((path, member.linkname))
             elif member.islnk():
                 os.link(_inside(folder, member.linkname), path)
             elif member.isfile() and (data := opened.extractfile(member)):
                 with path.open("wb") as copy:
                     shutil.copyfileobj(data, copy, 1 << 20)
-                path.chmod(member.mode & 0o755 | 0o600)
+                path.chmod((member.mode & 0o755) | 0o600)
                 os.utime(path, (member.mtime, member.mtime))
-    for path, target in links:
+    for path, target in symlinks:
         path.symlink_to(target)
 
 
@@ -79,11 +90,13 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _size(archive: Path) -> int:
-    most, size = max(archive.stat().st_size * MOST_UNPACKED, 1 << 30), 0
+def _unpacked_size(archive: Path) -> int:
+    """The bytes of disk that an archive will take. Raises TarError if they are too many."""
+    limit = max(archive.stat().st_size * MOST_EXPANSION, ALWAYS_ALLOWED)
+    size = 0
     with tarfile.open(archive) as opened:
         for member in opened:
             size += (member.size // BLOCK + 1) * BLOCK
-            if size > most:
-                raise tarfile.TarError(f"it unpacks to more than {MOST_UNPACKED} times its size")
+            if size > limit:
+                raise tarfile.TarError(f"it unpacks to more than {MOST_EXPANSION} times its size")
     return size

@@ -1,7 +1,8 @@
-"""One VO's cache on a node or at a site: named by content, within a quota, and shared by concurrent pilots.
+"""One VO's cache of files on a node or at a site, which concurrent pilots share.
 
-Room is reserved before anything is written, and an entry appears whole or not at all. What is pinned is never
-evicted, and every pin ends by itself.
+Entries are named by their content, and together stay within a quota. Room is reserved before
+anything is written, and an entry appears whole or not at all. What is pinned is never evicted, and
+every pin ends by itself unless it is renewed.
 """
 
 from __future__ import annotations
@@ -11,41 +12,72 @@ import json
 import random
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from .scratch import remove
 
-PIN = 600  # seconds
+PIN = 600
+"""Seconds for which a pin lasts."""
+
+
+class _Entry(TypedDict):
+    """What the index says of one file or folder in the cache."""
+
+    size: int
+    added: float
+    used: float
+    label: str
+    """What the slot publishes of it, so that jobs that need it are matched with this pilot."""
+    pins: dict[str, float]
+    """When each holder's pin ends."""
+
+
+class _Index(TypedDict, total=False):
+    """The JSON file `index` in the cache's folder. Pilots of several releases may share it."""
+
+    name: str
+    """The cache's random name, by which the pool knows which pilots share it."""
+    entries: dict[str, _Entry]
 
 
 class Cache:
+    """One pilot's access to a cache. All the state is in the folder, under file locks."""
+
     def __init__(
         self, folder: Path, quota: int, eviction: str, clock: Callable[[], float] = time.time
     ) -> None:
-        self.folder, self._quota, self._eviction, self._clock = folder, quota, eviction, clock
+        """`quota` is in bytes, and `eviction` is "lru", "fifo" or "random"."""
+        self.folder = folder
+        self._quota = quota
+        self._eviction = eviction
+        self._clock = clock
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._index() as index:
-            self.name: str = index.setdefault("name", secrets.token_hex(8))
+            self.name = index.setdefault("name", secrets.token_hex(8))
 
     def use(self, key: str, holder: str) -> Path | None:
-        """Pin an entry, if it is there."""
+        """Pin an entry and return its path, if it is there."""
         with self._index() as index:
-            if key not in index["entries"] or not (self.folder / key).exists():
+            entry = index["entries"].get(key)
+            if entry is None or not (self.folder / key).exists():
                 return None
-            index["entries"][key]["used"] = self._clock()
-            index["entries"][key]["pins"][holder] = self._clock() + PIN
+            entry["used"] = self._clock()
+            entry["pins"][holder] = self._clock() + PIN
         return self.folder / key
 
     def add(
         self, key: str, size: int, holder: str, write: Callable[[Path], object], label: str = ""
     ) -> Path | None:
-        """Pin a new entry, which `write` makes. None if what is pinned leaves no room. Call it under `filling`."""
+        """Have `write` make a new entry, and pin it. Call this under `filling`.
+
+        Returns None if the pinned entries leave no room.
+        """
         if not self._reserve(key, size, holder, label or key):
             return None
-        draft = self.folder / f"{key}.new"
+        draft = self._draft(key)
         try:
             _delete(draft)
             write(draft)
@@ -57,7 +89,10 @@ class Cache:
 
     @contextmanager
     def filling(self, key: str) -> Iterator[None]:
-        """So that one pilot fetches, and the others wait for it. The lock ends with its holder."""
+        """Lock a key, so that one pilot fetches its entry while the others wait.
+
+        The lock ends if its holder dies.
+        """
         with (self.folder / f"lock-{key[:2]}").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -66,81 +101,98 @@ class Cache:
         with self._index() as index:
             self._evict(index["entries"], key)
 
-    def renew(self, holders: Iterable[str], ended: Iterable[str] = ()) -> list[str]:
-        """Keep these holders' pins and end those. Returns the labels of what is kept, the latest used first."""
+    def renew(self, holders: Collection[str], ended: Collection[str] = ()) -> list[str]:
+        """Renew the pins of `holders`, and remove those of `ended` and those that have lapsed.
+
+        Returns the distinct labels of all the entries, the most recently used first.
+        """
         with self._index() as index:
-            entries = index["entries"]
-            for entry in entries.values():
+            entries = index["entries"].values()
+            for entry in entries:
                 pins = entry["pins"]
-                pins.update(dict.fromkeys(pins.keys() & set(holders), self._clock() + PIN))
+                for holder in pins.keys() & set(holders):
+                    pins[holder] = self._clock() + PIN
                 entry["pins"] = {
-                    who: until
-                    for who, until in pins.items()
-                    if until > self._clock() and who not in ended
+                    holder: until
+                    for holder, until in pins.items()
+                    if until > self._clock() and holder not in ended
                 }
-            return list(
-                dict.fromkeys(
-                    e["label"] for e in sorted(entries.values(), key=lambda e: -e["used"])
-                )
-            )
+            latest_first = sorted(entries, key=lambda entry: -entry["used"])
+            return list(dict.fromkeys(entry["label"] for entry in latest_first))
 
     def _reserve(self, key: str, size: int, holder: str, label: str) -> bool:
+        """Make room for an entry and list it. If it cannot fit, no other entry is evicted."""
         now = self._clock()
         with self._index() as index:
             entries = index["entries"]
             self._evict(entries, key)
-            loose = [
-                name
-                for name, entry in entries.items()
-                if max(entry["pins"].values(), default=0) <= now
-            ]
+            unpinned = [name for name, entry in entries.items() if not _is_pinned(entry, now)]
             excess = sum(entry["size"] for entry in entries.values()) + size - self._quota
-            if excess > sum(entries[name]["size"] for name in loose):
+            if excess > sum(entries[name]["size"] for name in unpinned):
                 return False
-            order = {"lru": "used", "fifo": "added"}.get(self._eviction)
-            for name in sorted(
-                loose, key=lambda name: entries[name][order] if order else random.random()
-            ):
-                if excess > 0:
-                    excess -= entries[name]["size"]
-                    self._evict(entries, name)
-            entries[key] = {
-                "size": size,
-                "added": now,
-                "used": now,
-                "label": label,
-                "pins": {holder: now + PIN},
-            }
+            unpinned.sort(key=lambda name: self._eviction_rank(entries[name]))
+            for name in unpinned:
+                if excess <= 0:
+                    break
+                excess -= entries[name]["size"]
+                self._evict(entries, name)
+            entries[key] = _Entry(
+                size=size, added=now, used=now, label=label, pins={holder: now + PIN}
+            )
             return True
 
-    def _evict(self, entries: dict[str, Any], key: str) -> None:
+    def _eviction_rank(self, entry: _Entry) -> float:
+        """The entry with the lowest rank is evicted first."""
+        if self._eviction == "lru":
+            return entry["used"]
+        if self._eviction == "fifo":
+            return entry["added"]
+        return random.random()
+
+    def _evict(self, entries: dict[str, _Entry], key: str) -> None:
         entries.pop(key, None)
-        if (
-            self.folder / key
-        ).exists():  # out of sight first, or a crash would leave half of it in use
-            _delete(self.folder / f"{key}.new")
-            (self.folder / key).rename(self.folder / f"{key}.new")
-        _delete(self.folder / f"{key}.new")
+        path = self.folder / key
+        draft = self._draft(key)
+        if path.exists():
+            # We rename it before we delete it, or a crash could leave half of it in use.
+            _delete(draft)
+            path.rename(draft)
+        _delete(draft)
+
+    def _draft(self, key: str) -> Path:
+        """Where an entry lies while it is written or deleted."""
+        return self.folder / f"{key}.new"
 
     @contextmanager
-    def _index(self) -> Iterator[dict[str, Any]]:
+    def _index(self) -> Iterator[_Index]:
+        """Lock and read the index, and write it back if the caller has changed it."""
         path = self.folder / "index"
         with (self.folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
-                index = json.loads(before := path.read_text())
-            except (
-                FileNotFoundError,
-                ValueError,
-            ):  # as after a node lost power: what it listed is unaccounted for
-                index, before = {"entries": {}}, ""
+                text_before = path.read_text()
+                index: _Index = json.loads(text_before)
+            except (FileNotFoundError, ValueError):
+                # The index is new, or was lost, as when a node loses power. Entries that it
+                # listed would no longer count towards the quota, so they must go.
+                text_before = ""
+                index = {"entries": {}}
                 for entry in self.folder.glob("[0-9a-f]" * 64 + "*"):
                     _delete(entry)
             yield index
-            if (after := json.dumps(index)) != before:
-                path.with_suffix(".new").write_text(after)
-                path.with_suffix(".new").replace(path)
+            text_after = json.dumps(index)
+            if text_after != text_before:
+                draft = path.with_suffix(".new")
+                draft.write_text(text_after)
+                draft.replace(path)
+
+
+def _is_pinned(entry: _Entry, now: float) -> bool:
+    return any(until > now for until in entry["pins"].values())
 
 
 def _delete(path: Path) -> None:
-    remove(path) if path.is_dir() else path.unlink(missing_ok=True)
+    if path.is_dir():
+        remove(path)
+    else:
+        path.unlink(missing_ok=True)

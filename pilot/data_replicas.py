@@ -13,128 +13,165 @@ import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 from .gateway_client import GatewayClient, PartRequest, ReplicaNote
+from .protocol import ListedFile
 
-RENEW_EVERY = 20  # seconds; a turn at a source ends by itself after three times that
-TRIES = 4  # of a source that may only be down for a moment
+RENEW_EVERY = 20
+"""Seconds between two renewals of a turn at a source. A turn lapses after three times as long."""
+TRIES = 4
+"""How often we try a source that may only be down for a moment."""
 USER_AGENT = "glidepool"
+_PASSING_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
 
 
 class _Redirects(urllib.request.HTTPRedirectHandler):
-    """Older Pythons know no 308, and turn a HEAD into a GET."""
+    """Follows redirects alike on every Python. Older ones know no 308, and turn HEAD into GET."""
 
     def http_error_308(self, request: Any, reply: Any, code: int, words: str, headers: Any) -> Any:
         return self.http_error_307(request, reply, 307, words, headers)
 
     def redirect_request(self, request: Any, *more: Any) -> Any:
-        if onward := super().redirect_request(request, *more):
+        onward = super().redirect_request(request, *more)
+        if onward:
             onward.method = request.get_method()
         return onward
 
 
 def open_url(url: str, method: str = "GET", timeout: float = 60) -> http.client.HTTPResponse:
-    """The catalogue reads through this too, so that what it can read, a pilot can."""
-    request = urllib.request.Request(
-        url, headers={"User-Agent": USER_AGENT, "Accept": "*/*"}, method=method
-    )
-    response: http.client.HTTPResponse = urllib.request.build_opener(_Redirects).open(
-        request, timeout=timeout
-    )
+    """Open a URL. The catalogue uses this too, so that a pilot can read whatever it can."""
+    headers = {"User-Agent": USER_AGENT, "Accept": "*/*"}
+    request = urllib.request.Request(url, headers=headers, method=method)
+    opener = urllib.request.build_opener(_Redirects)
+    response: http.client.HTTPResponse = opener.open(request, timeout=timeout)
     return response
+
+
+class Replica(NamedTuple):
+    """One copy of a file."""
+
+    place: str
+    """This node or site, if the copy is here. It is empty for a remote copy."""
+    location: str
+    """A URL or a path. The path of a remote copy is on the pool's own machine."""
+    problem: str
+    """What the pool last heard to be wrong with it."""
+
+    @property
+    def is_near(self) -> bool:
+        return bool(self.place)
+
+
+def replicas_of(file: ListedFile) -> list[Replica]:
+    """A file's replicas, the best first."""
+    return [Replica(*listed) for listed in file["replicas"]]
+
+
+@dataclass
+class BytesMoved:
+    """The bytes that came from near replicas, from the cache, and from remote replicas."""
+
+    local: int = 0
+    cached: int = 0
+    fetched: int = 0
 
 
 class Unavailable(Exception):
     """No replica gave the file."""
 
 
-class _Bad(Exception):
-    """The replica is not there, or is not the file."""
+class _BadReplica(Exception):
+    """The replica is not there, or is not the file. Trying it again is no use."""
 
-    no_folder = False
+    def __init__(self, problem: str | None, no_folder: bool = False) -> None:
+        super().__init__(problem)
+        self.no_folder = no_folder
+        """Whether its whole folder is missing or empty, as when a file system is not mounted."""
 
 
-class Sources:
-    """For one part. `found` gathers what is learnt of its replicas, and `moved` the bytes."""
+class ReplicaReader:
+    """Reads the files of one part, and gathers what the pool is to be told about that.
+
+    The pool limits how many pilots read from a remote source at once. A reader waits for its turn,
+    and keeps it from one file to the next, until it needs another source or is closed. It can be
+    used again after `close`.
+    """
 
     def __init__(
         self, gateway: GatewayClient, part: PartRequest, may_read: Callable[[str], bool]
     ) -> None:
         """`may_read` says which of the node's files a user may name."""
-        self._gateway, self.part, self._may_read = gateway, part, may_read
-        self.found: list[ReplicaNote] = []
-        self.moved = {"local": 0, "cached": 0, "fetched": 0}
-        self._holder, self._source, self._renewed = secrets.token_hex(8), "", 0.0
+        self._gateway = gateway
+        self._may_read = may_read
+        self.part = part
+        self.notes: list[ReplicaNote] = []
+        self.moved = BytesMoved()
+        self._holder = secrets.token_hex(8)
+        self._leased_source = ""
+        self._renewed_at = 0.0
 
-    def get(self, file: dict[str, Any], target: Path, near: bool) -> bool:
-        """From those that are `near`, at this node or site, or else from the others."""
-        problems = []
-        for replica in (replica for replica in file["replicas"] if bool(replica[0]) == near):
-            try:
-                self.read(file, replica, target)
-            except Unavailable as problem:
-                problems.append(str(problem))
-            else:
-                return True
-        if not near:
-            raise Unavailable(
-                f"cannot get {file['name']}: {'; '.join(problems) or 'no good copy is within reach'}"
-            )
+    def try_near(self, file: ListedFile, target: Path) -> bool:
+        """Copy a file from a replica at this node or site, and say whether there was a good one."""
+        for replica in replicas_of(file):
+            if replica.is_near:
+                with suppress(Unavailable):
+                    self.read(file, replica, target)
+                    return True
         return False
 
-    def read(self, file: dict[str, Any], replica: list[str], target: Path) -> None:
-        place, location, was_bad = replica
+    def fetch_remote(self, file: ListedFile, target: Path) -> None:
+        """Copy a file from a remote replica, or raise `Unavailable`."""
+        problems = []
+        for replica in replicas_of(file):
+            if not replica.is_near:
+                try:
+                    self.read(file, replica, target)
+                    return
+                except Unavailable as problem:
+                    problems.append(str(problem))
+        reasons = "; ".join(problems) or "no good copy is within reach"
+        raise Unavailable(f"cannot get {file['name']}: {reasons}")
+
+    def read(self, file: ListedFile, replica: Replica, target: Path) -> None:
+        """Copy one replica, or raise `Unavailable`. Notes it if it is bad, or is no longer bad."""
         for tries in range(1, TRIES + 1):
             try:
-                with self._open(file, place, location) as source:
-                    self.copy(source, target, file)
-            except _Bad as problem:
-                if target.is_file():  # a user may have named a file that only the pilot can read
+                with self._open(file, replica) as source:
+                    self._copy(source, target, file)
+            except _BadReplica as problem:
+                # A user may have named a file that only the pilot can read, so the copy must go.
+                if target.is_file():
                     target.unlink()
-                self.note(file, place, location, str(problem), problem.no_folder)
-                raise Unavailable(f"{location}: {problem}") from None
-            except (
-                urllib.error.URLError,
-                http.client.HTTPException,
-                ConnectionError,
-                TimeoutError,
-            ) as problem:
+                self.note(file, replica.place, replica.location, str(problem), problem.no_folder)
+                raise Unavailable(f"{replica.location}: {problem}") from None
+            except _PASSING_ERRORS as problem:
                 if tries == TRIES:
-                    raise Unavailable(f"{location}: {problem}") from None
+                    raise Unavailable(f"{replica.location}: {problem}") from None
                 time.sleep(2**tries)
             else:
-                self.moved["local" if place else "fetched"] += file["size"]
-                if was_bad:
-                    self.note(file, place, location, "")
+                if replica.is_near:
+                    self.moved.local += file["size"]
+                else:
+                    self.moved.fetched += file["size"]
+                if replica.problem:
+                    self.note(file, replica.place, replica.location, problem="")
                 return
 
-    def copy(self, source: Any, target: Path, file: dict[str, Any]) -> None:
-        digest, left = hashlib.sha256(), file["size"]
-        with target.open("wb") as copy:
-            while left >= 0 and (chunk := source.read(1 << 20)):
-                left -= len(chunk)
-                digest.update(chunk)
-                copy.write(chunk)
-                if self._source and time.monotonic() - self._renewed > RENEW_EVERY:
-                    self._lease(self._source, wanted=True)
-        if left > 0 and getattr(source, "length", 0):
-            raise ConnectionError("it was cut off")
-        if left or digest.hexdigest() != file["sha256"]:
-            raise _Bad("its checksum is wrong")
-
-    def is_intact(self, path: Path, target: Path, file: dict[str, Any]) -> bool:
-        """Copy what is on this node, and say whether it is the file."""
-        with suppress(_Bad, FileNotFoundError), path.open("rb") as source:
-            self.copy(source, target, file)
+    def copy_if_intact(self, path: Path, target: Path, file: ListedFile) -> bool:
+        """Copy a path of this node to `target`, and say whether it proved to be `file`."""
+        with suppress(_BadReplica, FileNotFoundError), path.open("rb") as source:
+            self._copy(source, target, file)
             return True
         return False
 
     def note(
-        self, file: dict[str, Any], place: str, location: str, problem: str, no_folder: bool = False
+        self, file: ListedFile, place: str, location: str, problem: str, no_folder: bool = False
     ) -> None:
-        self.found.append(
+        """Remember what to tell the pool of a replica. With no `problem`, the replica is good."""
+        self.notes.append(
             ReplicaNote(
                 number=file["number"],
                 place=place,
@@ -145,54 +182,85 @@ class Sources:
         )
 
     def close(self) -> None:
-        if self._source:
+        """Give back the turn at a source, if the reader has one."""
+        if self._leased_source:
             with suppress(ConnectionError):
-                self._lease(self._source, wanted=False)
-            self._source = ""
+                self._lease(self._leased_source, wanted=False)
+            self._leased_source = ""
+
+    def _copy(self, source: BinaryIO, target: Path, file: ListedFile) -> None:
+        """Copy a stream, check its size and checksum, and meanwhile keep the turn at its source."""
+        digest = hashlib.sha256()
+        bytes_left = file["size"]
+        with target.open("wb") as copy:
+            # We stop as soon as the stream proves too long, since it might have no end.
+            while bytes_left >= 0 and (chunk := source.read(1 << 20)):
+                bytes_left -= len(chunk)
+                digest.update(chunk)
+                copy.write(chunk)
+                if self._leased_source and time.monotonic() - self._renewed_at > RENEW_EVERY:
+                    self._lease(self._leased_source, wanted=True)
+        # An HTTP response's `length` is what the server has promised and not sent. If any is left,
+        # the connection has failed, and the replica itself may be good.
+        unsent = getattr(source, "length", 0)
+        if bytes_left > 0 and unsent:
+            raise ConnectionError("it was cut off")
+        if bytes_left or digest.hexdigest() != file["sha256"]:
+            raise _BadReplica("its checksum is wrong")
 
     @contextmanager
-    def _open(self, file: dict[str, Any], place: str, location: str) -> Iterator[Any]:
-        if not place:
+    def _open(self, file: ListedFile, replica: Replica) -> Iterator[BinaryIO]:
+        location = replica.location
+        if not replica.is_near:
             self._take_turn(urllib.parse.urlsplit(location).netloc or "the pool")
         try:
-            if place:
-                source: Any = self._open_here(location)
+            if replica.is_near:
+                source = self._open_here(location)
             elif location.startswith("/"):
-                source = self._gateway.open_file(self.part, file["number"], location)
-                if source.status != 200:
-                    words = source.read(200).decode(errors="replace")
-                    raise _Bad(words) if source.status == 404 else ConnectionError(words)
+                source = self._open_at_pool(file, location)
             else:
                 source = open_url(location)
         except urllib.error.HTTPError as error:
-            raise _Bad(str(error)) if error.code in (403, 404, 410) else error from None
+            if error.code in (403, 404, 410):
+                raise _BadReplica(str(error)) from None
+            raise
         with closing(source):
             yield source
 
-    def _open_here(self, path: str) -> Any:
+    def _open_here(self, path: str) -> BinaryIO:
         try:
             file = os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
         except OSError as error:
-            bad = _Bad(error.strerror)
-            bad.no_folder = not _holds_anything(Path(path).parent)
-            raise bad from None
+            no_folder = not _holds_anything(Path(path).parent)
+            raise _BadReplica(error.strerror, no_folder) from None
+        # We judge the file that was really opened, so that no link can be changed in between.
         if not self._may_read(os.path.realpath(f"/proc/self/fd/{file.fileno()}")):
             file.close()
-            raise _Bad("it is not for this VO's jobs to read")
+            raise _BadReplica("it is not for this VO's jobs to read")
         return file
 
+    def _open_at_pool(self, file: ListedFile, path: str) -> http.client.HTTPResponse:
+        response = self._gateway.open_file(self.part, file["number"], path)
+        if response.status == 200:
+            return response
+        problem = response.read(200).decode(errors="replace")
+        if response.status == 404:
+            raise _BadReplica(problem)
+        raise ConnectionError(problem)
+
     def _take_turn(self, source: str) -> None:
-        if source != self._source:
-            self.close()
-            began = time.monotonic()
-            while not self._lease(source, wanted=True):
-                time.sleep(
-                    min(0.5 + (time.monotonic() - began) / 10, 20) * random.uniform(0.5, 1.5)
-                )
-            self._source = source
+        """Wait until the pool lets us read from a source."""
+        if source == self._leased_source:
+            return
+        self.close()
+        began = time.monotonic()
+        while not self._lease(source, wanted=True):
+            pause = min(0.5 + (time.monotonic() - began) / 10, 20)
+            time.sleep(pause * random.uniform(0.5, 1.5))
+        self._leased_source = source
 
     def _lease(self, source: str, wanted: bool) -> bool:
-        self._renewed = time.monotonic()
+        self._renewed_at = time.monotonic()
         return self._gateway.lease(source, self._holder, wanted)
 
 

@@ -1,4 +1,7 @@
-"""Bringing a job its data and software. HTCondor asks, through our transfer plug-in, before it starts the job."""
+"""Bringing a job its data and software.
+
+HTCondor asks for them, through our transfer plug-in, before it starts the job.
+"""
 
 from __future__ import annotations
 
@@ -11,64 +14,103 @@ import threading
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, cast
 
 from . import data_bundles
 from .data_cache import Cache
-from .data_replicas import Sources, Unavailable
+from .data_replicas import BytesMoved, ReplicaReader, Unavailable, replicas_of
 from .gateway_client import GatewayClient, PartRequest, StagingReport
 from .job_monitor import read_ad
-from .sandbox_setup import Enclosure, expand
+from .protocol import Brief, ListedFile, Staging
+from .sandbox_setup import JobSandbox, expand
 
-WARM = 100  # entries of the cache that the slot publishes
+MOST_PUBLISHED = 100
+"""Labels of the cache's entries that the slot publishes."""
+NOTES_PER_REPORT = 40
+"""Notes on replicas in one report, so that it stays within the gateway's limit."""
+_AHEAD_HOLDER = "ahead"
+"""The holder of the pins on files that are fetched ahead. Nobody renews those pins."""
+_COPY_IN_STORE = r"[^/]+/[0-9a-f]{2}/[0-9a-f]{64}.*"
+"""The path of a lasting copy within a store: its VO, the start of its checksum, its checksum."""
 _NOWHERE = Path(os.devnull)
 
 
+class _Job(NamedTuple):
+    """The job for which a part is staged."""
+
+    scratch: Path
+    holder: str
+    """The name under which it pins entries of the cache."""
+    task: int
+    group: str
+    place: str
+    """Where it is to keep or verify copies, if that is its purpose."""
+
+
 class Stager:
+    """Serves the transfer plug-in's requests on a Unix socket, each in a thread of its own."""
+
     def __init__(
-        self, gateway: GatewayClient, folder: Path, brief: dict[str, Any], enclosure: Enclosure
+        self, gateway: GatewayClient, folder: Path, brief: Brief, sandbox: JobSandbox
     ) -> None:
-        self._enclosure = enclosure
-        self._gateway, self._folder, self._tag, data = gateway, folder, brief["tag"], brief["data"]
+        self._gateway = gateway
+        self._folder = folder
+        self._tag = brief["tag"]
+        self._sandbox = sandbox
+        rules = brief["data"]
         self._stores = {
-            place: expand(path, brief) for place, path in data["stores"].items() if path
+            place: expand(path, brief) for place, path in rules["stores"].items() if path
         }
         self._holders: set[str] = set()
+        """The jobs that may have pins, each as the pilot's tag and the name of the job's folder."""
         self.warning = ""
-        terms = data["quota"] << 20, data["eviction"]
+        quota = rules["quota"] << 20
+        own_cache = folder / "cache"
         try:
-            self.cache = Cache(
-                Path(expand(data["cache"] or str(folder / "cache"), brief), data["vo"]), *terms
-            )
+            wanted_cache = Path(expand(rules["cache"] or str(own_cache), brief))
+            self.cache = Cache(wanted_cache / rules["vo"], quota, rules["eviction"])
         except OSError as error:
             self.warning = f"its pilots cannot use the cache, and keep their own: {error}"
-            self.cache = Cache(folder / "cache" / data["vo"], *terms)
+            self.cache = Cache(own_cache / rules["vo"], quota, rules["eviction"])
 
     def start(self) -> None:
-        door, handle = socket.socket(socket.AF_UNIX), os.open(self._folder, os.O_PATH)
-        door.bind(f"/proc/self/fd/{handle}/stager")  # a socket's path may have only 108 bytes
-        door.listen(128)
-        threading.Thread(target=self._serve, args=(door,), daemon=True).start()
+        listener = socket.socket(socket.AF_UNIX)
+        # A socket's path may have only 108 bytes, so we name it through a handle on its folder.
+        handle = os.open(self._folder, os.O_PATH)
+        listener.bind(f"/proc/self/fd/{handle}/stager")
+        listener.listen(128)
+        threading.Thread(target=self._serve, args=(listener,), daemon=True).start()
 
-    def tend(self) -> str:
-        """Keep running jobs' pins, and return the configuration that publishes what is in the cache."""
-        known = set(self._holders)
-        ended = {
-            holder for holder in known if not (self._folder / "x" / holder.split()[1]).exists()
-        }
+    def renew_cache(self) -> str:
+        """Renew running jobs' pins, and end the others'.
+
+        Returns the startd's configuration that publishes what is in the cache.
+        """
+        # We work on a copy, since other threads add to the set.
+        holders = set(self._holders)
+        ended = {holder for holder in holders if not self._is_running(holder)}
         self._holders -= ended
-        keys = self.cache.renew(known - ended, ended)[:WARM]
-        return f'GlidepoolWarm = "{",".join(sorted(key[:12] for key in keys))}"\n' * bool(keys)
+        labels = self.cache.renew(holders - ended, ended)[:MOST_PUBLISHED]
+        if not labels:
+            return ""
+        prefixes = ",".join(sorted(label[:12] for label in labels))
+        return f'GlidepoolWarm = "{prefixes}"\n'
 
-    def _serve(self, door: socket.socket) -> None:
+    def _is_running(self, holder: str) -> bool:
+        _tag, job_folder = holder.split(maxsplit=1)
+        return (self._folder / "x" / job_folder).exists()
+
+    def _serve(self, listener: socket.socket) -> None:
         while True:
-            threading.Thread(target=self._answer, args=(door.accept()[0],), daemon=True).start()
+            connection, _ = listener.accept()
+            threading.Thread(target=self._answer, args=(connection,), daemon=True).start()
 
-    def _answer(self, line: socket.socket) -> None:
-        with line, line.makefile("rw") as stream:
+    def _answer(self, connection: socket.socket) -> None:
+        """Read one request, and answer with what went wrong, or with an empty string."""
+        with connection, connection.makefile("rw") as stream:
             try:
-                asked = json.loads(stream.readline())
-                self._stage(asked["url"], Path(asked["scratch"]))
+                request = json.loads(stream.readline())
+                self._stage(request["url"], Path(request["scratch"]))
                 problem = ""
             except Exception as error:  # noqa: BLE001 - whatever it was, the job is told
                 problem = str(error) or repr(error)
@@ -76,144 +118,173 @@ class Stager:
                 print(json.dumps(problem), file=stream, flush=True)
 
     def _stage(self, url: str, scratch: Path) -> None:
-        named = re.fullmatch(r"glidepool://([0-9a-f]+)/(\d+)/\w+", url)
+        """Stage the part that a URL names, for the job whose working folder is `scratch`."""
+        named = re.fullmatch(r"glidepool://(?P<ticket>[0-9a-f]+)/(?P<part>\d+)/\w+", url)
         if not named or scratch.resolve().parents[1] != (self._folder / "x").resolve():
             raise Unavailable(f"{url} is none of ours")
         ad = read_ad(scratch / ".job.ad")
-        part: PartRequest = {
-            "ticket": named[1],
-            "part": int(named[2]),
-            "cache": self.cache.name,
-            "user": _text(ad, "user"),
-        }
-        orders: Any = self._gateway.stage(part)
-        holder = f"{self._tag} {scratch.parent.name}"
-        self._holders.add(holder)
-        for file in (*orders["files"], *orders["ahead"]):
-            file["dataset"] = orders["dataset"]
-        sources, problems = Sources(self._gateway, part, self._may_read), []
+        job = _Job(
+            scratch=scratch,
+            holder=f"{self._tag} {scratch.parent.name}",
+            task=int(ad["clusterid"]),
+            group=_our_attribute(ad, "group"),
+            place=_our_attribute(ad, "near"),
+        )
+        part = PartRequest(
+            ticket=named["ticket"],
+            part=int(named["part"]),
+            cache=self.cache.name,
+            user=_our_attribute(ad, "user"),
+        )
+        staging = self._gateway.stage(part)
+        self._holders.add(job.holder)
+        reader = ReplicaReader(self._gateway, part, self._may_read)
+        problems = []
         try:
-            for file in orders["files"]:
-                try:  # each is tried, so that all that are missing are known at once
-                    self._do(orders["purpose"], file, sources, scratch, holder, _text(ad, "near"))
+            # We go on after a failure, so that all the missing files are known at once.
+            for file in staging["files"]:
+                try:
+                    self._stage_file(file, staging, reader, job)
                 except Unavailable as problem:
                     problems.append(str(problem))
         finally:
-            self._report(sources, ad, unstaged=bool(problems))
+            self._report(reader, job, unstaged=bool(problems))
         if problems:
             raise Unavailable("; ".join(problems[:3]))
-        if orders["ahead"]:
-            ahead = Sources(self._gateway, {**part, "part": orders["ahead_part"]}, self._may_read)
+        if staging["ahead"]:
             threading.Thread(
-                target=self._fetch_ahead, args=(orders["ahead"], ahead, ad), daemon=True
+                target=self._fetch_ahead, args=(staging, part, job), daemon=True
             ).start()
 
-    def _may_read(self, path: str) -> bool:
-        """Not what is hidden from jobs, but for the files in a store that are no other VO's copies."""
-        real = Path(path)
-        for store in (Path(os.path.realpath(store)) for store in self._stores.values()):
-            if real.is_relative_to(store) and not real.is_relative_to(
-                os.path.realpath(self.cache.folder.parent)
+    def _may_read(self, real_path: str) -> bool:
+        """Whether the pilot may read a file of this node for a job.
+
+        What is hidden from jobs is refused. Stores are hidden too, but their files may be read,
+        except for other VOs' copies. A cache or a pilot's folder that lies inside a store does
+        not count as part of it.
+        """
+        path = Path(real_path)
+        vo = self.cache.folder.name
+        for store in map(_resolved, self._stores.values()):
+            if (
+                path.is_relative_to(store)
+                and not path.is_relative_to(_resolved(self.cache.folder.parent))
+                and not path.is_relative_to(self._folder.parent)
             ):
-                is_copy = re.fullmatch(
-                    r"[^/]+/[0-9a-f]{2}/[0-9a-f]{64}.*", str(real.relative_to(store))
-                )
-                if not real.is_relative_to(self._folder.parent):
-                    return not is_copy or real.is_relative_to(store / self.cache.folder.name)
-        return not any(
-            real.is_relative_to(os.path.realpath(folder)) for folder in self._enclosure.closed
-        )
+                is_copy = re.fullmatch(_COPY_IN_STORE, str(path.relative_to(store)))
+                return not is_copy or path.is_relative_to(store / vo)
+        return not any(path.is_relative_to(_resolved(folder)) for folder in self._sandbox.forbidden)
 
-    def _do(
-        self,
-        purpose: str,
-        file: dict[str, Any],
-        sources: Sources,
-        scratch: Path,
-        holder: str,
-        place: str,
+    def _stage_file(
+        self, file: ListedFile, staging: Staging, reader: ReplicaReader, job: _Job
     ) -> None:
+        purpose = staging["purpose"]
         if purpose == "read":
-            (scratch / "data" / file["name"]).parent.mkdir(parents=True, exist_ok=True)
-            self._bring(file, sources, scratch / "data" / file["name"], holder)
+            self._copy_to_job(file, staging["dataset"], reader, job)
         elif purpose == "software":
-            data_bundles.provide(
-                file, sources, self.cache, scratch, holder, sandboxed=not self._enclosure.no_sandbox
-            )
+            sandboxed = not self._sandbox.why_unavailable
+            data_bundles.provide(file, reader, self.cache, job.scratch, job.holder, sandboxed)
         elif purpose == "keep":
-            self._keep(file, sources, place)
+            self._keep(file, reader, job.place)
         else:
-            for replica in (replica for replica in file["replicas"] if replica[0] == place):
-                with suppress(Unavailable):
-                    sources.read(file, replica, _NOWHERE)
+            _verify(file, reader, job.place)
 
-    def _bring(self, file: dict[str, Any], sources: Sources, target: Path, holder: str) -> None:
-        if sources.get(file, target, near=True):
+    def _copy_to_job(
+        self, file: ListedFile, dataset: str, reader: ReplicaReader, job: _Job
+    ) -> None:
+        """Give a job a file: from a near replica, or else from a remote one through the cache."""
+        target = job.scratch / "data" / file["name"]
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if reader.try_near(file, target):
             return
         with self.cache.filling(file["key"]):
-            if (kept := self.cache.use(file["key"], holder)) and sources.is_intact(
-                kept, target, file
-            ):
-                sources.moved["cached"] += file["size"]
+            cached = self.cache.use(file["key"], job.holder)
+            if cached and reader.copy_if_intact(cached, target, file):
+                reader.moved.cached += file["size"]
                 return
-            kept = self._fetch(file, sources, holder)
-        if not (kept and sources.is_intact(kept, target, file)):
-            with closing(sources):
-                sources.get(file, target, near=False)
+            cached = self._fetch_to_cache(file, dataset, reader, job.holder)
+        if cached and reader.copy_if_intact(cached, target, file):
+            return
+        # The cache has no room, or has not kept the file whole, so the job gets its own copy.
+        with closing(reader):
+            reader.fetch_remote(file, target)
 
-    def _fetch(self, file: dict[str, Any], sources: Sources, holder: str) -> Path | None:
-        """A turn at a source is given back with the lock: whoever has one may be waiting for the other."""
-        with closing(sources):
-            write = partial(sources.get, file, near=False)
-            return self.cache.add(file["key"], file["size"], holder, write, label=file["dataset"])
+    def _fetch_to_cache(
+        self, file: ListedFile, dataset: str, reader: ReplicaReader, holder: str
+    ) -> Path | None:
+        """Fetch a file into the cache, if there is room. Call this under `Cache.filling`.
 
-    def _keep(self, file: dict[str, Any], sources: Sources, place: str) -> None:
+        The turn at the source is given back before that lock is. Otherwise one pilot could hold
+        a turn and wait for a lock, while another held the lock and waited for a turn.
+        """
+        with closing(reader):
+            write = partial(reader.fetch_remote, file)
+            return self.cache.add(file["key"], file["size"], holder, write, label=dataset)
+
+    def _keep(self, file: ListedFile, reader: ReplicaReader, place: str) -> None:
+        """Make a lasting copy of a file in the store at `place`, unless a good one is there."""
         if place not in self._stores:
             raise Unavailable(f"this pilot cannot keep files at {place}")
-        path = Path(self._stores[place], self.cache.folder.name, file["sha256"][:2], file["sha256"])
-        path.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
+        vo_folder = Path(self._stores[place], self.cache.folder.name)
+        path = vo_folder / file["sha256"][:2] / file["sha256"]
+        vo_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
-        if not sources.is_intact(path, _NOWHERE, file):
+        if not reader.copy_if_intact(path, _NOWHERE, file):
             draft = path.with_suffix(f".{secrets.token_hex(4)}")
             try:
-                if sources.get(file, draft, near=True) or sources.get(file, draft, near=False):
-                    draft.chmod(0o444)
-                    draft.replace(path)
+                if not reader.try_near(file, draft):
+                    reader.fetch_remote(file, draft)
+                draft.chmod(0o444)
+                draft.replace(path)
             finally:
                 draft.unlink(missing_ok=True)
-        sources.note(file, place, str(path), "")
+        reader.note(file, place, str(path), problem="")
 
-    def _fetch_ahead(
-        self, files: list[dict[str, Any]], sources: Sources, ad: dict[str, str]
-    ) -> None:
-        """Nobody renews these pins."""
+    def _fetch_ahead(self, staging: Staging, part: PartRequest, job: _Job) -> None:
+        """While the job runs, fill the cache with the files of the part that may come next."""
+        next_part = part.copy()
+        next_part["part"] = cast(int, staging["ahead_part"])
+        reader = ReplicaReader(self._gateway, next_part, self._may_read)
         with suppress(Unavailable, OSError):
-            for file in (
-                file
-                for file in files
-                if not any(place and not bad for place, _, bad in file["replicas"])
-            ):
+            for file in staging["ahead"]:
+                if any(replica.is_near and not replica.problem for replica in replicas_of(file)):
+                    continue
                 with self.cache.filling(file["key"]):
-                    if not self.cache.use(file["key"], "ahead"):
-                        self._fetch(file, sources, "ahead")
-            self._report(sources, ad)
+                    if not self.cache.use(file["key"], _AHEAD_HOLDER):
+                        self._fetch_to_cache(file, staging["dataset"], reader, _AHEAD_HOLDER)
+            self._report(reader, job)
 
-    def _report(self, sources: Sources, ad: dict[str, str], unstaged: bool = False) -> None:
-        sources.close()
-        moved, step = sources.moved, 40  # so that each stays within the gateway's limit
-        for start in range(0, max(1, len(sources.found)), step):
+    def _report(self, reader: ReplicaReader, job: _Job, unstaged: bool = False) -> None:
+        """Tell the pool how many bytes came from where, and what was learnt of the replicas."""
+        reader.close()
+        moved = reader.moved
+        for start in range(0, max(1, len(reader.notes)), NOTES_PER_REPORT):
             report = StagingReport(
-                task=int(ad["clusterid"]),
-                group=_text(ad, "group"),
-                local=moved["local"],
-                cached=moved["cached"],
-                fetched=moved["fetched"],
-                found=sources.found[start : start + step],
+                task=job.task,
+                group=job.group,
+                local=moved.local,
+                cached=moved.cached,
+                fetched=moved.fetched,
+                found=reader.notes[start : start + NOTES_PER_REPORT],
                 unstaged=unstaged,
             )
-            self._gateway.staged(sources.part, report)
-            moved = dict.fromkeys(moved, 0)
+            self._gateway.staged(reader.part, report)
+            # Only the first report has the bytes, so that they are counted once.
+            moved = BytesMoved()
 
 
-def _text(ad: dict[str, str], name: str) -> str:
+def _verify(file: ListedFile, reader: ReplicaReader, place: str) -> None:
+    """Read a file's replicas at `place`, only so that the reader notes what is wrong with them."""
+    for replica in replicas_of(file):
+        if replica.place == place:
+            with suppress(Unavailable):
+                reader.read(file, replica, _NOWHERE)
+
+
+def _resolved(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _our_attribute(ad: dict[str, str], name: str) -> str:
+    """The string in one of a job's attributes whose names begin with Glidepool."""
     return ad.get(f"glidepool{name}", "").strip('"')

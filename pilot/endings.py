@@ -1,4 +1,4 @@
-"""The ways in which a pilot ends. The pilot and the factory share these names."""
+"""How a pilot can end. The pilot and the factory share these names."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from enum import Enum
 
 
 class Ending(str, Enum):
+    """Why a pilot ended."""
+
     IDLE = "idle"  # no job came
-    RETIRED = "retired"  # told to leave
+    RETIRED = "retired"  # it was told to leave
     PROBED = "probed"  # it was sent to test its site, and all went well
-    WALLTIME = "walltime"
+    WALLTIME = "walltime"  # its time at the site ran out
     STOPPED = "stopped"  # the site signalled it, as for pre-emption
-    SURPLUS = "surplus"  # cancelled before it started
+    SURPLUS = "surplus"  # it was cancelled before it started
     BANNED = "banned"  # it landed on a banned node
     CHECK = "check"  # its node failed a check
     BROKEN = "broken"  # it failed for another reason, and said which
@@ -25,9 +27,12 @@ class Ending(str, Enum):
 
 
 class Step:
-    """The stages at which a pilot can fail, and that the factory tells apart. Any other step is a check's name."""
+    """The stages at which a pilot can fail, and that the factory tells apart.
 
-    LAUNCHER = "launcher"  # it ran and printed something, and never called
+    Any other step is the name of a check.
+    """
+
+    LAUNCHER = "launcher"  # it ran and printed something, but never called the gateway
     SCRATCH = "scratch"
     ARCHITECTURE = "architecture"
     PAYLOAD = "payload"
@@ -36,7 +41,7 @@ class Step:
     ENROLMENT = "enrolment"
     STARTD = "startd"
     JOINING = "joining"
-    JOB = "job"  # of a probe
+    JOB = "job"  # a probe's test job
 
 
 class Ended(Exception):
@@ -44,4 +49,6 @@ class Ended(Exception):
 
     def __init__(self, ending: Ending, detail: str = "", step: str = "") -> None:
         super().__init__(detail)
-        self.ending, self.detail, self.step = ending, detail, step
+        self.ending = ending
+        self.detail = detail
+        self.step = step

@@ -15,101 +15,153 @@ from .job_monitor import Job, Jobs
 from .protocol import overuse
 from .wrapper import FULL
 
-WEIGH_EVERY = 1  # seconds between two looks at memory and cores
-FASTEST_WRITING = (
-    4 << 30
-)  # bytes in a second; the disk is looked at before that could use half of what is free
-MEASURE_AFTER = 0.95  # of the space that was free when the jobs' folders were last measured
-NICE_STEP = 1.25  # by which each step of niceness divides a thread's share
-NICE_MARGIN = 3  # further steps, so that the scheduler gives a neighbour a core of its own
+MEASURE_EVERY = 1
+"""Seconds between two looks at memory and cores."""
+SHORTEST_PAUSE = 0.02
+"""Seconds between two looks at a disk that is nearly full."""
+FASTEST_WRITING = 4 << 30
+"""Bytes in a second. We look at the disk before this rate could fill half of what is free."""
+MEASURE_DISK_BELOW = 0.95
+"""Jobs' folders are measured again when this share of the space that was then free is left."""
+NICE_STEP = 1.25
+"""The factor by which each step of niceness divides a thread's share of the processor."""
+NICE_MARGIN = 3
+"""Further steps of niceness, so that the scheduler gives a neighbour a core of its own."""
 
 
 class Limits:
+    """Watches what the jobs use.
+
+    A job over its memory or disk is frozen at once, and then named to the startd, which holds it.
+    A job with more busy threads than cores only has its priority lowered.
+    """
+
     def __init__(self, folder: Path, jobs: Jobs, memory_per_core: int) -> None:
-        self._folder, self._jobs, self._memory_per_core = folder, jobs, memory_per_core
-        self._over: dict[str, dict[str, str]] = {"OVER_MEMORY": {}, "OVER_DISK": {}}
-        self._crowding: dict[str, int] = {}
-        self._weighed = 0.0
-        self._free = self._free_when_measured = shutil.disk_usage(folder).free
+        self._folder = folder
+        self._jobs = jobs
+        self._memory_per_core = memory_per_core
+        # These three are by the job's key. The first two give the reason for holding it.
+        self._over_memory: dict[str, str] = {}
+        self._over_disk: dict[str, str] = {}
+        self._busy_threads: dict[str, int] = {}
+        self._processes_checked_at = 0.0
+        self._free = shutil.disk_usage(folder).free
+        self._free_when_measured = self._free
 
     def pause(self) -> float:
         """Seconds until the next look."""
-        return min(max(self._free / 2 / FASTEST_WRITING, 0.02), WEIGH_EVERY)
+        time_to_fill_half = self._free / 2 / FASTEST_WRITING
+        return min(max(time_to_fill_half, SHORTEST_PAUSE), MEASURE_EVERY)
 
     def look(self) -> str:
-        """Freeze each job that is over a limit, and return the configuration with which the startd holds those."""
+        """Freeze each job that is over a limit, and return the configuration that holds those."""
         self._free = shutil.disk_usage(self._folder).free
-        if self._free < FULL:
+        is_full = self._free < FULL
+        if is_full:
+            # By this file's time, the wrapper knows that the disk was full while its job ran.
             os.utime(self._folder / "last-full")
+        # Walking the jobs' folders is slow, so we do it only when free space has shrunk or run out.
         self._free_when_measured = max(self._free_when_measured, self._free)
-        is_due = time.monotonic() - self._weighed >= WEIGH_EVERY
-        if self._free < self._free_when_measured * MEASURE_AFTER or (is_due and self._free < FULL):
+        has_shrunk = self._free < self._free_when_measured * MEASURE_DISK_BELOW
+        is_due = time.monotonic() - self._processes_checked_at >= MEASURE_EVERY
+        if has_shrunk or (is_due and is_full):
             self._free_when_measured = self._free
             self._check_disk(self._jobs.running())
         if is_due:
-            self._weighed = time.monotonic()
+            self._processes_checked_at = time.monotonic()
             self._check_processes(self._jobs.running())
-        records = {
-            name: "; ".join(f'{key} = "{why}"' for key, why in over.items())
-            for name, over in self._over.items()
-        }
-        return "".join(f"{name} = [{record}]\n" for name, record in records.items() if record)
+        return _setting("OVER_MEMORY", self._over_memory) + _setting("OVER_DISK", self._over_disk)
 
     def _check_processes(self, jobs: list[Job]) -> None:
+        """Forget the jobs that have gone, and check the memory and cores of the others."""
         keys = {job.key for job in jobs}
-        self._over = {
-            name: {key: over[key] for key in over.keys() & keys}
-            for name, over in self._over.items()
-        }
-        before, self._crowding = self._crowding, {}
+        self._over_memory = _only(keys, self._over_memory)
+        self._over_disk = _only(keys, self._over_disk)
+        busy_before = self._busy_threads
+        self._busy_threads = {}
         for job in jobs:
             pids = job.processes()
-            asked = job.ad.get("glidepoolaskedmemory") != "false"
-            limit = job.memory if asked else max(job.memory, job.cores * self._memory_per_core)
-            if (used := job.weigh(pids, limit)) > limit:
-                had = f"asked for {limit} MB" if asked else f"had {limit} MB, having asked for none"
-                self._freeze(job, "OVER_MEMORY", f"{overuse(used, 'memory')}, and {had}")
-            threads = _threads(pids)
-            self._crowding[job.key] = sum(threads.values())
-            if (busy := min(self._crowding[job.key], before.get(job.key, 0))) > job.cores:
-                _yield_cores(list(threads), busy / job.cores)
+            self._check_memory(job, pids)
+            self._check_cores(job, pids, busy_before.get(job.key, 0))
+
+    def _check_memory(self, job: Job, pids: list[int]) -> None:
+        if job.ad.get("glidepoolaskedmemory") != "false":
+            limit = job.memory
+            allowance = f"asked for {limit} MB"
+        else:
+            limit = max(job.memory, job.cores * self._memory_per_core)
+            allowance = f"had {limit} MB, having asked for none"
+        used = job.measure_memory(pids, limit)
+        if used > limit:
+            _freeze(job)
+            self._over_memory.setdefault(job.key, f"{overuse(used, 'memory')}, and {allowance}")
+
+    def _check_cores(self, job: Job, pids: list[int], busy_before: int) -> None:
+        threads = _threads(pids)
+        busy_now = sum(threads.values())
+        self._busy_threads[job.key] = busy_now
+        # Only what lasts for two looks counts, so that a short burst is not punished.
+        busy = min(busy_now, busy_before)
+        if busy > job.cores:
+            _lower_priority(list(threads), busy / job.cores)
 
     def _check_disk(self, jobs: list[Job]) -> None:
-        """A job may pass its request while it leaves as much free as it has taken, beyond its neighbours' due."""
-        if not jobs or any(job.key in self._over["OVER_DISK"] for job in jobs):
+        """Freeze the job that is furthest beyond its request for disk, if the node is short.
+
+        A job may pass its request as long as it leaves as much free as it has taken beyond it.
+        Space that its neighbours have asked for and not yet used does not count as free.
+        """
+        # A job that is frozen already will soon give its space back, which may be enough.
+        if not jobs or any(job.key in self._over_disk for job in jobs):
             return
         excess = {job: _disk_usage(job) - job.disk for job in jobs}
         promised = sum(-amount for amount in excess.values() if amount < 0)
-        worst = max(jobs, key=excess.__getitem__)
-        if excess[worst] > max(0, shutil.disk_usage(self._folder).free - promised):
-            used, asked = math.ceil((excess[worst] + worst.disk) / 2**20), worst.disk >> 20
-            why = (
+        worst = max(jobs, key=lambda job: excess[job])
+        spare = max(0, shutil.disk_usage(self._folder).free - promised)
+        if excess[worst] > spare:
+            used = math.ceil((excess[worst] + worst.disk) / 2**20)
+            asked = worst.disk >> 20
+            _freeze(worst)
+            self._over_disk[worst.key] = (
                 f"{overuse(used, 'disk')}, and asked for {asked} MB, on a node that is short of it"
             )
-            self._freeze(worst, "OVER_DISK", why)
 
-    def _freeze(self, job: Job, limit: str, why: str) -> None:
-        for pid in job.processes():
-            with suppress(OSError):
-                os.kill(pid, signal.SIGSTOP)
-        self._over[limit].setdefault(job.key, why)
+
+def _only(keys: set[str], reasons: dict[str, str]) -> dict[str, str]:
+    return {key: reasons[key] for key in reasons.keys() & keys}
+
+
+def _setting(name: str, reasons: dict[str, str]) -> str:
+    """The startd's setting that lists jobs to hold, as a ClassAd record of their reasons."""
+    if not reasons:
+        return ""
+    record = "; ".join(f'{key} = "{reason}"' for key, reason in reasons.items())
+    return f"{name} = [{record}]\n"
+
+
+def _freeze(job: Job) -> None:
+    for pid in job.processes():
+        with suppress(OSError):
+            os.kill(pid, signal.SIGSTOP)
 
 
 def _threads(pids: list[int]) -> dict[int, bool]:
-    """Each with whether it is running, or waits for a core."""
-    found = {}
+    """The threads of these processes, each with whether it is running or waiting for a core."""
+    is_busy = {}
     for pid in pids:
         with suppress(OSError):
             for thread in Path(f"/proc/{pid}/task").iterdir():
-                found[int(thread.name)] = (
-                    (thread / "stat").read_bytes().rpartition(b")")[2].startswith(b" R")
-                )
-    return found
+                after_name = (thread / "stat").read_bytes().rpartition(b")")[2]
+                is_busy[int(thread.name)] = after_name.startswith(b" R")
+    return is_busy
 
 
-def _yield_cores(threads: list[int], crowding: float) -> None:
-    """Together they then weigh less than the job's cores would. They still use those that nobody else wants."""
-    steps = math.ceil(math.log(crowding, NICE_STEP)) + NICE_MARGIN
+def _lower_priority(threads: list[int], threads_per_core: float) -> None:
+    """Make a job's threads so nice that together they get less than its cores' share.
+
+    They still use the cores that nobody else wants.
+    """
+    steps = math.ceil(math.log(threads_per_core, NICE_STEP)) + NICE_MARGIN
     niceness = min(19, os.getpriority(os.PRIO_PROCESS, 0) + steps)
     for thread in threads:
         with suppress(OSError):
@@ -118,7 +170,7 @@ def _yield_cores(threads: list[int], crowding: float) -> None:
 
 
 def _disk_usage(job: Job) -> int:
-    """The bytes in its folders, and in files that it has deleted but keeps open."""
+    """The bytes in a job's folders, and in files that it has deleted but keeps open."""
     files = []
     for _, _, names, handle in os.fwalk(job.scratch.parent):
         for name in names:
@@ -126,12 +178,11 @@ def _disk_usage(job: Job) -> int:
                 files.append(os.stat(name, dir_fd=handle, follow_symlinks=False))
     for pid in job.processes():
         with suppress(OSError):
-            for opened in Path(f"/proc/{pid}/fd").iterdir():
-                about = opened.stat()
-                if (
-                    stat.S_ISREG(about.st_mode)
-                    and not about.st_nlink
-                    and about.st_dev == job.device
-                ):
-                    files.append(about)
-    return sum({about.st_ino: about.st_blocks * 512 for about in files}.values())
+            for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                status = descriptor.stat()
+                is_deleted_file = stat.S_ISREG(status.st_mode) and status.st_nlink == 0
+                if is_deleted_file and status.st_dev == job.device:
+                    files.append(status)
+    # A file that has several names, or is open several times, counts once.
+    size_by_inode = {status.st_ino: status.st_blocks * 512 for status in files}
+    return sum(size_by_inode.values())

@@ -7,8 +7,11 @@ import signal
 import threading
 import time
 import traceback
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any, cast
 
 from . import (
     allocation,
@@ -27,6 +30,7 @@ from .endings import Ended, Ending, Step
 from .gateway_client import GatewayClient, NodeOffer
 from .job_limits import Limits
 from .job_monitor import Jobs
+from .protocol import Brief, Order, Terms
 from .scratch import Scratch, free_megabytes
 from .startd import Startd
 
@@ -41,16 +45,31 @@ SIGNALS = (
     signal.SIGUSR2,
     signal.SIGXCPU,
 )
-LOOK_EVERY = 0.25  # seconds
-TEND_EVERY = 10  # seconds between two looks at the cache
-FACTORY_PATIENCE = 3600  # seconds for which a stopped job's last output is offered to the factory
-SETTLE = 3  # seconds for a job that is on its way to be turned down, which a startd that has gone cannot do
-STOP_GRACE = 3  # seconds for the startd to hand back its jobs; it may otherwise stay for minutes
+"""The signals with which sites stop a pilot, or warn it that they are about to."""
+LOOK_EVERY = 0.25
+"""Seconds between two looks at the startd."""
+RENEW_CACHE_EVERY = 10
+"""Seconds between two renewals of the running jobs' pins in the cache."""
+FACTORY_PATIENCE = 3600
+"""Seconds for which a stopped job's last output is offered to the factory."""
+SETTLE = 3
+"""Seconds for which a retiring startd stays to turn down a job that is already being sent to it.
+
+A startd that has gone could not turn the job down.
+"""
+STOP_GRACE = 3
+"""Seconds for the startd to hand back its jobs. It might otherwise stay for minutes."""
+WARNING_KEPT = 2000
+"""Characters of the warnings that the pilot sends when it enrols."""
 
 
 def live(gateway: Gateway, brief: dict[str, Any]) -> int:
-    """Run the pilot that `brief` describes, and return its exit status."""
-    pilot = Pilot(GatewayClient(gateway), brief)
+    """Run the pilot that `brief` describes, and return its exit status.
+
+    Launchers of every release call this function, so its name and arguments must stay. `brief` is
+    the gateway's `Brief`, to which the launcher has added `began` and `clock_offset`.
+    """
+    pilot = Pilot(GatewayClient(gateway), cast(Brief, brief), brief["began"], brief["clock_offset"])
     processes.adopt_orphans()
     try:
         _on_signals(_stop)
@@ -60,112 +79,111 @@ def live(gateway: Gateway, brief: dict[str, Any]) -> int:
         ended = error
     except ConnectionError as error:
         ended = Ended(Ending.BROKEN, str(error), Step.ENROLMENT)
-    except Exception:  # noqa: BLE001 - whatever it was, the node is cleaned and the operator is told
+    except Exception:  # noqa: BLE001 - after any fault, we clean the node and tell the operator
         ended = Ended(Ending.BROKEN, traceback.format_exc(-3), Step.PILOT)
     _on_signals(signal.SIG_IGN)
     pilot.leave(ended)
-    return int(ended.ending.is_failure)
+    return 1 if ended.ending.is_failure else 0
 
 
-def _on_signals(handler: Any) -> None:
+def _on_signals(handler: Callable[[int, FrameType | None], None] | signal.Handlers) -> None:
     for number in SIGNALS:
         signal.signal(number, handler)
 
 
-def _stop(number: int, frame: object) -> None:
+def _stop(number: int, frame: FrameType | None) -> None:
+    # A second signal must not interrupt the cleaning up.
     _on_signals(signal.SIG_IGN)
     raise Ended(Ending.STOPPED, f"the site sent {signal.Signals(number).name}")
 
 
 class Pilot:
-    def __init__(self, gateway: GatewayClient, brief: dict[str, Any]) -> None:
-        self.gateway, self.brief = gateway, brief
+    """One pilot on its node. Call `prepare`, then `serve`, and `leave` however those end.
+
+    The main thread watches the startd. Other threads take the pool's orders, keep jobs to their
+    limits, send stopped jobs' output, renew pins in the cache, and repeat the node's checks.
+    """
+
+    # These exist once `prepare` has returned.
+    node_checks: checks.PeriodicChecks
+    sandbox: sandbox_setup.JobSandbox
+    stager: Stager
+    terms: Terms
+    jobs: Jobs
+
+    def __init__(
+        self, gateway: GatewayClient, brief: Brief, began: float, clock_offset: float
+    ) -> None:
+        """`began` is by the node's clock, which is `clock_offset` seconds ahead of the pool's."""
+        self.gateway = gateway
+        self.brief = brief
+        self.began = began
+        self.clock_offset = clock_offset
         self.scratch: Scratch | None = None
         self.startd: Startd | None = None
-        self.order = "stay"
+        self.order: Order = "stay"
         self._stay_until = 0.0
-        self._unwell: Ended | None = None
+        self._failed_check: Ended | None = None
 
     def prepare(self) -> None:
+        """Install HTCondor, check the node, enrol with the pool, and start the startd."""
         brief = self.brief
         if brief["banned"]:
             raise Ended(Ending.BANNED, brief["banned"])
         self.scratch = Scratch(brief["tag"], brief["scratch"], brief["min_scratch"])
         folder = self.scratch.path
         (folder / "tmp").mkdir()
-        ours = {**brief["environment"], "TMPDIR": str(folder / "tmp")}
-        theirs = {
-            k: v for k, v in os.environ.items() if not k.upper().startswith(("_CONDOR_", "CONDOR_"))
-        }
-        # HTCondor gets none of the site's variables: they could point it at the site's own pool or libraries.
-        plain = {name: ours[name] for name in (processes.MARK, "TMPDIR")}
-        plain |= {"PATH": "/usr/local/bin:/usr/bin:/bin", "CONDOR_CONFIG": "ONLY_ENV"}
+        pilot_env = {**brief["environment"], "TMPDIR": str(folder / "tmp")}
+        site_env = _site_environment()
+        full_env = {**site_env, **pilot_env}
+        condor_env = _condor_environment(pilot_env)
 
-        asked = allocation.Allocation(
-            brief["cores"], brief["memory"], brief["began"] + brief["walltime"]
+        granted = self._find_allocation()
+        http_cache_warning = payload.install(
+            brief["payload"], self._http_cache(), folder, self.gateway.patience
         )
-        granted = allocation.find(asked, time.time(), os.environ)
-        cache = (
-            brief["cache"] or os.environ.get("OSG_SQUID_LOCATION") or os.environ.get("http_proxy")
-        )
-        warning = payload.install(brief["payload"], cache, folder, self.gateway.patience)
-        checks.built_in(folder, granted.memory, brief["clock_offset"], plain)
-        self.round = checks.Round(brief["checks"], folder, {**theirs, **ours})
-        (folder / "published").write_text(self.round.run(), encoding="utf-8")
-        self.enclosure = sandbox_setup.Enclosure(folder, brief, plain)
-        self.stager = Stager(self.gateway, folder, brief, self.enclosure)
-        path = {**theirs, **ours}.get("PATH", "")
-        found, no_containers = node_software.apptainer(
-            folder, brief["apptainer"], path, self.enclosure.trial
-        )
-        found += node_software.cvmfs(brief["cvmfs"], plain)
-        gpu_count, inventory = gpus.inventory(
-            brief["gpus"], {**theirs, **plain}, [str(folder / "bin/condor_gpu_discovery")]
-        )
-        (folder / "gpus").write_text(inventory)
+        checks.built_in(folder, granted.memory, self.clock_offset, condor_env)
+        self.node_checks = checks.PeriodicChecks(brief["checks"], folder, full_env)
+        (folder / "published").write_text(self.node_checks.run(), encoding="utf-8")
+        self.sandbox = sandbox_setup.JobSandbox(folder, brief, condor_env)
+        self.stager = Stager(self.gateway, folder, brief, self.sandbox)
 
-        offer: NodeOffer = {
-            "cores": granted.cores,
-            "memory": granted.memory,
-            "disk": min(brief["disk"], free_megabytes(folder)),
-            "gpus": gpu_count,
-            "now": time.time(),
-            "end": granted.end,
-            "warning": "; ".join(filter(None, (warning, self.stager.warning, no_containers)))[
-                :2000
-            ],
-            "no_sandbox": self.enclosure.no_sandbox,
-        }
-        answer = self.gateway.enrol(offer)
-        if "leave" in answer:
-            raise Ended(Ending(answer["ending"]), answer["leave"], answer["step"])
-        self.terms = answer
-        self.enclosure.hide(self.terms["orders"]["hidden"])
-        self.jobs = Jobs(folder)
-        upload_until = self.terms["deadline"]
-        transfer_setup.install(
-            folder,
-            brief["program"]["pilot.transfer_plugin"],
-            sandbox_setup.python(),
-            upload_until,
-            plain,
+        apptainer = node_software.apptainer(
+            folder, brief["apptainer"], full_env.get("PATH", ""), self.sandbox.trial
         )
-        self.stager.start()
-        self.startd = Startd(
-            folder, self.terms, plain, self.enclosure.enter, found + self.stager.tend()
+        software_config = apptainer.config + node_software.cvmfs(brief["cvmfs"], condor_env)
+        gpu_discovery = [str(folder / "bin/condor_gpu_discovery")]
+        found_gpus = gpus.inventory(brief["gpus"], {**site_env, **condor_env}, gpu_discovery)
+        (folder / "gpus").write_text(found_gpus.description)
+
+        warnings = (http_cache_warning, self.stager.warning, apptainer.problem)
+        self.terms = self._enrol(
+            NodeOffer(
+                cores=granted.cores,
+                memory=granted.memory,
+                disk=min(brief["disk"], free_megabytes(folder)),
+                gpus=found_gpus.number,
+                now=time.time(),
+                end=granted.end,
+                warning="; ".join(filter(None, warnings))[:WARNING_KEPT],
+                no_sandbox=self.sandbox.why_unavailable,
+            )
         )
+        self._open_for_jobs(folder, condor_env, software_config)
 
     def serve(self) -> Ended:
         """Watch the startd until there is a reason to end."""
         assert self.startd
-        for duty in (self._take_orders, self._watch_limits, self._send_printed, self._tend_cache):
+        for duty in (self._take_orders, self._watch_limits, self._send_printed, self._renew_cache):
             threading.Thread(target=duty, daemon=True).start()
-        leaving, checking = None, threading.Thread()
-        while self.startd.process.poll() is None:
+        leaving: Ending | None = None
+        checking = threading.Thread()
+        while self.startd.is_running():
             time.sleep(LOOK_EVERY)
-            if not checking.is_alive():  # or we could take a check's exit status from it
+            # Reaping while a check runs could take the check's exit status from its thread.
+            if not checking.is_alive():
                 processes.reap(spare=self.startd.process.pid)
-                if not leaving and self.round.is_due():
+                if not leaving and self.node_checks.is_due():
                     checking = threading.Thread(target=self._check_again, daemon=True)
                     checking.start()
             idle = self.startd.idle_for()
@@ -178,30 +196,75 @@ class Pilot:
             if not leaving and (leaving := self._reason_to_leave(idle)):
                 self.startd.retire(settle=SETTLE if idle < SETTLE else 0)
         if leaving:
-            return self._unwell or Ended(leaving)
+            return self._failed_check or Ended(leaving)
         return Ended(Ending.BROKEN, f"exit status {self.startd.process.returncode}", Step.STARTD)
 
     def leave(self, ended: Ended) -> None:
+        """Stop the startd, clean the node, and tell the site and the pool how the pilot ended."""
         log = ""
         try:
             if self.startd:
                 self.startd.stop(STOP_GRACE)
-                log = self.startd.last_words()
+                log = self.startd.log_tail()
                 last_output.send(self.gateway, self.startd.folder, patience=0, running_too=True)
         finally:
             if self.scratch:
                 self.scratch.clear()
         outcome = f"failed on {self.brief['node']}" if ended.ending.is_failure else "ended"
-        words = ": ".join(filter(None, (ended.step or ended.ending.value, ended.detail)))
-        print(protocol.last_lines(time.time() - self.brief["began"], outcome, words), flush=True)
+        words = ended.step or ended.ending.value
+        if ended.detail:
+            words += f": {ended.detail}"
+        print(protocol.last_lines(time.time() - self.began, outcome, words), flush=True)
         with suppress(ConnectionError):
-            # The pool may ask us to sit on a broken node for a while, so that its next pilots get others.
+            # The pool may ask us to occupy a broken node for a while, so that the site starts its
+            # next pilots on other nodes.
             while wait := self.gateway.goodbye(ended, log):
                 _on_signals(signal.SIG_DFL)
                 time.sleep(wait)
 
+    def _find_allocation(self) -> allocation.Allocation:
+        asked = allocation.Allocation(
+            cores=self.brief["cores"],
+            memory=self.brief["memory"],
+            end=self.began + self.brief["walltime"],
+        )
+        return allocation.find(asked, time.time(), os.environ)
+
+    def _http_cache(self) -> str | None:
+        return (
+            self.brief["cache"]
+            or os.environ.get("OSG_SQUID_LOCATION")
+            or os.environ.get("http_proxy")
+        )
+
+    def _enrol(self, offer: NodeOffer) -> Terms:
+        answer = self.gateway.enrol(offer)
+        if "leave" in answer:
+            raise Ended(Ending(answer["ending"]), answer["leave"], answer["step"])
+        return answer
+
+    def _open_for_jobs(
+        self, folder: Path, condor_env: Mapping[str, str], software_config: str
+    ) -> None:
+        """Set up what needs the pool's terms, and then start the startd."""
+        self.sandbox.hide(self.terms["orders"]["hidden"])
+        self.jobs = Jobs(folder)
+        transfer_setup.install(
+            folder,
+            plugin_source=self.brief["program"]["pilot.transfer_plugin"],
+            python=sandbox_setup.python(),
+            upload_until=self.terms["deadline"],
+            env=condor_env,
+        )
+        self.stager.start()
+        node_config = software_config + self.stager.renew_cache()
+        self.startd = Startd(folder, self.terms, condor_env, self.sandbox.enter, node_config)
+
     def _take_orders(self) -> None:
-        """The gateway holds each question open until it has something new to say."""
+        """Follow the pool's orders, and answer users' questions about their jobs.
+
+        The gateway holds each request open until it has something new to say.
+        """
         assert self.startd
         orders = self.terms["orders"]
         while self.order != "leave":
@@ -211,46 +274,54 @@ class Pilot:
                     self.gateway.answer(question["id"], self.jobs.answer(question))
                 self.order = orders["order"]
                 if self.order == "stay":
-                    self.enclosure.hide(orders["hidden"])
+                    self.sandbox.hide(orders["hidden"])
                     self.startd.change("ordered", orders["config"])
             except OSError:
                 time.sleep(30)
 
     def _watch_limits(self) -> None:
+        """Tell the startd which jobs it must hold for passing a limit."""
         assert self.startd
-        limits, told = Limits(self.startd.folder, self.jobs, self.terms["memory_per_core"]), ""
-        while self.startd.process.poll() is None:
+        limits = Limits(self.startd.folder, self.jobs, self.terms["memory_per_core"])
+        last_config = ""
+        while self.startd.is_running():
             time.sleep(limits.pause())
             with suppress(OSError):
-                if (over := limits.look()) != told:
-                    self.startd.change_in_place("over", over)
-                    told = over
+                config = limits.look()
+                if config != last_config:
+                    self.startd.change_in_place("over", config)
+                    last_config = config
 
     def _send_printed(self) -> None:
-        while self.startd and self.startd.process.poll() is None:
+        while self.startd and self.startd.is_running():
             time.sleep(LOOK_EVERY)
             with suppress(OSError):
                 last_output.send(self.gateway, self.startd.folder, FACTORY_PATIENCE)
 
-    def _tend_cache(self) -> None:
-        while self.startd and self.startd.process.poll() is None:
-            time.sleep(TEND_EVERY)
+    def _renew_cache(self) -> None:
+        while self.startd and self.startd.is_running():
+            time.sleep(RENEW_CACHE_EVERY)
             with suppress(OSError):
-                self.startd.change("warm", self.stager.tend())
+                self.startd.change("warm", self.stager.renew_cache())
 
     def _check_again(self) -> None:
+        """Repeat the checks that are due. After a failure, the main thread retires the pilot."""
         assert self.startd
         try:
-            self.startd.change("published", self.round.run())
-        except (Ended, OSError) as error:
-            self._unwell = (
-                error if isinstance(error, Ended) else Ended(Ending.CHECK, str(error), "temp")
-            )
-            with suppress(ConnectionError):
-                self.gateway.unwell(self._unwell)
+            self.startd.change("published", self.node_checks.run())
+        except Ended as failure:
+            self._report_failed_check(failure)
+        except OSError as error:
+            self._report_failed_check(Ended(Ending.CHECK, str(error), "temp"))
+
+    def _report_failed_check(self, failure: Ended) -> None:
+        self._failed_check = failure
+        with suppress(ConnectionError):
+            self.gateway.unwell(failure)
 
     def _reason_to_leave(self, idle: float) -> Ending | None:
-        if self._unwell:
+        """Why the pilot should take no more jobs, if it should. `idle` is in seconds."""
+        if self._failed_check:
             return Ending.CHECK
         if self.order == "retire":
             return Ending.RETIRED
@@ -261,6 +332,29 @@ class Pilot:
         try:
             wait = self.gateway.idle(idle)
         except ConnectionError:
-            wait = 0  # a pool that is gone keeps no node
+            # We do not keep an idle node for a pool that cannot be reached.
+            wait = 0
         self._stay_until = time.monotonic() + wait
         return None if wait else Ending.IDLE
+
+
+def _site_environment() -> dict[str, str]:
+    """The variables that the site gave the pilot, without those of the site's own HTCondor."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith(("_CONDOR_", "CONDOR_"))
+    }
+
+
+def _condor_environment(pilot_env: Mapping[str, str]) -> dict[str, str]:
+    """The environment of our HTCondor.
+
+    It has none of the site's variables, which could point it at the site's own pool or libraries.
+    """
+    return {
+        processes.MARK: pilot_env[processes.MARK],
+        "TMPDIR": pilot_env["TMPDIR"],
+        "PATH": "/usr/local/bin:/usr/bin:/bin",
+        "CONDOR_CONFIG": "ONLY_ENV",
+    }

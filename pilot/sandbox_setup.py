@@ -1,4 +1,4 @@
-"""Installing the jobs' wrapper, deciding what the sandbox hides on this node, and proving that it can be built."""
+"""Installing the jobs' wrapper, deciding what the sandbox hides, and proving that it works."""
 
 from __future__ import annotations
 
@@ -12,176 +12,201 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from . import fields, sandbox, scratch, wrapper
 from .endings import Ended, Ending
-from .protocol import Hidden
+from .protocol import Brief, Hidden
 
 WRAPPER = "bin/job-wrapper"
-_WRAPPERS_MODULES = ("wrapper", "environment", "fields", "outbox", "sandbox", "step")
-_JOB_IDS = ("SLURM_JOB_ID", "JOB_ID", "PBS_JOBID", "LSB_JOBID")
+_WRAPPER_MODULES = ("wrapper", "environment", "fields", "outbox", "sandbox", "step")
+_BATCH_ID_VARIABLES = ("SLURM_JOB_ID", "JOB_ID", "PBS_JOBID", "LSB_JOBID")
+_SECRETS_IN_HOME = (".ssh", ".globus", ".pgpass", ".glidepool-pilots")
+_SECRET_VARIABLES = ("X509_USER_PROXY", "BEARER_TOKEN_FILE", "SSH_AUTH_SOCK")
 
 
-class Enclosure:
-    """What surrounds this pilot's jobs. The wrapper reads it from a file as each one starts."""
+class JobSandbox:
+    """The sandbox of this pilot's jobs, as the pilot sets it up.
 
-    def __init__(self, folder: Path, brief: dict[str, Any], env: Mapping[str, str]) -> None:
-        self._folder, self._brief, self._env = folder, brief, env
+    It has two layers. The startd runs inside the outer one. The wrapper builds the inner one for
+    each job, from the file `surroundings` that `hide` writes.
+    """
+
+    def __init__(self, folder: Path, brief: Brief, env: Mapping[str, str]) -> None:
+        """Install the wrapper and try it. Raises `Ended` if it fails even without a sandbox."""
+        self._folder = folder
+        self._brief = brief
+        self._rules = brief["sandbox"]
+        self._env = env
         self.enter: Callable[[], None] | None = None
-        """What puts a process into the sandbox's outer layer, if the node allows one."""
-        self.closed: list[str] = []
-        """What no job may read, with or without a sandbox."""
-        self._install()
-        self.no_sandbox = (
-            self._try_sandbox() if brief["sandbox"]["wanted"] else "the site's settings turn it off"
-        )
-        if self.no_sandbox:
+        """Puts the calling process into the outer layer. It is None if there is no sandbox."""
+        self.forbidden: list[str] = []
+        """The paths that no job may read, with or without a sandbox."""
+        self.why_unavailable = "the site's settings turn it off"
+        """Why jobs get no sandbox. It is empty if they get one."""
+        _install_wrapper(folder, brief["program"])
+        if self._rules["wanted"]:
+            self.why_unavailable = self._try_sandbox()
+        if self.why_unavailable:
             self.enter = None
-        self.hide(brief["sandbox"]["hidden"])
-        if self.no_sandbox and (problem := self.trial(["/bin/sh", "-c", "exit"])):
+        self.hide(self._rules["hidden"])
+        if self.why_unavailable and (problem := self.trial(["/bin/sh", "-c", "exit"])):
             raise Ended(Ending.CHECK, problem, "wrapper")
 
     def hide(self, hidden: Hidden) -> None:
-        """From the jobs that start from now on. The pool's settings may have changed."""
-        wanted = self._brief["sandbox"]
+        """Hide these paths from the jobs that start from now on.
+
+        This is called again with each of the pool's orders, since its settings may have changed.
+        """
+        secret = _secrets(hidden["secret"])
+        data_folders = self._data_folders(hidden["data"])
+        pilot_folders = _pilot_folders(self._folder, hidden["scratches"])
         settings = {
             "sandbox": ["yes"] if self.enter else [],
-            "secret": _secrets(hidden["secret"]),
-            "hidden": self._data_folders(hidden["data"])
-            + _pilot_folders(self._folder, hidden["scratches"]),
-            "private": list(sandbox.TEMP_FOLDERS) if wanted["strangers"] else [],
-            "visible": [os.path.expandvars(path) for path in wanted["visible"]],
+            "secret": secret,
+            "hidden": data_folders + pilot_folders,
+            "private": list(sandbox.TEMP_FOLDERS) if self._rules["strangers"] else [],
+            "visible": self._visible_paths(),
             "batch": _batch_folders(self._folder),
         }
-        self.closed = settings["secret"] + settings["hidden"]
-        fields.write(self._folder / "surroundings.new", settings)
-        (self._folder / "surroundings.new").replace(self._folder / "surroundings")
+        self.forbidden = secret + data_folders + pilot_folders
+        draft = self._folder / "surroundings.new"
+        fields.write(draft, settings)
+        draft.replace(self._folder / "surroundings")
 
     def trial(self, command: Sequence[str]) -> str:
-        """Run a command as a job would be, and say what went wrong."""
-        place = Path(tempfile.mkdtemp(dir=self._folder / "tmp"), "scratch")
-        place.mkdir()
+        """Run a command as a job would be run, and say what went wrong, if anything did."""
+        job_scratch = Path(tempfile.mkdtemp(dir=self._folder / "tmp"), "scratch")
+        job_scratch.mkdir()
 
-        def begin() -> None:
+        def prepare_child() -> None:
             try:
                 if self.enter:
                     self.enter()
-                os.chdir(place)
+                os.chdir(job_scratch)
             except OSError as error:
+                # An exception would reach the parent without its message.
                 os.write(2, str(error.strerror).encode())
                 os._exit(1)
 
-        words = [str(self._folder / WRAPPER), *command]
         try:
             done = subprocess.run(
-                words, preexec_fn=begin, env=self._env, capture_output=True, text=True, timeout=60
+                [str(self._folder / WRAPPER), *command],
+                preexec_fn=prepare_child,
+                env=self._env,
+                capture_output=True,
+                text=True,
+                timeout=60,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
-        failure = place / wrapper.FAILURE
-        said = failure.read_text() if failure.exists() else done.stderr.strip()[-300:]
-        return (said or "it isolates nothing") if done.returncode else ""
-
-    def _install(self) -> None:
-        folder, program = self._folder, self._brief["program"]
-        for name in ("tools", "printed", "lib/pilot"):
-            (folder / name).mkdir()
-        (folder / "last-full").touch()
-        os.utime(folder / "last-full", (0, 0))
-        for name in ("__init__", *_WRAPPERS_MODULES):
-            module = folder / f"lib/pilot/{name}.py"
-            module.write_text(program.get(f"pilot.{name}", ""), encoding="utf-8")
-            py_compile.compile(str(module))
-        scripts = {
-            "tools/glidepool-step": f"#!{python()} -I\n{program['pilot.step']}",
-            WRAPPER: f"#!{python()} -IS\nimport sys\nsys.path.append({str(folder / 'lib')!r})\n"
-            f"import pilot.wrapper\npilot.wrapper.main({str(folder)!r})\n",
-        }
-        for name, text in scripts.items():
-            (folder / name).write_text(text, encoding="utf-8")
-            (folder / name).chmod(0o755)
+        if done.returncode == 0:
+            return ""
+        failure = job_scratch / wrapper.FAILURE
+        problem = failure.read_text() if failure.exists() else done.stderr.strip()[-300:]
+        return problem or "it isolates nothing"
 
     def _try_sandbox(self) -> str:
-        wanted, folder = self._brief["sandbox"], self._folder
-        visible = [os.path.expandvars(path) for path in wanted["visible"]]
-        cache = (
-            [expand(self._brief["data"]["cache"], self._brief)]
-            if self._brief["data"]["cache"]
-            else []
-        )
-        self.enter = partial(
-            sandbox.enclose,
-            [str(Path.home())] if wanted["hide_home"] else [],
-            [
-                *visible,
-                sys.base_prefix,
-                *cache,
-            ],  # the wrapper must still find its Python, and the job's software
-            _secrets(wanted["hidden"]["secret"])
-            + _pilot_folders(folder, wanted["hidden"]["scratches"]),
-            str(folder),
-        )
-        self.hide(wanted["hidden"])
-        return self.trial(["/bin/sh", "-c", f'test ! -e "{folder}/bin" && test $$ -lt 9'])
+        """Set `enter`, run a command in both layers, and say what went wrong, if anything did."""
+        hidden = self._rules["hidden"]
+        home = [str(Path.home())] if self._rules["hide_home"] else []
+        # The wrapper must still find its Python, and the job's software in the cache.
+        visible = [*self._visible_paths(), sys.base_prefix]
+        if cache := self._brief["data"]["cache"]:
+            visible.append(expand(cache, self._brief))
+        secret = _secrets(hidden["secret"]) + _pilot_folders(self._folder, hidden["scratches"])
+        self.enter = partial(sandbox.enclose, home, visible, secret, str(self._folder))
+        self.hide(hidden)
+        # In a sandbox, the pilot's programs are out of sight and process ids start again from 1.
+        is_isolated = f'test ! -e "{self._folder}/bin" && test $$ -lt 9'
+        return self.trial(["/bin/sh", "-c", is_isolated])
+
+    def _visible_paths(self) -> list[str]:
+        return [os.path.expandvars(path) for path in self._rules["visible"]]
 
     def _data_folders(self, paths: Sequence[str]) -> list[str]:
-        """Caches and copies of datasets. A folder for each node, as on pretend nodes, goes with all the others."""
-        around = [
-            expand(re.sub(r"/[^/]*\$\{?GLIDEPOOL_NODE.*", "", path), self._brief) for path in paths
-        ]
-        # This site's are made now, since only what exists can be covered.
-        for path in filter(None, self._brief["data"]["stores"].values()):
+        """The folders to hide so that jobs cannot see the caches and dataset copies at `paths`."""
+        # Only what exists can be covered, so this site's stores are made now.
+        for store in filter(None, self._brief["data"]["stores"].values()):
             with suppress(OSError):
-                Path(expand(path, self._brief)).mkdir(exist_ok=True)
-        return [path for path in around if path.count("/") > 1] + [
-            expand(path, self._brief) for path in paths
-        ]
+                Path(expand(store, self._brief)).mkdir(exist_ok=True)
+        # A path may name a folder for each node, as where several nodes are simulated on one
+        # machine. We then hide the folder that holds them all, unless it is a top one like /tmp.
+        shared_folders = []
+        for path in paths:
+            above_nodes = expand(re.sub(r"/[^/]*\$\{?GLIDEPOOL_NODE.*", "", path), self._brief)
+            if above_nodes.count("/") > 1:
+                shared_folders.append(above_nodes)
+        return shared_folders + [expand(path, self._brief) for path in paths]
 
 
 def python() -> Path:
-    return Path(
-        "/proc/self/exe"
-    ).resolve()  # with no PATH, as at an HTCondor site, sys.executable is empty
+    """The running interpreter. With no PATH, as at an HTCondor site, `sys.executable` is empty."""
+    return Path("/proc/self/exe").resolve()
 
 
-def expand(path: str, brief: dict[str, Any]) -> str:
+def expand(path: str, brief: Brief) -> str:
+    """Fill in the node's and the pilot's variables in a path. Unknown ones are left as they are."""
     known = {**os.environ, **brief["environment"]}
-    return re.sub(r"\$\{?(\w+)\}?", lambda name: str(known.get(name[1], name[0])), path)
+    return re.sub(r"\$\{?(\w+)\}?", lambda found: str(known.get(found[1], found[0])), path)
+
+
+def _install_wrapper(folder: Path, program: Mapping[str, str]) -> None:
+    """Write the wrapper, its modules and the jobs' tools from the sources in `program`."""
+    for name in ("tools", "printed", "lib/pilot"):
+        (folder / name).mkdir()
+    # This file's time says when the disk was last full, which so far is never.
+    (folder / "last-full").touch()
+    os.utime(folder / "last-full", (0, 0))
+    for name in ("__init__", *_WRAPPER_MODULES):
+        module = folder / f"lib/pilot/{name}.py"
+        module.write_text(program.get(f"pilot.{name}", ""), encoding="utf-8")
+        py_compile.compile(str(module))
+    _write_script(folder / "tools/glidepool-step", f"#!{python()} -I\n{program['pilot.step']}")
+    _write_script(
+        folder / WRAPPER,
+        f"#!{python()} -IS\n"
+        "import sys\n"
+        f"sys.path.append({str(folder / 'lib')!r})\n"
+        "import pilot.wrapper\n"
+        f"pilot.wrapper.main({str(folder)!r})\n",
+    )
+
+
+def _write_script(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8")
+    path.chmod(0o755)
 
 
 def _secrets(of_pool: Sequence[str]) -> list[str]:
-    """The pool's, and whatever would let a job act as the pilot's account outside the sandbox."""
+    """The pool's secrets, and all that would let a job act as the pilot's account elsewhere."""
     uid = os.getuid()
-    doors = ["/run/munge", f"/run/user/{uid}", f"/tmp/x509up_u{uid}", f"/tmp/bt_u{uid}"]
-    in_home = [
-        str(Path.home() / name) for name in (".ssh", ".globus", ".pgpass", ".glidepool-pilots")
-    ]
-    named = [
-        os.environ.get(name, "")
-        for name in ("X509_USER_PROXY", "BEARER_TOKEN_FILE", "SSH_AUTH_SOCK")
-    ]
-    return [path for path in (*of_pool, *doors, *in_home, *named) if path.startswith("/")]
+    of_account = ["/run/munge", f"/run/user/{uid}", f"/tmp/x509up_u{uid}", f"/tmp/bt_u{uid}"]
+    in_home = [str(Path.home() / name) for name in _SECRETS_IN_HOME]
+    named = [os.environ.get(name, "") for name in _SECRET_VARIABLES]
+    return [path for path in (*of_pool, *of_account, *in_home, *named) if path.startswith("/")]
 
 
 def _pilot_folders(folder: Path, scratches: Sequence[str]) -> list[str]:
-    places = {
-        folder.parent.parent,
-        *(Path(os.path.expandvars(place)) for place in (*scratch.PLACES, *scratches)),
-    }
+    """Every folder in which this account's pilots may keep their own folders."""
+    places = {Path(os.path.expandvars(place)) for place in (*scratch.PLACES, *scratches)}
+    places.add(folder.parent.parent)
     return sorted(str(place / scratch.family()) for place in places if place.is_absolute())
 
 
 def _batch_folders(folder: Path) -> list[str]:
-    """Those that the batch system has made for this pilot. Our other pilots' are beside them."""
-    place, found = folder.parent.parent, []
-    ids = [os.environ[name] for name in _JOB_IDS if os.environ.get(name)]
-    if any(job in place.name for job in ids):
+    """The folders that the batch system has made for this pilot.
+
+    Those of our other pilots lie beside them.
+    """
+    place = folder.parent.parent
+    found = []
+    batch_ids = [os.environ[name] for name in _BATCH_ID_VARIABLES if os.environ.get(name)]
+    if any(batch_id in place.name for batch_id in batch_ids):
         found.append(place)
-    found += [
-        level for level in (place, place.parent) if level.name.startswith("dir_")
-    ]  # an HTCondor slot's
+    # An HTCondor site names a slot's folder dir_PID.
+    found += [level for level in (place, place.parent) if level.name.startswith("dir_")]
     with suppress(OSError):
-        if Path("pilot.sh").exists():  # a CE's session folder
+        # A compute element starts the launcher in a session folder of its own.
+        if Path("pilot.sh").exists():
             found.append(Path.cwd())
     return sorted({str(path) for path in found if path.parent != Path("/")})

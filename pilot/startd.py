@@ -1,4 +1,4 @@
-"""The pilot's one HTCondor daemon."""
+"""Starting, reconfiguring and stopping the pilot's one HTCondor daemon."""
 
 from __future__ import annotations
 
@@ -12,39 +12,39 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-RESERVED = 1 << 14  # bytes of a file that must be written even when the disk is full
+from .protocol import Terms
+
+RESERVED = 1 << 14
+"""Bytes set aside for the file `over`, which must be written even when the disk is full."""
 
 
 class Startd:
+    """The running condor_startd, which offers this node to the pool.
+
+    Its configuration includes five files of the pilot's folder that may change while it runs:
+
+    - `ordered` has the pool's latest orders;
+    - `published` has the attributes that the node's checks printed;
+    - `warm` says what is in the data cache;
+    - `over` names the jobs that have passed a limit;
+    - `closing` turns new jobs down once the pilot retires.
+    """
+
     def __init__(
         self,
         folder: Path,
-        terms: Mapping[str, Any],
+        terms: Terms,
         env: Mapping[str, str],
-        enclose: Callable[[], None] | None,
-        found: str,
+        enter_sandbox: Callable[[], None] | None,
+        node_config: str,
     ) -> None:
-        """The pool's `terms` hold its policy, which relies on the facts of this node that are put before it."""
-        config, token, pool = terms["config"], terms["token"], terms["collector"]
-        (folder / "ordered").write_text(terms["orders"]["config"], encoding="utf-8")
-        for name in ("warm", "closing"):
-            (folder / name).touch()
-        (folder / "over").write_bytes(b"\n" * RESERVED)
+        """Start the daemon. `node_config` publishes what the pilot has found on the node."""
         self.folder = folder
-        for name in ("x", "log", "tokens", "keys"):
-            (folder / name).mkdir()
-        for name, secret in (("tokens/pilot", token + "\n"), ("keys/POOL", secrets.token_hex(32))):
-            (folder / name).touch(mode=0o600)
-            (folder / name).write_text(secret)
-        pool = socket.gethostbyname(pool)
-        facts = f"PILOT_DIR = {folder}\nPOOL_IP = {pool}\nNETWORK_INTERFACE = {_address_towards(pool)}\n"
-        facts += f'GlidepoolHardware = "{_hardware()}"\n'
-        if '"CUDA' in (folder / "gpus").read_text():
-            # GPUs known by index. This form gives a job "2" for "CUDA2"; HTCondor's default leaves it as it is.
-            facts += "ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES\n"
-        (folder / "condor_config").write_text(facts + found + config, encoding="utf-8")
+        _make_files(folder, terms)
+        # The pool's policy relies on the facts of this node, so those come first.
+        config = _node_facts(folder, terms["collector"]) + node_config + terms["config"]
+        (folder / "condor_config").write_text(config, encoding="utf-8")
         with (folder / "log/output").open("w") as output:
             self.process = subprocess.Popen(
                 [str(folder / "bin/condor_startd"), "-f"],
@@ -54,42 +54,56 @@ class Startd:
                 stderr=output,
                 cwd=folder,
                 start_new_session=True,
-                preexec_fn=enclose,
+                preexec_fn=enter_sandbox,
             )
-        self._listens_from = (
-            time.monotonic() + 1
-        )  # until it has set its handlers, SIGHUP would end it
-        self._changed, self._last_busy = 0, time.monotonic()
+        # Until the daemon has set its handlers, SIGHUP would end it.
+        self._handles_signals_from = time.monotonic() + 1
+        self._execute_mtime = 0
+        self._last_busy = time.monotonic()
+
+    def is_running(self) -> bool:
+        return self.process.poll() is None
 
     def idle_for(self) -> float:
-        """Each job has a folder here, so even one that came and went between two looks leaves a trace."""
+        """Seconds since a job was last seen here.
+
+        Each job has a folder in the execute folder, so even a job that came and went between two
+        looks has changed that folder's modification time.
+        """
         execute = self.folder / "x"
-        changed = execute.stat().st_mtime_ns
-        if changed != self._changed or any(execute.glob("dir_*")):
-            self._changed, self._last_busy = changed, time.monotonic()
+        mtime = execute.stat().st_mtime_ns
+        if mtime != self._execute_mtime or any(execute.glob("dir_*")):
+            self._execute_mtime = mtime
+            self._last_busy = time.monotonic()
             return 0
         return time.monotonic() - self._last_busy
 
     def change(self, name: str, config: str) -> None:
-        """Replace one of the files in which the startd's configuration may change, and have it read again."""
+        """Replace one of the files that may change, and have the startd read it again."""
         file = self.folder / name
         if file.read_text(encoding="utf-8") != config:
-            file.with_suffix(".new").write_text(config, encoding="utf-8")
-            file.with_suffix(".new").replace(file)
+            draft = file.with_suffix(".new")
+            draft.write_text(config, encoding="utf-8")
+            draft.replace(file)
             self._reconfigure()
 
     def change_in_place(self, name: str, config: str) -> None:
-        """As `change`, in one write that needs no free space."""
+        """Do as `change` does, in one write that needs no free space."""
         with (self.folder / name).open("r+b", buffering=0) as file:
-            file.write(config.encode().ljust(os.fstat(file.fileno()).st_size, b"\n"))
+            size = os.fstat(file.fileno()).st_size
+            file.write(config.encode().ljust(size, b"\n"))
         self._reconfigure()
 
     def _reconfigure(self) -> None:
-        time.sleep(max(0, self._listens_from - time.monotonic()))
+        time.sleep(max(0, self._handles_signals_from - time.monotonic()))
         self.process.send_signal(signal.SIGHUP)
 
     def retire(self, settle: float) -> None:
-        """Take no more jobs, and exit when those that run have ended. One may have been handed to us just now."""
+        """Take no more jobs, and exit when those that run have ended.
+
+        A job may have been sent to us just now. The startd first stays for `settle` seconds to
+        turn it down.
+        """
         if settle:
             self.change("closing", "START = false\nCLAIM_WORKLIFE = 0\n")
             time.sleep(settle)
@@ -102,21 +116,58 @@ class Startd:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(grace)
 
-    def last_words(self) -> str:
-        logs = (self.folder / "log" / name for name in ("StartLog", "output"))
-        return "".join(
-            log.read_text(errors="replace")[-1000:] for log in logs if log.exists()
-        ).strip()
+    def log_tail(self) -> str:
+        """The ends of the daemon's log and of what it printed."""
+        logs = [self.folder / "log/StartLog", self.folder / "log/output"]
+        tails = [log.read_text(errors="replace")[-1000:] for log in logs if log.exists()]
+        return "".join(tails).strip()
+
+
+def _make_files(folder: Path, terms: Terms) -> None:
+    """Make the files and folders that the startd's configuration names."""
+    (folder / "ordered").write_text(terms["orders"]["config"], encoding="utf-8")
+    (folder / "warm").touch()
+    (folder / "closing").touch()
+    (folder / "over").write_bytes(b"\n" * RESERVED)
+    for name in ("x", "log", "tokens", "keys"):
+        (folder / name).mkdir()
+    _write_secret(folder / "tokens/pilot", terms["token"] + "\n")
+    _write_secret(folder / "keys/POOL", secrets.token_hex(32))
+
+
+def _write_secret(path: Path, secret: str) -> None:
+    path.touch(mode=0o600)
+    path.write_text(secret)
+
+
+def _node_facts(folder: Path, collector: str) -> str:
+    """The settings that only the pilot can know."""
+    pool_address = socket.gethostbyname(collector)
+    facts = (
+        f"PILOT_DIR = {folder}\n"
+        f"POOL_IP = {pool_address}\n"
+        f"NETWORK_INTERFACE = {_address_towards(pool_address)}\n"
+        f'GlidepoolHardware = "{_hardware()}"\n'
+    )
+    if '"CUDA' in (folder / "gpus").read_text():
+        # These GPUs are known by index. With this setting a job gets "2" for "CUDA2", which
+        # HTCondor's default would leave as it is.
+        facts += "ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES\n"
+    return facts
 
 
 def _hardware() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(errors="replace"))
-    name = re.sub(r"[^\w .@()-]", "", model[1] if model else os.uname().machine, flags=re.ASCII)
-    return f"{' '.join(name.split())}, {os.cpu_count()} cores"
+    """The processor's model and the node's cores, in characters that are safe in a setting."""
+    cpuinfo = Path("/proc/cpuinfo").read_text(errors="replace")
+    found = re.search(r"model name\s*: (.*)", cpuinfo)
+    model = found[1] if found else os.uname().machine
+    words = re.sub(r"[^\w .@()-]", "", model, flags=re.ASCII).split()
+    return f"{' '.join(words)}, {os.cpu_count()} cores"
 
 
 def _address_towards(host: str) -> str:
     """This node's address on the route to the pool. No packet is sent."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect((host, 9))
-        return str(probe.getsockname()[0])
+        address, _port = probe.getsockname()
+        return str(address)

@@ -7,9 +7,17 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-_OURS = 'MultipleFileSupport = true\nPluginType = "FileTransfer"\nPluginVersion = "1"\nSupportedMethods = "glidepool"\n'
-# The job has done its work, so an upload is tried for as long as the pilot may stay, unless the server says no.
-_UPLOAD = """\
+_OUR_CAPABILITIES = """\
+MultipleFileSupport = true
+PluginType = "FileTransfer"
+PluginVersion = "1"
+SupportedMethods = "glidepool"
+"""
+# These lines go at the top of HTCondor's curl plug-in. The job has done its work by the time of an
+# upload, so the script calls itself again, with growing pauses, for as long as the pilot may stay.
+# It gives up when the server says no: on a status of 4xx, but not on 408 (time-out), 429 (too many
+# requests) or the others from 419 on that end in 9.
+_RETRY_UPLOADS = """\
 case " $* " in *" -upload "*)
     [ -n "$GLIDEPOOL_UPLOADING" ] || {{
         export GLIDEPOOL_UPLOADING=1 pause=1
@@ -25,22 +33,36 @@ esac
 """
 
 
-def install(folder: Path, source: str, python: Path, until: float, env: Mapping[str, str]) -> None:
-    curl = folder / "bin/curl_plugin"
-    answer = subprocess.run(
-        [str(curl), "-classad"], env=env, capture_output=True, text=True, timeout=120
-    ).stdout
-    first, rest = curl.read_text().split("\n", 1)
-    curl.write_text(f"{first}\n{_remembered(answer)}{_UPLOAD.format(until=int(until))}{rest}")
-    (folder / "lib/plugin.py").write_text(source, encoding="utf-8")
-    ours, command = (
-        folder / "bin/glidepool_plugin",
-        shlex.join([str(python), "-IS", str(folder / "lib/plugin.py")]),
-    )
-    ours.write_text(f'#!/bin/sh\n{_remembered(_OURS)}exec {command} "$@"\n', encoding="utf-8")
-    ours.chmod(0o755)
+def install(
+    folder: Path, plugin_source: str, python: Path, upload_until: float, env: Mapping[str, str]
+) -> None:
+    """Make HTCondor's curl plug-in retry uploads, and install ours for glidepool:// URLs."""
+    _extend_curl_plugin(folder / "bin/curl_plugin", upload_until, env)
+    _install_our_plugin(folder, plugin_source, python)
 
 
-def _remembered(answer: str) -> str:
-    """Each job's starter asks a plug-in what it can do, which would cost a seventh of all that a short job does."""
-    return f'[ "$1" != -classad ] || {{ printf %s {shlex.quote(answer)}; exit; }}\n'
+def _extend_curl_plugin(script: Path, upload_until: float, env: Mapping[str, str]) -> None:
+    command = [str(script), "-classad"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    shebang, body = script.read_text().split("\n", 1)
+    retries = _RETRY_UPLOADS.format(until=int(upload_until))
+    script.write_text(f"{shebang}\n{_quick_answer(done.stdout)}{retries}{body}")
+
+
+def _install_our_plugin(folder: Path, source: str, python: Path) -> None:
+    module = folder / "lib/plugin.py"
+    module.write_text(source, encoding="utf-8")
+    command = shlex.join([str(python), "-IS", str(module)])
+    script = folder / "bin/glidepool_plugin"
+    text = f'#!/bin/sh\n{_quick_answer(_OUR_CAPABILITIES)}exec {command} "$@"\n'
+    script.write_text(text, encoding="utf-8")
+    script.chmod(0o755)
+
+
+def _quick_answer(capabilities: str) -> str:
+    """A line of shell that answers `-classad` without starting the plug-in itself.
+
+    Each job's starter asks every plug-in what it can do. Starting them for that would cost a
+    seventh of all that a short job does.
+    """
+    return f'[ "$1" != -classad ] || {{ printf %s {shlex.quote(capabilities)}; exit; }}\n'

@@ -1,4 +1,6 @@
-"""What a pilot makes of its node's word on cores, memory, time and GPUs."""
+"""What a pilot concludes from what its node says about cores, memory, time and GPUs."""
+
+import re
 
 import pytest
 
@@ -19,9 +21,8 @@ def find(root, files, env):
     for name, text in {**HOST, **files}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(str(text))
-    return allocation.find(
-        ASKED, NOW, {name: value.format(root=root) for name, value in env.items()}, root
-    )
+    filled_in = {name: value.format(root=root) for name, value in env.items()}
+    return allocation.find(ASKED, NOW, filled_in, root)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,8 @@ def test_a_pilot_that_was_granted_no_gpu_offers_none(four_gpus, asked, env):
 def test_a_pilot_offers_exactly_the_gpu_that_it_was_granted(four_gpus):
     def detected(asked, **env):
         count, text = gpus.inventory(asked, env, four_gpus)
-        names = text.splitlines()[0].split('"')[1].split(", ")
+        listed = re.match(r'DetectedGPUs="(.+)"', text)
+        names = listed[1].split(", ")
         assert count == len(names)
         return names
 

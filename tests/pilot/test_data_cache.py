@@ -20,53 +20,79 @@ def add(cache, number, size, holder="job"):
     return cache.add(key(number), size, holder, lambda path: path.write_bytes(bytes(size)))
 
 
+def size_of(number):
+    return 10 + 3 * number
+
+
 @pytest.mark.parametrize("eviction", ["lru", "fifo", "random"])
 @pytest.mark.parametrize("seed", range(4))
 def test_whatever_happens_the_quota_and_the_pins_hold(tmp_path, eviction, seed):
-    draw, now, pins = random.Random(seed), [0], {}
-    caches = [Cache(tmp_path, 100, eviction, lambda: now[0]) for _ in range(2)]
+    draw = random.Random(seed)
+    quota = 100
+    now = 0
+    pin_ends = {}  # by the entry's number and the holder
+
+    def clock():
+        return now
+
+    def pinned():
+        return {number for (number, _), until in pin_ends.items() if until > now}
+
+    caches = [Cache(tmp_path, quota, eviction, clock) for _ in range(2)]
     for _ in range(250):
-        cache, number, holder, action = (
-            draw.choice(caches),
-            draw.randrange(12),
-            draw.choice("abc"),
-            draw.random(),
-        )
-        size = 10 + 3 * number
+        cache = draw.choice(caches)
+        number = draw.randrange(12)
+        holder = draw.choice("abc")
+        action = draw.random()
         if action < 0.6:
-            pinned = {n for (n, _), until in pins.items() if until > now[0]}
-            found = cache.use(key(number), holder) or add(cache, number, size, holder)
-            assert bool(found) == (sum(10 + 3 * n for n in pinned | {number}) <= 100)
-            pins.update({(number, holder): now[0] + PIN} if found else {})
+            fits = sum(map(size_of, pinned() | {number})) <= quota
+            found = cache.use(key(number), holder) or add(cache, number, size_of(number), holder)
+            assert bool(found) == fits
+            if found:
+                pin_ends[number, holder] = now + PIN
         elif action < 0.8:
-            cache.renew([], [holder])
-            pins = {pin: until for pin, until in pins.items() if pin[1] != holder}
+            cache.renew([], ended=[holder])
+            pin_ends = {(n, who): until for (n, who), until in pin_ends.items() if who != holder}
         else:
-            now[0] += draw.choice([1, PIN / 2, PIN])
-        assert sum(path.stat().st_size for path in tmp_path.glob("0*")) <= 100
-        assert all((tmp_path / key(n)).exists() for (n, _), until in pins.items() if until > now[0])
+            now += draw.choice([1, PIN / 2, PIN])
+        assert sum(path.stat().st_size for path in tmp_path.glob("0*")) <= quota
+        assert all((tmp_path / key(number)).exists() for number in pinned())
 
 
 @pytest.mark.parametrize(("eviction", "kept"), [("lru", 0), ("fifo", 1)])
-def test_what_goes_first(tmp_path, eviction, kept):
+def test_the_eviction_policy_chooses_which_entry_goes(tmp_path, eviction, kept):
     clock = iter(range(0, 10**9, 2 * PIN))
     cache = Cache(tmp_path, 20, eviction, lambda: next(clock))
-    assert all([add(cache, 0, 10), add(cache, 1, 10), cache.use(key(0), "job"), add(cache, 2, 10)])
+    assert add(cache, 0, 10)
+    assert add(cache, 1, 10)
+    assert cache.use(key(0), "job")
+    assert add(cache, 2, 10)
     assert sorted(path.name for path in tmp_path.glob("0*")) == [key(kept), key(2)]
 
 
-def test_of_pilots_that_want_the_same_at_once_one_fetches_and_a_failure_leaves_nothing(tmp_path):
-    def want(holder):
+def test_of_pilots_that_want_the_same_entry_at_once_one_fetches(tmp_path):
+    def had_to_fetch(holder):
         cache = Cache(tmp_path, 100, "lru")
         with cache.filling(key(1)):
-            return not cache.use(key(1), holder) and bool(add(cache, 1, 60, holder))
+            if cache.use(key(1), holder):
+                return False
+            return add(cache, 1, 60, holder) is not None
 
     with ThreadPoolExecutor(8) as threads:
-        assert sum(threads.map(want, "abcdefgh")) == 1
+        assert list(threads.map(had_to_fetch, "abcdefgh")).count(True) == 1
+
+
+def test_a_failed_fetch_leaves_no_file_and_gives_its_room_back(tmp_path):
+    def write_half(path):
+        path.write_text("half")
+        raise ConnectionError
+
     cache = Cache(tmp_path, 100, "lru")
-    with pytest.raises(ZeroDivisionError):
-        cache.add(key(2), 40, "job", lambda path: path.write_text("half") / 0)
-    assert (add(cache, 3, 40) is not None, len(list(tmp_path.glob("0*")))) == (True, 2)
+    assert add(cache, 1, 60)
+    with pytest.raises(ConnectionError):
+        cache.add(key(2), 40, "job", write_half)
+    assert add(cache, 3, 40)
+    assert sorted(path.name for path in tmp_path.glob("0*")) == [key(1), key(3)]
 
 
 def test_a_bundle_writes_nothing_outside_its_folder(tmp_path):
@@ -74,11 +100,9 @@ def test_a_bundle_writes_nothing_outside_its_folder(tmp_path):
         with tarfile.open(tmp_path / "bundle", "w") as archive:
             for name, link in members:
                 member = tarfile.TarInfo(name)
-                member.type, member.linkname, member.mode = (
-                    tarfile.SYMTYPE if link else tarfile.REGTYPE,
-                    link,
-                    0o4755,
-                )
+                member.type = tarfile.SYMTYPE if link else tarfile.REGTYPE
+                member.linkname = link
+                member.mode = 0o4755
                 archive.addfile(member, io.BytesIO())
         data_bundles.unpack(tmp_path / "bundle", tmp_path / folder)
 
