@@ -6,78 +6,105 @@ import os
 
 from . import fields
 
-DEFERRED = (
-    "GLIDEPOOL_DEFERRED_"  # before the names of variables that travel past HTCondor and the wrapper
-)
-# Those that would act on the wrapper itself, and those that HTCondor would set over the user's, or drop.
+# This prefix goes before the names of variables that must travel past HTCondor and the wrapper.
+DEFERRED = "GLIDEPOOL_DEFERRED_"
+# These variables get the prefix. Some would act on the wrapper itself; HTCondor would drop the
+# others, or set them over the user's.
 DEFERRED_VARIABLES = "LD_|GCONV_PATH|LOCPATH|GLIBC_TUNABLES|OPENSSL_|HOME=|TMPDIR=|TMP=|TEMP="
 INHERITED_TEMP = "SUBMITTERS_TEMP_FOLDERS"
 CORES = "GLIDEPOOL_CORES"
 APPTAINER = "tools/.apptainer"
 # HTCondor would set these too, but it leaves out all that follow one which the user has set.
 THREAD_LIMITS = (
-    *(
-        "CUBACORES",
-        "GOMAXPROCS",
-        "JULIA_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "NUMEXPR_NUM_THREADS",
-        "OMP_NUM_THREADS",
-    ),
-    *("OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS", "PYTHON_CPU_COUNT", "ROOT_MAX_THREADS"),
-    *("TF_LOOP_PARALLEL_ITERATIONS", "TF_NUM_THREADS"),
+    "CUBACORES",
+    "GOMAXPROCS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OMP_THREAD_LIMIT",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHON_CPU_COUNT",
+    "ROOT_MAX_THREADS",
+    "TF_LOOP_PARALLEL_ITERATIONS",
+    "TF_NUM_THREADS",
 )
 TEMP = ("TMPDIR", "TMP", "TEMP")
+# The plan may not replace the variables that HTCondor and the pilot have set.
+_RESERVED_PREFIXES = ("_CONDOR_", "GLIDEPOOL_", "CUDA_VISIBLE_DEVICES")
 _FOR_CONTAINER = ("APPTAINERENV_", "SINGULARITYENV_")
+_APPTAINER_FOLDERS = (
+    "APPTAINER_CACHEDIR",
+    "APPTAINER_TMPDIR",
+    "SINGULARITY_CACHEDIR",
+    "SINGULARITY_TMPDIR",
+)
 
 
 def prepare(
     words: list[str], pilot: str, slot: str, plan: fields.Fields
 ) -> tuple[list[str], dict[str, str]]:
-    """`slot` is the job's folder on the node, which holds its home and temp folder."""
-    with open("/proc/self/environ", "rb") as file:  # as HTCondor gave it, before Python added to it
-        given = _variables(os.fsdecode(file.read()).split("\0"))
-    variables = {
-        name: value for name, value in given.items() if name not in TEMP and DEFERRED not in name
-    }
-    variables |= {
-        name.replace(DEFERRED, ""): value for name, value in given.items() if DEFERRED in name
-    }
-    variables = {name: value.replace(DEFERRED, "") for name, value in variables.items()}
+    """The command to run for the job's `words`, and its variables.
+
+    `slot` is the job's folder on the node, which holds its home and temp folder.
+    """
+    variables = _from_htcondor()
+    # In a shared pool the user's variables come in the plan, since others can read the queue.
     private = _variables(plan.get("variable", []))
     for name, value in private.items():
-        if name == "PATH" or not name.startswith(
-            ("_CONDOR_", "GLIDEPOOL_", "CUDA_VISIBLE_DEVICES")
-        ):
+        if not name.startswith(_RESERVED_PREFIXES):
             variables[name] = value
-
-    # With getenv come the folders of the user's own machine, and the two variables by which we know.
-    inherited = variables.pop(INHERITED_TEMP, "").split(":")
-    variables = {
-        name: value
-        for name, value in variables.items()
-        if name not in TEMP or value not in inherited
-    }
-    if variables.pop("CONDOR_CONFIG", None) and not os.access(variables.get("HOME", ""), os.W_OK):
-        variables.pop("HOME", None)
+    _drop_submitters_folders(variables)
     variables.pop("_CONDOR_WRAPPER_ERROR_FILE", None)
+
     variables.setdefault("HOME", f"{slot}/home")
     for name in TEMP:
         variables.setdefault(name, variables.get("TMPDIR", f"{slot}/tmp"))
     for name in THREAD_LIMITS:
         variables[name] = variables.get(name) or variables.get(CORES, "1")
     tools = f"{pilot}/tools"
-    if not variables.get("PATH", "").endswith(tools):  # the job brought its own
+    if not variables.get("PATH", "").endswith(tools):  # The job has brought a PATH of its own.
         variables["PATH"] = f"{variables.get('PATH', '/usr/bin:/bin')}:{tools}"
     if words[0] == f"{pilot}/{APPTAINER}":
         return _for_container(words, variables, [*TEMP, *THREAD_LIMITS, *private], slot)
     return words, variables
 
 
+def _from_htcondor() -> dict[str, str]:
+    """The variables that HTCondor gave us, with the deferred ones under their own names again."""
+    # Python adds to `os.environ` as it starts, and this file still has the original.
+    with open("/proc/self/environ", "rb") as file:
+        given = _variables(os.fsdecode(file.read()).split("\0"))
+    variables = {
+        name: value for name, value in given.items() if name not in TEMP and DEFERRED not in name
+    }
+    for name, value in given.items():
+        if DEFERRED in name:
+            variables[name.replace(DEFERRED, "")] = value
+    return {name: value.replace(DEFERRED, "") for name, value in variables.items()}
+
+
+def _drop_submitters_folders(variables: dict[str, str]) -> None:
+    """Remove the home and temp folders of the user's own machine, which `getenv` brings along.
+
+    It also brings the two variables by which we recognise them.
+    """
+    inherited = variables.pop(INHERITED_TEMP, "").split(":")
+    for name in TEMP:
+        if variables.get(name) in inherited:
+            del variables[name]
+    is_inherited = variables.pop("CONDOR_CONFIG", None)
+    if is_inherited and not os.access(variables.get("HOME", ""), os.W_OK):
+        variables.pop("HOME", None)
+
+
 def _for_container(
     words: list[str], variables: dict[str, str], passed: list[str], slot: str
 ) -> tuple[list[str], dict[str, str]]:
-    """HTCondor would have Apptainer keep its home, cache and temporary files among the job's results."""
+    """Change HTCondor's Apptainer command, and pass the variables named in `passed` inside.
+
+    HTCondor would have Apptainer keep its home, cache and temporary files among the job's results.
+    """
     home = variables.pop("HOME")
     for prefix in _FOR_CONTAINER:
         variables.pop(f"{prefix}HOME", None)
@@ -87,23 +114,22 @@ def _for_container(
                 for name in passed
                 if name in variables and name != "PATH"
             }
-    for name in (
-        "APPTAINER_CACHEDIR",
-        "APPTAINER_TMPDIR",
-        "SINGULARITY_CACHEDIR",
-        "SINGULARITY_TMPDIR",
-    ):
+    for name in _APPTAINER_FOLDERS:
         if name in variables:
             variables[name] = f"{slot}/tmp"
+
     words = list(words)
-    work = words.index("-W") + 1
-    scratch, words[work] = words[work], f"{slot}/tmp"
+    work_folder_at = words.index("-W") + 1
+    scratch = words[work_folder_at]
+    words[work_folder_at] = f"{slot}/tmp"
+    # Our own options go in just after HTCondor's -W and its folder.
+    insert_at = work_folder_at + 1
     own_home = f"{slot}/home:{home}" if home.startswith("/") else f"{slot}/home"
     if "--home" in words and words[words.index("--home") + 1] == scratch:
         words[words.index("--home") + 1] = own_home
     else:
-        words[work + 1 : work + 1] = ["--home", own_home]
-    words[work + 1 : work + 1] = ["-B", f"{slot}/tmp"]
+        words[insert_at:insert_at] = ["--home", own_home]
+    words[insert_at:insert_at] = ["-B", f"{slot}/tmp"]
     return words, variables | {"HOME": f"{slot}/home"}
 
 

@@ -1,6 +1,8 @@
-"""The small files that a job's hook, wrapper and receiver pass to each other: names, each with a list of texts.
+"""The format of the small files that a job's hook, wrapper and receiver pass to each other.
 
-They are read for every job, by programs that have no time to import `json`, and they carry any file name unchanged.
+A file holds names, each with a list of texts. Each text is stored as `name=text` and a zero byte,
+so any file name passes unchanged. The files are read for every job, by programs that have no time
+to import `json`.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ def dump(fields: Fields) -> bytes:
 
 
 def load(data: bytes) -> Fields:
-    """A last field that is cut off is left out."""
+    """Parse what `dump` made. A last field that is cut off is left out."""
     fields: Fields = {}
     for field in os.fsdecode(data).split("\0")[:-1]:
         name, _, value = field.partition("=")
@@ -28,6 +30,7 @@ def load(data: bytes) -> Fields:
 
 
 def one(fields: Fields, name: str) -> str:
+    """The first text under `name`, or "" if there is none."""
     return fields.get(name, [""])[0]
 
 

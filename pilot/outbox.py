@@ -1,7 +1,8 @@
-"""Gathering what a job has made and printed, so that HTCondor sends it to the access point under fixed names.
+"""Gathering what a job has made and printed, so that HTCondor sends it back under fixed names.
 
-The job's hook sends a plan with its inputs (see `pool/task_files/hook.py`). The job is not trusted, and neither is
-its plan: whatever they name or link to, nothing is sent that the job could not have read itself.
+The job's hook sends a plan with its inputs (see `pool/task_files/hook.py`). The job is not trusted,
+and neither is its plan: whatever they name or link to, nothing is sent that the job could not have
+read itself.
 """
 
 from __future__ import annotations
@@ -15,17 +16,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-PLAN, RESULTS = "_glidepool_plan", "_glidepool_results"
-BELL, GATE, RECEIPT = "_glidepool_bell", "_glidepool_gate", "_glidepool_receipt"
-SENT = (
-    RESULTS,
-    BELL,
-    GATE,
-    RECEIPT,
-)  # in this order; `pool/task_files/receiver.py` says what the last three do
+PLAN = "_glidepool_plan"
+RESULTS = "_glidepool_results"
+# `pool/task_files/receiver.py` says what these three files do.
+BELL = "_glidepool_bell"
+GATE = "_glidepool_gate"
+RECEIPT = "_glidepool_receipt"
+# HTCondor must send them in this order.
+SENT = (RESULTS, BELL, GATE, RECEIPT)
 STREAMS = {"output": 1, "error": 2}
-MISSING = "not-made"  # a folder of unreadable files, by which HTCondor holds a job that lacks an output, and names it
-NOTED = 20  # names that were left on the node, of each kind
+# This folder gets an unreadable file for each output that the job did not make. HTCondor fails to
+# send that file, and so holds the job and names the output.
+MISSING = "not-made"
+# The user is told of this many names that were left on the node, for each kind of reason.
+NOTED = 20
 _HTCONDORS_OWN = (
     ".job.ad",
     ".machine.ad",
@@ -38,19 +42,28 @@ _COARSEST_CLOCK = 2 * 10**9  # nanoseconds between two time stamps of a file sys
 
 
 class Outbox:
+    """The folder in which one attempt's results and printed streams are gathered.
+
+    While the program runs, it lies beside the job's folder, out of the program's way. It is moved
+    inside for HTCondor to send.
+    """
+
     def __init__(self, scratch: str, resolve: Callable[[str], str | None]) -> None:
         """`resolve` gives what a path leads to for the job, or None if the job cannot see that."""
-        self._scratch, self._resolve = scratch, resolve
+        self._scratch = scratch
+        self._resolve = resolve
         self._slot = os.path.dirname(scratch)
         self.results = f"{self._slot}/{RESULTS}"
         self.plan: fields.Fields = {}
         self._notes: fields.Fields = {}
+        # This has a stamp for each name that was there before the program first started.
         self._inputs: dict[str, str] = {}
 
     def open(self) -> bool:
-        """Before each start of the job's program. False if the job's files are left to HTCondor."""
-        kept_plan, kept_inputs = f"{self._slot}/plan", f"{self._slot}/inputs"
-        if os.path.exists(kept_plan):  # it goes on after a checkpoint, in the same folder
+        """Get ready for a start of the job's program. False if its files are left to HTCondor."""
+        kept_plan = f"{self._slot}/plan"
+        kept_inputs = f"{self._slot}/inputs"
+        if os.path.exists(kept_plan):  # The job goes on after a checkpoint, in the same folder.
             self.plan = fields.read(kept_plan)
             os.rename(f"{self._scratch}/{RESULTS}", self.results)
             remove(f"{self.results}/files")
@@ -78,13 +91,14 @@ class Outbox:
                 os.close(handle)
 
     def stream(self, name: str) -> str:
+        """The path of the file that takes the stream "output" or "error"."""
         return f"{self.results}/{'error' if name == 'error' else 'output'}"
 
     def is_checkpoint(self, status: int) -> bool:
         return fields.one(self.plan, "checkpoint_status") == str(status)
 
     def close(self, status: int) -> None:
-        """After the program has ended with that wait status."""
+        """Gather the results of a program that has ended with this wait status."""
         self._clear_names()
         os.mkdir(f"{self.results}/files")
         succeeded = fields.one(self.plan, "success_status") == str(status)
@@ -96,21 +110,19 @@ class Outbox:
         elif succeeded or "only_on_success" not in self.plan:
             how = fields.one(self.plan, "gather")
             if how == "named":
-                self._add_named(
-                    self.plan.get("named", []), "keep_paths" in self.plan, required=succeeded
-                )
+                names = self.plan.get("named", [])
+                self._add_named(names, keep_paths="keep_paths" in self.plan, required=succeeded)
             else:
                 self._add_changed("", subfolders=how == "all")
         os.rename(self.results, f"{self._scratch}/{RESULTS}")
-        fields.write(
-            f"{self._scratch}/{BELL}",
-            self._notes | {"ending": ["succeeded" if succeeded else "failed"]},
-        )
+        ending = "succeeded" if succeeded else "failed"
+        fields.write(f"{self._scratch}/{BELL}", self._notes | {"ending": [ending]})
         for name in (GATE, RECEIPT):
             fields.write(f"{self._scratch}/{name}", {})
 
     def _begin(self) -> None:
-        if os.path.isdir(f"{self._scratch}/{RESULTS}"):  # a checkpoint from another node
+        """Set up the outbox and the job's folder for the program's first start on this node."""
+        if os.path.isdir(f"{self._scratch}/{RESULTS}"):  # It holds a checkpoint from another node.
             os.rename(f"{self._scratch}/{RESULTS}", self.results)
         self._clear_names()
         os.makedirs(self.results, exist_ok=True)
@@ -122,17 +134,25 @@ class Outbox:
                 os.makedirs(f"{self._scratch}/{name}", exist_ok=True)
         if fields.one(self.plan, "gather") != "named" or "checkpoint_status" in self.plan:
             self._note_inputs()
-        saved = f"{self.results}/files"
-        for name, about in list(_walk(saved, "")) if os.path.isdir(saved) else ():
-            if stat.S_ISDIR(about.st_mode):
-                os.makedirs(f"{self._scratch}/{name}", exist_ok=True)
-            else:
-                os.replace(f"{saved}/{name}", f"{self._scratch}/{name}")
-        remove(saved)
+        self._restore_checkpoint()
         remove(f"{self.results}/{MISSING}")
 
+    def _restore_checkpoint(self) -> None:
+        """Move the files that a checkpoint has saved, if there are any, into the job's folder."""
+        saved = f"{self.results}/files"
+        if os.path.isdir(saved):
+            for name, about in list(_walk(saved, "")):
+                if stat.S_ISDIR(about.st_mode):
+                    os.makedirs(f"{self._scratch}/{name}", exist_ok=True)
+                else:
+                    os.replace(f"{saved}/{name}", f"{self._scratch}/{name}")
+        remove(saved)
+
     def _note_inputs(self) -> None:
-        """Their time stamps are set back, so that even a change within the same second shows."""
+        """Stamp all that is in the job's folder, so that we can tell later what has changed.
+
+        The files' times are set back first, so that even a change within the same second shows.
+        """
         for name, about in _walk(self._scratch, ""):
             if stat.S_ISREG(about.st_mode):
                 earlier = about.st_mtime_ns - _COARSEST_CLOCK
@@ -141,27 +161,30 @@ class Outbox:
             self._inputs[name] = _stamp(about)
 
     def _clear_names(self) -> None:
+        """Remove whatever has one of the outbox's own names in the job's folder."""
         for name in SENT:
             remove(f"{self._scratch}/{name}")
 
     def _add_changed(self, folder: str, subfolders: bool) -> None:
+        """Add what is new or changed in `folder`, which is "" or ends with a slash."""
         _allow(f"{self._scratch}/{folder}", 0o700)
         for entry in sorted(os.listdir(f"{self._scratch}/{folder}")):
-            name, path = folder + entry, f"{self._scratch}/{folder}{entry}"
+            name = folder + entry
+            path = f"{self._scratch}/{name}"
             if name in _HTCONDORS_OWN or name in self.plan.get("never", ()):
                 continue
             about = os.lstat(path)
             if self._inputs.get(name) == _stamp(about) and not stat.S_ISDIR(about.st_mode):
                 continue
             if not subfolders and os.path.isdir(path):
-                if self._has_news(name):
+                if self._has_changed_files(name):
                     self._note("left", name)
             elif stat.S_ISDIR(about.st_mode) and name in self._inputs:
                 self._add_changed(name + "/", subfolders)
             else:
                 self._add(path, name, ())
 
-    def _has_news(self, folder: str) -> bool:
+    def _has_changed_files(self, folder: str) -> bool:
         if os.path.islink(f"{self._scratch}/{folder}"):
             return False
         below = _walk(self._scratch, folder + "/")
@@ -171,28 +194,31 @@ class Outbox:
         )
 
     def _add_named(self, names: list[str], keep_paths: bool, required: bool) -> None:
+        """Add the outputs that the job has named. If `required`, one that is absent holds it."""
         for name in names:
             path = os.path.join(self._scratch, name)
-            if name.endswith("/") and not keep_paths:
-                there = ""
-            else:
-                there = (
-                    os.path.normpath(name)
-                    if keep_paths and _is_below(name)
-                    else os.path.basename(name.rstrip("/"))
-                )
+            sent_as = _name_in_outbox(name, keep_paths)
             real = self._resolve(path)
-            if real and os.path.exists(real) and (not there or _is_below(there)):
-                self._add(path, there, (), any_folder=True)
+            if real and os.path.exists(real) and (not sent_as or _is_below(sent_as)):
+                self._add(path, sent_as, (), any_folder=True)
             elif required:
-                lack = f"{self.results}/{MISSING}/{name.replace('..', '_').strip('/')}"
-                if not os.path.lexists(lack):
-                    os.makedirs(os.path.dirname(lack), exist_ok=True)
-                    os.close(os.open(lack, os.O_CREAT, 0))
+                self._mark_missing(name)
+
+    def _mark_missing(self, name: str) -> None:
+        marker = f"{self.results}/{MISSING}/{name.replace('..', '_').strip('/')}"
+        if not os.path.lexists(marker):
+            os.makedirs(os.path.dirname(marker), exist_ok=True)
+            os.close(os.open(marker, os.O_CREAT, 0))
 
     def _add(self, path: str, name: str, within: tuple[str, ...], any_folder: bool = False) -> None:
-        """A link gives what it leads to, unless that is a folder of the node's, or one that the link is `within`."""
-        real, target = self._resolve(path), f"{self.results}/files/{name}"
+        """Add the file or folder at `path` to the outbox, as `name`.
+
+        A link gives what it leads to, with two exceptions. One is a link to a folder of the node's,
+        unless `any_folder` allows that. The other is a link back to a folder around it, which would
+        never end; `within` has the folders through which we came.
+        """
+        real = self._resolve(path)
+        target = f"{self.results}/files/{name}"
         if not real or not os.path.exists(real):
             self._note("dead_link", name)
         elif os.path.isfile(real):
@@ -214,11 +240,12 @@ class Outbox:
                 self._add(f"{real}/{entry}", os.path.join(name, entry), (*within, real))
 
     def _add_file(self, real: str, target: str, name: str) -> None:
+        """Link a file into the outbox, so that nothing has to be copied."""
         if real.startswith(self._slot + "/"):
             _allow(real, 0o400)
             try:
                 os.link(real, target)
-            except OSError:  # some file systems have no hard links
+            except OSError:  # Some file systems have no hard links.
                 os.symlink(real, target)
         elif os.access(real, os.R_OK):
             os.symlink(real, target)
@@ -226,11 +253,23 @@ class Outbox:
             self._note("dead_link", name)
 
     def _note(self, kind: str, name: str) -> None:
-        if len(self._notes.setdefault(kind, [])) < NOTED:
-            self._notes[kind].append(name)
+        """Remember a name that is not sent, so that the user can be told."""
+        names = self._notes.setdefault(kind, [])
+        if len(names) < NOTED:
+            names.append(name)
+
+
+def _name_in_outbox(name: str, keep_paths: bool) -> str:
+    """What a named output is sent as. That is "" for a folder of which only the contents go."""
+    if name.endswith("/") and not keep_paths:
+        return ""
+    if keep_paths and _is_below(name):
+        return os.path.normpath(name)
+    return os.path.basename(name.rstrip("/"))
 
 
 def remove(path: str) -> None:
+    """Remove a file or a tree if it is there, even one that a job has made read-only."""
     if os.path.isdir(path) and not os.path.islink(path):
         _allow(path, 0o700)
         for entry in os.listdir(path):
@@ -251,7 +290,7 @@ def _walk(top: str, folder: str) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _allow(path: str, rights: int) -> None:
-    """Give ourselves these rights, if it is ours."""
+    """Give ourselves these rights on `path`, if we own it."""
     mode = os.stat(path).st_mode
     if mode & rights != rights:
         try:
@@ -265,4 +304,5 @@ def _stamp(about: os.stat_result) -> str:
 
 
 def _is_below(name: str) -> bool:
+    """Whether a name stays inside the folder to which it is relative."""
     return not name.startswith("/") and ".." not in name.split("/")

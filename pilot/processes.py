@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-MARK = "GLIDEPOOL_PILOT"  # in the environment of all that a pilot starts, so they are known after its death
+# All that a pilot starts has this variable, and so can be recognised even after the pilot's death.
+MARK = "GLIDEPOOL_PILOT"
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -19,17 +20,19 @@ def adopt_orphans() -> None:
 
 
 def reap(spare: int = 0) -> None:
-    """Collect adopted processes that have ended. The child `spare` is left for whoever waits on it."""
+    """Collect adopted processes that have ended. The child `spare` is left for its own waiter."""
     with suppress(ChildProcessError):
-        while (
-            ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        ) and ended.si_pid != spare:
+        while True:
+            ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if not ended or ended.si_pid == spare:
+                return
             os.waitpid(ended.si_pid, 0)
 
 
 def end_all(tag: str, ancestor: int = 0) -> None:
-    """Kill the processes that carry the pilot's mark, those below them, and those below `ancestor`."""
-    deadline = time.monotonic() + 20  # a process that hangs in a file system cannot be killed
+    """Kill the processes with the pilot's mark, those below them, and those below `ancestor`."""
+    # There is a deadline because a process that hangs in a file system cannot be killed.
+    deadline = time.monotonic() + 20
     while (family := _family(tag, ancestor)) and time.monotonic() < deadline:
         for pid in family:
             with suppress(OSError):
@@ -39,17 +42,24 @@ def end_all(tag: str, ancestor: int = 0) -> None:
 
 
 def _family(tag: str, ancestor: int) -> set[int]:
+    """The ids of the living processes that `end_all` is to kill."""
     mark = f"{MARK}={tag}".encode()
     children: dict[int, list[int]] = {}
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            state, parent = (entry / "stat").read_bytes().rpartition(b")")[2].split()[:2]
-            if state != b"Z":
-                children.setdefault(int(parent), []).append(int(entry.name))
-                if mark in (entry / "environ").read_bytes().split(b"\0"):
-                    found.append(int(entry.name))
-    found += children.get(ancestor, []) if ancestor else []
+            # The program's name, in brackets, comes first and may hold spaces and brackets itself.
+            _, _, after_name = (entry / "stat").read_bytes().rpartition(b")")
+            state, parent, *_ = after_name.split()
+            if state == b"Z":
+                continue
+            pid = int(entry.name)
+            children.setdefault(int(parent), []).append(pid)
+            if mark in (entry / "environ").read_bytes().split(b"\0"):
+                found.append(pid)
+    if ancestor:
+        found += children.get(ancestor, [])
+    # The list grows as it is read, so this reaches every generation.
     for pid in found:
         found += children.pop(pid, [])
     return set(found) - {os.getpid()}

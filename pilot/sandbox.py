@@ -1,10 +1,14 @@
 """Keeping jobs from the pilot and from each other, with Linux's namespaces and no privilege.
 
-It has two layers. The startd, and so all that it starts, cannot see what the pool keeps from jobs, nor other pilots.
-Each job then gets namespaces of its own, in which this pilot's files, processes and other jobs are gone too.
+The sandbox has two layers. In the outer one runs the startd, and so all that it starts: it cannot
+see what the pool keeps from jobs, nor other pilots. Each job then gets namespaces of its own, in
+which this pilot's files, processes and other jobs are gone too.
 
-A cover lasts only as long as what it covers: a file that is replaced, or made later, shows again. So the folder
-around such a file gets a *veil*: a new folder in its place, with all else that it held as the job started.
+A path is hidden by a *cover*, which is a mount on top of it. A cover lasts only as long as what it
+covers: a file that is replaced, or made later, shows again. So the folder around such a file is
+*rebuilt*: it is covered itself, and all else that it held as the job started is put back.
+
+A *stand-in* is a folder on disk that the job gets in the place of one of the node's, such as /tmp.
 """
 
 from __future__ import annotations
@@ -21,25 +25,45 @@ if TYPE_CHECKING:
     from .fields import Fields
 
 TEMP_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
-_NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_PIDS = 0x20000, 0x8000000, 0x10000000, 0x20000000
-_NO_SUID_DEV_EXEC, _BIND, _RECURSIVE, _SLAVE = 0xE, 0x1000, 0x4000, 0x80000
-_READ_ONLY, _REMOUNT = 0x1, 0x20
-_PARENT_DEATH_SIGNAL, _DUMPABLE = 1, 4
+
+# Flags of unshare(2).
+_NEW_MOUNTS = 0x20000
+_NEW_IPC = 0x8000000
+_NEW_USERS = 0x10000000
+_NEW_PIDS = 0x20000000
+
+# Flags of mount(2).
+_READ_ONLY = 0x1
+_NO_SUID_DEV_EXEC = 0xE
+_REMOUNT = 0x20
+_BIND = 0x1000
+_RECURSIVE = 0x4000
+_SLAVE = 0x80000
+
+# Options of prctl(2).
+_PARENT_DEATH_SIGNAL = 1
+_DUMPABLE = 4
+
+_EMPTY = ""  # in the place of a stand-in, for a cover that holds nothing
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def enclose(hidden: list[str], visible: list[str], secret: list[str], own: str) -> None:
-    """The outer layer, for this process. `visible` paths show through `hidden` ones, but not through `secret` ones."""
+    """Put this process into the outer layer.
+
+    `visible` paths show through `hidden` ones, but not through `secret` ones. The pilot's `own`
+    folder shows through both.
+    """
     _unshare(_NEW_USERS | _NEW_MOUNTS)
     kept = _hold([own])
-    covers = _arrange(dict.fromkeys(hidden, ""), _hold(visible))
-    covers += _arrange(dict.fromkeys(secret, ""), kept)
+    covers = _cover(dict.fromkeys(hidden, _EMPTY), _hold(visible))
+    covers += _cover(dict.fromkeys(secret, _EMPTY), kept)
     _seal(covers)
     os.chdir(own)
 
 
 def new_processes() -> None:
-    """This process's next child is the init of a job's namespace."""
+    """Make this process's next child the init of a new namespace of processes."""
     _unshare(_NEW_USERS | _NEW_PIDS)
 
 
@@ -48,10 +72,15 @@ def forbid_core_dump() -> None:
 
 
 class View:
-    """The inner layer: the node's files as one job sees them. `enclosure.py` writes the settings."""
+    """The inner layer: the node's files as one job sees them.
+
+    `sandbox_setup.py` writes the settings.
+    """
 
     def __init__(self, settings: Fields, pilot: str, scratch: str) -> None:
-        self._scratch, self._slot, self._tools = scratch, os.path.dirname(scratch), f"{pilot}/tools"
+        self._scratch = scratch
+        self._slot = os.path.dirname(scratch)
+        self._tools = f"{pilot}/tools"
         self._family = os.path.basename(os.path.dirname(pilot))
         self._is_sandbox = "sandbox" in settings
         self._secret = settings.get("secret", [])
@@ -62,29 +91,32 @@ class View:
         self._own = [scratch, *(f"{self._slot}/{name}" for name in ("user", "home", "tmp"))]
 
     def enter(self, start: str) -> None:
-        """As the init of the job's namespace. The job is to start in the folder `start`."""
+        """Build the view, as the init of the job's namespace, and go to the folder `start`."""
         _libc.prctl(_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
         _unshare(_NEW_MOUNTS | _NEW_IPC)
-        if any(map(os.path.islink, self._own)):  # as a job may have made them before a checkpoint
+        # A job may have replaced one of its folders by a link before a checkpoint.
+        if any(map(os.path.islink, self._own)):
             raise OSError("one of the job's folders is a link")
         read_only = [self._tools]
-        if os.path.islink(
-            f"{self._slot}/software"
-        ):  # the pilot's word that this job asked for that bundle
+        # The pilot makes this link if the job has asked for a bundle of software.
+        if os.path.islink(f"{self._slot}/software"):
             _mount(f"{self._slot}/software", f"{self._scratch}/software", "", _BIND)
             read_only.append(f"{self._scratch}/software")
         own = _hold([*self._own, self._tools])
-        covers = self._draw_veils(start)
-        covers += _arrange(
-            {folder: self._stand_in(folder) for folder in self._private}, _hold(self._visible)
-        )
-        covers += _arrange(dict.fromkeys([*self._secret, *self._hidden], ""), own)
+        self._hide_other_batch_jobs()
+        covers = self._rebuild_around_secrets(start)
+        stand_ins = {folder: self._stand_in(folder) for folder in self._private}
+        covers += _cover(stand_ins, _hold(self._visible))
+        covers += _cover(dict.fromkeys([*self._secret, *self._hidden], _EMPTY), own)
         _seal(covers + [os.open(path, os.O_PATH) for path in read_only])
         _mount("proc", "/proc", "proc", _NO_SUID_DEV_EXEC)
         os.chdir(start)
 
     def resolve(self, path: str) -> str | None:
-        """What a path leads to, from outside the job's namespaces; None if the job could not have read that."""
+        """Where the job's `path` leads, as seen from outside the job's namespaces.
+
+        Returns None if the job could not have read that.
+        """
         real = os.path.realpath(path)
         stand_ins = [self._stand_in_name(folder) for folder in self._private]
         if not self._is_sandbox or _is_in(real, [*self._own, *stand_ins]):
@@ -99,40 +131,52 @@ class View:
         return real
 
     def cut_links(self) -> None:
-        """HTCondor follows links when it sends outputs back, and it can see what the job could not."""
-        for parent, folders, names in os.walk(self._scratch) if self._is_sandbox else ():
-            for path in (os.path.join(parent, name) for name in folders + names):
+        """Remove the links in the job's folder that lead somewhere else for us than for the job.
+
+        HTCondor follows links when it sends outputs back, and it can see what the job could not.
+        """
+        if not self._is_sandbox:
+            return
+        for parent, folders, names in os.walk(self._scratch):
+            for name in folders + names:
+                path = os.path.join(parent, name)
                 if os.path.islink(path):
                     if self.resolve(path) != os.path.realpath(path):
                         os.chmod(parent, 0o700)
                         os.unlink(path)
                 elif os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK):
+                    # The job must not be able to hide a link in a folder that we cannot enter.
                     os.chmod(path, 0o700)
 
-    def _draw_veils(self, start: str) -> list[int]:
-        covers = []
+    def _hide_other_batch_jobs(self) -> None:
+        """Rebuild the parent of each of our batch job's folders, without other batch jobs'."""
         for folder in self._batch:
             parent, name = os.path.split(folder)
             if not _is_in(parent, self._private):
-                _veil(parent, self._stand_in(parent), _sibling_of(name, parent, self._family))
-        names: dict[str, set[str]] = {}
+                _rebuild(parent, self._stand_in(parent), _sibling_of(name, parent, self._family))
+
+    def _rebuild_around_secrets(self, start: str) -> list[int]:
+        """Rebuild the folders that hold secret files, or may come to. Returns covers to seal."""
+        secret_names: dict[str, set[str]] = {}
         for path in {*self._secret, *map(os.path.realpath, self._secret)}:
             parent, name = os.path.split(path)
             if os.path.isfile(path) or _may_appear(path):
-                names.setdefault(os.path.realpath(parent), set()).add(name)
-        for parent in sorted(names):
+                secret_names.setdefault(os.path.realpath(parent), set()).add(name)
+        covers = []
+        for parent in sorted(secret_names):
             if _is_in(parent, self._private) or parent in ("/", start) or not os.path.isdir(parent):
                 continue
+            is_secret = secret_names[parent].__contains__
             if parent in TEMP_FOLDERS:
-                _veil(parent, self._stand_in(parent), names[parent].__contains__)
-            elif (
-                not os.stat(parent).st_mode & stat.S_IWOTH
-            ):  # or it is a place in which others' files are awaited
-                covers += _veil(parent, "", names[parent].__contains__)
+                _rebuild(parent, self._stand_in(parent), is_secret)
+            # Any other folder that all may write to is left alone: the job may be waiting for
+            # others' files there, and a rebuilt folder would never show them.
+            elif not os.stat(parent).st_mode & stat.S_IWOTH:
+                covers += _rebuild(parent, _EMPTY, is_secret)
         return covers
 
     def _stand_in(self, folder: str) -> str:
-        """A folder on disk that the job gets in the place of one of the node's."""
+        """Make the stand-in for one of the node's folders, and return its path."""
         os.makedirs(self._stand_in_name(folder), exist_ok=True)
         return self._stand_in_name(folder)
 
@@ -145,7 +189,7 @@ def _is_in(path: str, folders: list[str]) -> bool:
 
 
 def _may_appear(path: str) -> bool:
-    """Whether this account may yet make it, or make it anew."""
+    """Whether this account may yet make a file at `path`, or make it anew."""
     parent = os.path.dirname(path)
     return (
         not os.path.isdir(path)
@@ -155,7 +199,10 @@ def _may_appear(path: str) -> bool:
 
 
 def _sibling_of(own: str, parent: str, family: str) -> Callable[[str], bool]:
-    """Tells the folders of this account's other batch jobs: they hold a pilot, or are named as ours is."""
+    """A test of whether a name in `parent` is the folder of another of this account's batch jobs.
+
+    Such a folder holds a pilot, or its name differs from our `own` only in its digits.
+    """
     no_digits = str.maketrans("", "", "0123456789")
 
     def is_sibling(name: str) -> bool:
@@ -170,31 +217,35 @@ def _sibling_of(own: str, parent: str, family: str) -> Callable[[str], bool]:
     return is_sibling
 
 
-def _veil(folder: str, stand_in: str, is_hidden: Callable[[str], bool]) -> list[int]:
+def _rebuild(folder: str, stand_in: str, is_hidden: Callable[[str], bool]) -> list[int]:
+    """Cover `folder`, and put back each entry that is not hidden. Returns covers to seal."""
     if not os.access(folder, os.R_OK | os.X_OK):
         return []
     names = [name for name in os.listdir(folder) if not is_hidden(name)]
     below = os.open(folder, os.O_PATH)
-    covers = _arrange({folder: stand_in}, {})
+    covers = _cover({folder: stand_in}, {})
     for name in names:
-        source, target = f"/proc/self/fd/{below}/{name}", f"{folder}/{name}"
+        source = f"/proc/self/fd/{below}/{name}"
+        target = f"{folder}/{name}"
         try:
             mode = os.lstat(source).st_mode
             if stat.S_ISLNK(mode):
                 os.symlink(os.readlink(source), target)
                 continue
-            if os.path.islink(target):  # the job's own, from before a checkpoint
+            if os.path.islink(target):  # The job made this link before a checkpoint.
                 continue
             _make_mount_point(target, stat.S_ISDIR(mode))
             _mount(source, target, "", _BIND | _RECURSIVE)
-        except OSError:  # it has gone meanwhile, or is closed to us
+        except OSError:  # The entry has gone meanwhile, or is closed to us.
             continue
     os.close(below)
     return covers
 
 
 def _unshare(flags: int) -> None:
-    uid, gid = os.getuid(), os.getgid()
+    """Move this process into new namespaces, in which it keeps its user and group."""
+    uid = os.getuid()
+    gid = os.getgid()
     if _libc.unshare(flags):
         raise OSError(ctypes.get_errno(), f"no new namespaces: {os.strerror(ctypes.get_errno())}")
     if flags & _NEW_USERS:
@@ -206,22 +257,22 @@ def _unshare(flags: int) -> None:
             with open(f"/proc/self/{name}", "wb") as file:
                 file.write(text.encode())
     if flags & _NEW_MOUNTS:
-        _mount(
-            "none", "/", "", _RECURSIVE | _SLAVE
-        )  # the node's later mounts, as of autofs and CVMFS, still arrive
+        # As a slave we still get the node's later mounts, such as those of autofs and CVMFS.
+        _mount("none", "/", "", _RECURSIVE | _SLAVE)
 
 
 def _hold(paths: list[str]) -> dict[str, int]:
-    """Handles by which these can be found once something covers them."""
+    """Open a handle on each path, by which it can still be reached once something covers it."""
     return {
         os.path.realpath(path): os.open(path, os.O_PATH) for path in paths if os.path.exists(path)
     }
 
 
-def _arrange(covers: dict[str, str], shown: dict[str, int]) -> list[int]:
-    """Cover each path, with the folder given or with nothing. Then put back those of `shown` that were covered.
+def _cover(covers: dict[str, str], shown: dict[str, int]) -> list[int]:
+    """Cover each path with its stand-in, or with nothing. Put back what that hides of `shown`.
 
-    Returns handles of the empty covers, for `_seal`.
+    `shown` comes from `_hold`, and its handles are closed. Returns handles of the empty covers,
+    for `_seal`.
     """
     sources = {source: os.open(source, os.O_PATH) for source in covers.values() if source}
     empty = []
@@ -254,8 +305,12 @@ def _make_mount_point(path: str, is_folder: bool) -> None:
 
 
 def _seal(handles: list[int]) -> None:
-    """Make these mounts read-only. What a job wrote to a cover would be lost, or be seen by the next job."""
+    """Make these mounts read-only, and close their handles.
+
+    What a job wrote to a cover would be lost, or be seen by the next job.
+    """
     for handle in handles:
+        # Without privilege, a remount must repeat these flags where the mount has them.
         kept = os.statvfs(handle).f_flag & _NO_SUID_DEV_EXEC
         _mount("none", f"/proc/self/fd/{handle}", "", _REMOUNT | _BIND | _READ_ONLY | kept)
         os.close(handle)

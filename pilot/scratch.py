@@ -19,26 +19,34 @@ PLACES = ("$_CONDOR_SCRATCH_DIR", "$SLURM_TMPDIR", "$TMPDIR", "/tmp", "/var/tmp"
 
 
 class Scratch:
-    """The folder is locked while its pilot lives, which is how other pilots tell a dead one's."""
+    """One pilot's folder on the node.
+
+    It is locked while its pilot lives, which is how other pilots recognise a dead one's.
+    """
 
     def __init__(self, tag: str, place: str | None, needed: int) -> None:
         self.tag = tag
         self.path = _make_in(_choose(place, needed) / family())
         self._lock = (self.path / "pilot").open("w")
-        with suppress(OSError):  # some shared file systems have no locks; nobody sweeps those
+        # Some shared file systems have no locks. The file then stays empty, and nobody sweeps it.
+        with suppress(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_EX)
             print(socket.gethostname(), tag, file=self._lock, flush=True)
         self._start_janitor()
 
     def clear(self) -> None:
+        """Kill all that the pilot has started, and remove its folder."""
         processes.end_all(self.tag, ancestor=os.getpid())
         self._lock.close()
         remove(self.path)
         with suppress(OSError):
-            self.path.parent.rmdir()  # if we were the last
+            self.path.parent.rmdir()  # This succeeds only for the last pilot to leave.
 
     def _start_janitor(self) -> None:
-        """A process of its own session that cleans up if the pilot is killed outright."""
+        """Fork a process, in its own session, that cleans up if the pilot is killed outright.
+
+        It waits on a pipe to which nothing is written, and so wakes when the pilot's end closes.
+        """
         dead, self._alive = os.pipe()
         if os.fork():
             os.close(dead)
@@ -54,9 +62,10 @@ class Scratch:
 
 
 def family() -> str:
-    """The one folder for all of this account's pilots, so that hiding it hides those yet to come too.
+    """The name of the folder that holds the folders of all this account's pilots.
 
-    It is short, since a job's path grows from it and old programs stop at 120 characters.
+    Hiding that one folder from a job also hides the pilots that are yet to come. The name is short,
+    since a job's path grows from it and old programs stop at 120 characters.
     """
     return f"gp{os.getuid():x}"
 
@@ -64,9 +73,8 @@ def family() -> str:
 def _make_in(parent: Path) -> Path:
     while True:
         parent.mkdir(mode=0o700, exist_ok=True)
-        with suppress(
-            FileNotFoundError, FileExistsError
-        ):  # the last pilot to leave may just have removed it
+        # We try again if the last pilot to leave has just removed the parent, or the name is taken.
+        with suppress(FileNotFoundError, FileExistsError):
             if parent.lstat().st_uid != os.getuid() or parent.is_symlink():
                 raise Ended(Ending.CHECK, f"{parent} belongs to another account", Step.SCRATCH)
             folder = parent / secrets.token_hex(2)
@@ -103,9 +111,14 @@ def sweep(place: Path) -> None:
 
 
 def _choose(place: str | None, needed: int) -> Path:
-    expanded = (os.path.expandvars(name) for name in ([place] if place else PLACES))
+    """The site's `place` if it has one, or else the first of the usual places that will do."""
+    if place:
+        names = [os.path.expandvars(place)]
+    else:
+        # A variable that is not set stays as it is, and so gives no absolute path.
+        names = [name for name in map(os.path.expandvars, PLACES) if name.startswith("/")]
     problems = []
-    for name in dict.fromkeys(name for name in expanded if place or name.startswith("/")):
+    for name in dict.fromkeys(names):
         folder = Path(name).absolute()
         problem = _problem(folder, needed)
         if not problem:
@@ -115,6 +128,7 @@ def _choose(place: str | None, needed: int) -> Path:
 
 
 def _problem(folder: Path, needed: int) -> str:
+    """Why the folder will not do, or "" if it will. What dead pilots left there is cleared."""
     if not re.fullmatch(r"[\w/.+@=:~%\[\]-]+", str(folder)):
         return "has a space or sign in its name that HTCondor cannot take"
     if not os.access(folder, os.W_OK | os.X_OK) or not folder.is_dir():

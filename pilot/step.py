@@ -1,4 +1,4 @@
-"""glidepool-step COMMAND...: run a command in a job and, if it fails, record it and its last output in the books.
+"""The glidepool-step command, which runs a command in a job and records how it failed.
 
 It also runs alone on a node, so it imports nothing of ours. Outside a job it only runs the command.
 """
@@ -17,20 +17,22 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+USAGE = (
+    "glidepool-step COMMAND...: run a command in a job and, if it fails, "
+    "record it and its last output in the books."
+)
 LONGEST = 990  # bytes that HTCondor takes for one attribute
 
 
 def main() -> None:
     command = sys.argv[2:] if sys.argv[1:2] == ["--"] else sys.argv[1:]
     if not command or command[0] in ("-h", "--help"):
-        sys.exit(str(__doc__).partition("\n")[0])
+        sys.exit(USAGE)
     try:
         status, last = _run(command)
     except OSError as error:
-        status, last = (
-            127 if isinstance(error, FileNotFoundError) else 126,
-            f"cannot run it: {error.strerror}",
-        )
+        status = 127 if isinstance(error, FileNotFoundError) else 126
+        last = f"cannot run it: {error.strerror}"
         print(f"glidepool-step: {command[0]}: {error.strerror}", file=sys.stderr)
     if status:
         ending = f"exit code {status}" if status > 0 else f"signal {-status}"
@@ -40,17 +42,23 @@ def main() -> None:
 
 
 def _run(command: list[str]) -> tuple[int, str]:
+    """Run the command and pass on what it prints. Returns its status and its last output."""
     process = subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, close_fds=False
     )
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda number, _: process.send_signal(number))
     assert process.stdout and process.stderr
-    streams, last = selectors.DefaultSelector(), b""
+    last = b""
+    streams = selectors.DefaultSelector()
     streams.register(process.stdout, selectors.EVENT_READ, sys.stdout.buffer)
     streams.register(process.stderr, selectors.EVENT_READ, sys.stderr.buffer)
-    # What it leaves running in the background is not waited for.
-    while streams.get_map() and ((ready := streams.select(0.2)) or process.poll() is None):
+    while streams.get_map():
+        ready = streams.select(0.2)
+        # A process that the command left in the background may hold the streams open. We do not
+        # wait for it.
+        if not ready and process.poll() is not None:
+            break
         for stream, _ in ready:
             if data := os.read(stream.fd, 65536):
                 stream.data.write(data)
@@ -62,26 +70,29 @@ def _run(command: list[str]) -> tuple[int, str]:
 
 
 def _record(command: str, output: str) -> None:
-    """Through the starter, which sends it on with the job's ending."""
+    """Give the failed step to the starter, which sends it on with the job's ending."""
+    # To make it fit, the output is cut from its start, and only then the command from its end.
     while len((value := _quoted(f"{command}\n{output}")).encode()) > LONGEST:
-        command, output = (command, output[20:]) if output else (command[:-20], "")
+        if output:
+            output = output[20:]
+        else:
+            command = command[:-20]
     record_own("Step", value)
 
 
 def record_own(name: str, value: str) -> None:
-    """As `record`, for the job in whose environment this runs."""
-    run = re.search(
-        r"^NumShadowStarts = (\d+)",
-        Path(os.environ["_CONDOR_JOB_AD"]).read_text("latin-1"),
-        re.MULTILINE,
-    )
-    record(
-        Path(os.environ["_CONDOR_CHIRP_CONFIG"]).read_text(), name, value, run[1] if run else "0"
-    )
+    """Set an attribute of the job in whose environment this process runs."""
+    job_ad = Path(os.environ["_CONDOR_JOB_AD"]).read_text("latin-1")
+    run = re.search(r"^NumShadowStarts = (\d+)", job_ad, re.MULTILINE)
+    starter = Path(os.environ["_CONDOR_CHIRP_CONFIG"]).read_text()
+    record(starter, name, value, run[1] if run else "0")
 
 
 def record(starter: str, name: str, value: str, run: str) -> None:
-    """Set an attribute of the job, and say of which attempt it is. `starter` is HTCondor's line on how to reach it."""
+    """Set an attribute of a job, and a second one that says from which attempt it comes.
+
+    `starter` is the line in which HTCondor says how to reach the job's starter.
+    """
     host, port, cookie = starter.split()
     with (
         socket.create_connection((host, int(port)), timeout=5) as line,
@@ -97,8 +108,14 @@ def record(starter: str, name: str, value: str, run: str) -> None:
 
 
 def _quoted(text: str) -> str:
-    """With tabs for line breaks: the schedd refuses those, and would then never learn that the job has ended."""
-    printable = "".join("\t" if c == "\n" else c if c.isprintable() else " " for c in text)
+    """The text as a ClassAd string, with tabs for line breaks.
+
+    The schedd refuses line breaks, and would then never learn that the job has ended.
+    """
+    printable = "".join(
+        character if character.isprintable() or character == "\t" else " "
+        for character in text.replace("\t", " ").replace("\n", "\t")
+    )
     return json.dumps(printable, ensure_ascii=False)
 
 
