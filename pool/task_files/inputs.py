@@ -11,18 +11,23 @@ from glidepool.pool import walking
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.task_files.store import INBOXES, Store, stamp
 
-SMALL = 64 << 20  # bytes; a larger input is not copied, and holds its jobs if it changes
-MOST_COPIED = (
-    1 << 30
-)  # bytes of one task, and never more than a tenth of what is free in the pool's folder
+# An input of more bytes than this is not copied, and its jobs are held if it changes.
+SMALL = 64 << 20
+# A task's copies take at most this many bytes, and at most a tenth of the pool's free space.
+MOST_COPIED = 1 << 30
 
 
 def keep(
     store: Store, edition: int, starts: Iterable[str], paths: Iterable[str]
 ) -> dict[str, list[str]]:
-    """`starts` are the jobs' folders, and `paths` what they read. Returns the files of each of those."""
-    copies, stamps = store.copies(edition), store.stamps(edition)
-    folders, files = set(starts), {}
+    """Copy the inputs into the store, the smallest first, and link to those that do not fit.
+
+    `starts` are the jobs' folders, and `paths` what they read. Returns the files of each path.
+    """
+    copies = store.copies(edition)
+    stamps = store.stamps(edition)
+    folders = set(starts)
+    files: dict[str, walking.Found] = {}
     below: dict[str, list[str]] = {}
     for path in paths:
         below[path] = []
@@ -37,7 +42,8 @@ def keep(
     try:
         for folder in folders | set(map(os.path.dirname, files)):
             os.makedirs(copies + folder, exist_ok=True)
-        for name, file in sorted(files.items(), key=lambda item: item[1].size):
+        for name in sorted(files, key=lambda name: files[name].size):
+            file = files[name]
             if file.size <= min(SMALL, room):
                 shutil.copy(file.path, copies + name)
                 room -= file.size
@@ -53,7 +59,11 @@ def keep(
 
 
 def keep_environments(store: Store, environments: Iterable[str]) -> None:
-    """Each job's, in HTCondor's newer syntax, for a pool in whose queue other users could read them."""
+    """Store each job's variables, for a pool in whose queue other users could read them.
+
+    They are given in HTCondor's newer syntax. Each different set is written to `data` once, and
+    `index` has its start and length for each job in turn. `Store.environment` reads them.
+    """
     Path(store.environments).mkdir()
     places: dict[str, bytes] = {}
     with (
@@ -69,7 +79,10 @@ def keep_environments(store: Store, environments: Iterable[str]) -> None:
 
 
 def _assignments(text: str) -> list[str]:
-    """Spaces part them, except between single quotes, where two quotes stand for one."""
+    """Split HTCondor's syntax for variables into texts such as NAME=value.
+
+    Spaces part them, except between single quotes, where two quotes stand for one.
+    """
     words = re.findall(r"(?:'(?:[^']|'')*'|[^\s'])+", text)
     return [
         re.sub(r"'((?:[^']|'')*)'", lambda quoted: quoted[1].replace("''", "'"), word)

@@ -1,4 +1,7 @@
-"""The rules for where a result goes when its name is taken. They serve the pool's machine, and a remote user's too."""
+"""The rules for where a result goes when its name is taken.
+
+They serve the pool's machine, and a remote user's too.
+"""
 
 import errno
 import os
@@ -14,6 +17,8 @@ MOST_SPARES = 100  # folders that are tried for one job: J, J-2 and so on
 
 
 class Result(NamedTuple):
+    """A file that a job has made, before it is given a path."""
+
     made: str
     """Its name in the job's inbox."""
     wanted: str
@@ -27,50 +32,55 @@ class Result(NamedTuple):
 
 
 class Placer:
-    """Gives one attempt's results their names. Use it in a transaction, and move the files after that."""
+    """Gives one attempt's results their paths.
+
+    Use it in a transaction of the record, and move the files after that.
+    """
 
     def __init__(self, record: Record, job: str, run: int) -> None:
-        self._record, self._job, self._run = record, job, run
+        self._record = record
+        self._job = job
+        self._run = run
         self._rules = record.rules()
 
     def folder_of(self, job: str) -> str:
-        """A DAG's jobs are each in a cluster of its own, and so need their whole ids."""
-        name = job if self._rules.kind is Kind.DAG else job.partition(".")[2]
+        """A job's own folder, which lies in its task's and is named by its number."""
+        _, _, number = job.partition(".")
+        # Each of a DAG's jobs is in a cluster of its own, and so needs its whole id.
+        name = job if self._rules.kind is Kind.DAG else number
         return f"{self._record.folder()}/{name}"
 
     def clear_earlier_attempts(self) -> None:
-        """Or the job's folder would mix what a failed attempt left with what this one made."""
+        """Remove what earlier attempts left in the job's own folder, unless it has been changed.
+
+        The folder would otherwise mix what a failed attempt left with what this one made.
+        """
         for name in self._record.names_of(self._job):
-            is_in_own_folder = self._record.chosen_folder() and name.path.startswith(
-                self._real_folder() + "/"
-            )
+            is_in_own_folder = self._is_in_own_folder(name.path)
             if name.run != self._run and is_in_own_folder and stamp(name.path) == name.stamp:
                 Path(name.path).unlink(missing_ok=True)
                 self._record.free(name.path)
 
     def name(self, result: Result) -> Name:
-        path = (
-            os.path.realpath(result.wanted) if result.may_replace else _real_parent(result.wanted)
-        )
-        clash = self._take(path, result)
-        if clash:
-            name = Name(
-                self._spare(self._job, result),
-                self._job,
-                self._run,
-                result.made,
-                result.wanted,
-                clash,
-            )
+        """Give a result the path for which it is bound, or else one in the job's own folder."""
+        # Only a result that may replace the user's file is written through a link of that name.
+        wanted = result.wanted
+        path = os.path.realpath(wanted) if result.may_replace else _real_parent(wanted)
+        if clash := self._take(path, result):
+            spare = self._spare(self._job, result)
+            name = Name(spare, self._job, self._run, result.made, wanted, clash)
         else:
             name = Name(path, self._job, self._run, result.made)
         self._record.give(name)
         return name
 
-    def _real_folder(self) -> str:
-        return os.path.realpath(self.folder_of(self._job))
+    def _is_in_own_folder(self, path: str) -> bool:
+        if not self._record.chosen_folder():  # Asking for the job's folder would make the task's.
+            return False
+        return path.startswith(os.path.realpath(self.folder_of(self._job)) + "/")
 
     def _take(self, path: str, result: Result) -> Clash | None:
+        """Claim `path` for a result. Returns why it cannot have that, or None if it now has."""
         holder = self._record.holder(path)
         if holder and holder.job == INPUT:
             return Clash.INPUT
@@ -80,67 +90,67 @@ class Placer:
             if not self._is_later_node(holder):
                 return Clash.OTHER_JOB
             self._move_aside(holder, result)
-        elif (
-            holder and holder.run == self._run
-        ):  # this delivery is being repeated, or the job made the name twice
+        elif holder and holder.run == self._run:
+            # Either this delivery is being repeated, or two of the job's files want one path.
             return None if holder.made == result.made else Clash.OTHER_JOB
         elif holder and stamp(path) == holder.stamp:
+            # An earlier attempt of this job made the file, and nobody has changed it since.
             return None
         if result.may_replace and os.path.isfile(path):
             return None if os.access(path, os.W_OK, effective_ids=True) else Clash.USERS_FILE
         return None if _reserve(path) else Clash.USERS_FILE
 
     def _is_later_node(self, holder: Name) -> bool:
-        """In a DAG the next node reads that name, and must find what the latest one wrote."""
-        return (
-            self._rules.kind is Kind.DAG
-            and holder.job.partition(".")[0] != self._job.partition(".")[0]
-        )
+        """Whether this job is a later node of a DAG than the holder, and so takes over its path.
+
+        The DAG's next node reads that path, and must find what the latest one wrote.
+        """
+        holders_cluster, _, _ = holder.job.partition(".")
+        own_cluster, _, _ = self._job.partition(".")
+        return self._rules.kind is Kind.DAG and holders_cluster != own_cluster
 
     def _move_aside(self, holder: Name, result: Result) -> None:
-        if stamp(holder.path) == holder.stamp:
-            aside = self._spare(holder.job, result)
-            move(holder.path, aside)
-            self._record.give(
-                holder._replace(
-                    path=aside, wanted=result.wanted, why=Clash.OTHER_JOB, stamp=stamp(aside)
-                )
-            )
-            self._record.move_printed(holder.job, holder.path, aside)
+        """Move an earlier node's file into that job's own folder, unless it has been changed."""
+        if stamp(holder.path) != holder.stamp:
+            return
+        aside = self._spare(holder.job, result)
+        move(holder.path, aside)
+        moved = holder._replace(
+            path=aside, wanted=result.wanted, why=Clash.OTHER_JOB, stamp=stamp(aside)
+        )
+        self._record.give(moved)
+        self._record.move_printed(holder.job, holder.path, aside)
 
     def _spare(self, job: str, result: Result) -> str:
+        """Claim a path for a result in the job's own folder J, or else in J-2, J-3 and so on."""
         for number in range(1, MOST_SPARES):
-            folder = self.folder_of(job) + (f"-{number}" if number > 1 else "")
+            folder = self.folder_of(job)
+            if number > 1:
+                folder += f"-{number}"
             path = _real_parent(f"{folder}/{result.spare}")
             holder = self._record.holder(path)
-            if holder and (holder.job, holder.run, holder.made) == (job, self._run, result.made):
-                return path
-            if holder and (holder.job, holder.made, holder.stamp) == (
-                job,
-                result.made,
-                stamp(path),
-            ):
-                return path
-            if not holder and _reserve(path):
-                return path
+            if not holder:
+                if _reserve(path):
+                    return path
+            elif holder.job == job and holder.made == result.made:
+                is_repeated_delivery = holder.run == self._run
+                # An earlier attempt's file gives way only if nobody has changed it.
+                if is_repeated_delivery or holder.stamp == stamp(path):
+                    return path
         raise PermissionError(errno.EACCES, "cannot write there", self.folder_of(job))
 
 
 def move(source: str, target: str) -> None:
-    """So that the target is the old file or the new one, and never a part."""
+    """Move a file, if possible so that the target is the old file or the new one, never a part."""
     try:
         Path(source).replace(target)
     except OSError as error:
-        if error.errno in (
-            errno.EACCES,
-            errno.EBUSY,
-            errno.EPERM,
-        ):  # the file can be written, but its folder cannot
+        if error.errno in (errno.EACCES, errno.EBUSY, errno.EPERM):
+            # The file may be writable even though its folder is not.
             shutil.copyfile(source, target)
         elif error.errno == errno.EXDEV:
-            with tempfile.TemporaryDirectory(
-                prefix=".glidepool-", dir=Path(target).parent
-            ) as drafts:
+            folder = Path(target).parent
+            with tempfile.TemporaryDirectory(prefix=".glidepool-", dir=folder) as drafts:
                 Path(shutil.copy(source, drafts)).replace(target)
         else:
             raise
@@ -148,12 +158,13 @@ def move(source: str, target: str) -> None:
 
 
 def _real_parent(path: str) -> str:
+    """The path with links resolved in all but its last part."""
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name)
 
 
 def _reserve(path: str) -> bool:
-    """Make it as an empty file, if nothing has that name. No other task can then take it."""
+    """Make an empty file at `path` if nothing is there, so that no other task can take it."""
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))

@@ -1,13 +1,15 @@
-"""The daemon that has results delivered as they arrive. HTCondor's master runs it, so it needs no factory.
+"""The daemon that has results delivered as they arrive.
 
-A job's shadow writes four things into the attempt's folder, in turn:
+HTCondor's master runs it, so it needs no factory. A job's shadow writes four things into the
+attempt's folder, in turn:
 
 1. the results, which a link leads to the inbox;
 2. the *bell*, which a link leads to the folder that this daemon watches;
 3. the *gate*, a named pipe, at which it waits until the results are in their places;
 4. the *receipt*. If the delivery has failed, that name is a folder, and so HTCondor holds the job.
 
-So whoever sees that a job has ended finds its results there. Each delivery is a process of the job's owner.
+So whoever sees that a job has ended finds its results there. Each delivery is a process of the
+job's owner.
 """
 
 import ctypes
@@ -35,21 +37,21 @@ SWEEP_EVERY = 300  # seconds
 GATE_PATIENCE = 600  # seconds for the shadow to come to the gate; it may have died
 LONGEST_BELL = 1 << 20  # bytes
 _CLOSED_AFTER_WRITING = 0x8
+# An event of inotify(7) begins with its watch, mask and cookie, and the length of its name.
 _EVENT = struct.Struct("iIII")
 
 
 def serve(tasks: str, condor_q: str) -> None:
-    master, bells = os.getppid(), Path(tasks, store.BELLS)
+    """Answer bells, and sweep now and then, for as long as HTCondor's master lives."""
+    master = os.getppid()
+    bells = Path(tasks, store.BELLS)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    signal.signal(
-        signal.SIGHUP, signal.SIG_IGN
-    )  # the master's word to read its configuration again
+    # With SIGHUP the master tells its daemons to read their configuration again.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGQUIT, lambda *_: os._exit(0))
-    libc = ctypes.CDLL(None, use_errno=True)
-    watch = libc.inotify_init1(os.O_CLOEXEC)
-    if watch < 0 or libc.inotify_add_watch(watch, os.fsencode(bells), _CLOSED_AFTER_WRITING) < 0:
-        watch = None  # an account may have only so many
-    swept, rung = time.monotonic(), os.listdir(bells)
+    watch = _watch(bells)
+    swept = time.monotonic()
+    rung = os.listdir(bells)
     while os.getppid() == master:
         for name in rung:
             with suppress(OSError):
@@ -62,20 +64,42 @@ def serve(tasks: str, condor_q: str) -> None:
         rung = list(_wait_for_bells(watch, bells))
 
 
+def _watch(bells: Path) -> int | None:
+    """An inotify handle that tells of each bell that is written, or None if we cannot get one."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    watch: int = libc.inotify_init1(os.O_CLOEXEC)
+    if watch < 0 or libc.inotify_add_watch(watch, os.fsencode(bells), _CLOSED_AFTER_WRITING) < 0:
+        return None  # An account may have only so many.
+    return watch
+
+
 def _wait_for_bells(watch: int | None, bells: Path) -> Iterator[str]:
-    """All are looked at again after a quiet while, or if the kernel has had to drop some."""
-    if watch is None or not select.select([watch], [], [], 5)[0]:
-        time.sleep(0.05 if watch is None else 0)
+    """The names of the bells that may have been rung.
+
+    That is all of them without a watch, after a quiet while, or if the kernel has dropped events.
+    """
+    if watch is None:
+        time.sleep(0.05)
+        yield from os.listdir(bells)
+        return
+    readable, _, _ = select.select([watch], [], [], 5)
+    if not readable:
         yield from os.listdir(bells)
         return
     events = os.read(watch, 1 << 16)
     while events:
-        end = _EVENT.size + _EVENT.unpack_from(events)[3]
-        name, events = os.fsdecode(events[_EVENT.size : end].rstrip(b"\0")), events[end:]
-        yield from [name] if name else os.listdir(bells)
+        _, _, _, name_length = _EVENT.unpack_from(events)
+        end = _EVENT.size + name_length
+        name = os.fsdecode(events[_EVENT.size : end].rstrip(b"\0"))
+        events = events[end:]
+        if name:
+            yield name
+        else:  # The event that tells of dropped ones has no name.
+            yield from os.listdir(bells)
 
 
 def answer(tasks: str, name: str) -> None:
+    """Deal with a bell and remove it, unless it is not yet whole or another process has it."""
     bell = Path(tasks, store.BELLS, name)
     with bell.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -94,30 +118,30 @@ def _deal_with(tasks: str, bell: str, said: fields.Fields) -> None:
     attempt = fields.read(folder / ATTEMPT) if (folder / ATTEMPT).exists() else {}
     is_current = fields.one(attempt, "bell") == bell
     if fields.one(said, "ending") == "stopped":
-        delivery.record_stopped(
-            task, job, run, said
-        )  # the job's next attempt, or the sweep, removes its inbox
+        # The job's next attempt, or the sweep, removes the inbox.
+        delivery.record_stopped(task, job, run, said)
         return
     if not is_current:
         return
+    inbox = fields.one(attempt, "inbox")
     try:
         with Record(task) as record:
             delivery.Delivery(record, job, run, attempt, said).deliver()
     except Exception as error:  # noqa: BLE001 - whatever it was, the job must not pass for done
         (folder / outbox.RECEIPT).mkdir(exist_ok=True)
         with suppress(Exception), Record(task) as record:
-            record.set_notes(
-                job,
-                {delivery.UNDELIVERED: [f"{error}. They are in {fields.one(attempt, 'inbox')}"]},
-            )
+            record.set_notes(job, {delivery.UNDELIVERED: [f"{error}. They are in {inbox}"]})
     else:
         with suppress(OSError):
-            store.remove_inbox(fields.one(attempt, "inbox"))
+            store.remove_inbox(inbox)
     _open_gate(folder / outbox.GATE)
 
 
 def _open_gate(gate: Path) -> None:
-    """A transfer that is repeated then finds no gate to wait at."""
+    """Let the shadow pass the gate, by reading the pipe.
+
+    A plain file then takes the pipe's place, so that a transfer which is repeated does not wait.
+    """
     signal.alarm(GATE_PATIENCE)
     with gate.open("rb") as pipe:
         pipe.read()
@@ -127,6 +151,7 @@ def _open_gate(gate: Path) -> None:
 
 
 def sweep(tasks: str, condor_q: str) -> None:
+    """Sweep each user's stores in turn, as that user, and then the bells."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     queued = sweeping.queued(condor_q)
     for folder in Path(tasks).iterdir():
@@ -137,7 +162,7 @@ def sweep(tasks: str, condor_q: str) -> None:
 
 
 def _as_user(uid: int, work: Callable[[], None]) -> None:
-    """In a process of its own, so that a folder which hangs delays no other job."""
+    """Start `work` as that user, in a new process: a folder that hangs then delays no other job."""
     if os.fork():
         return
     try:
@@ -147,7 +172,7 @@ def _as_user(uid: int, work: Callable[[], None]) -> None:
             os.setgid(account.pw_gid)
             os.setuid(uid)
         work()
-    except (BlockingIOError, FileNotFoundError):  # another process has that bell, or has had it
+    except (BlockingIOError, FileNotFoundError):  # Another process has that bell, or has had it.
         pass
     except Exception:  # noqa: BLE001 - it is logged
         traceback.print_exc()
@@ -157,8 +182,6 @@ def _as_user(uid: int, work: Callable[[], None]) -> None:
 
 def main(tasks: str, condor_q: str, log: str) -> None:
     os.umask(0o022)
-    os.dup2(
-        os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600),
-        sys.stderr.fileno(),
-    )
+    log_file = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+    os.dup2(log_file, sys.stderr.fileno())
     serve(tasks, condor_q)

@@ -1,4 +1,7 @@
-"""HTCondor's `transfer_output_remaps`: rules such as "a = b; c = URL", which also apply to all below a folder."""
+"""HTCondor's `transfer_output_remaps`: rules such as "a = b; c = URL".
+
+A rule for a folder also applies to all that is below it.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,9 @@ MOST_STEPS = 128
 
 
 def parse(text: str) -> dict[str, str]:
+    """The target of each name. Of two rules for one name, the first counts."""
     rules: dict[str, str] = {}
+    # Escaped separators are kept as control characters while the text is split.
     for rule in text.replace("\\;", "\0").replace("\\=", "\1").split(";"):
         name, equals, target = (
             part.strip().replace("\0", ";").replace("\1", "=") for part in rule.partition("=")
@@ -24,13 +29,15 @@ def unparse(rules: dict[str, str]) -> str:
 
 
 def apply(rules: dict[str, str], name: str, steps: int = 0) -> str:
-    """A rule's target is looked up again, as HTCondor does."""
+    """Where the rules send `name`. A rule's target is looked up again, as HTCondor does."""
     if not rules or steps > MOST_STEPS:
         return name
     if name in rules:
         return apply(rules, rules[name], steps + 1)
     folder, _, last = name.rpartition("/")
-    return f"{apply(rules, folder, steps + 1)}/{last}" if folder and not is_url(name) else name
+    if not folder or is_url(name):
+        return name
+    return f"{apply(rules, folder, steps + 1)}/{last}"
 
 
 def is_url(name: str) -> bool:

@@ -1,4 +1,7 @@
-"""The private folder that the pool keeps for each task. The hook imports this for every job, so it imports little."""
+"""The private folder that the pool keeps for each task.
+
+The hook imports this module for every job, so it imports little.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,8 @@ PRIVATE_POOL = "own"  # the one user's folder; in a shared pool each is named by
 
 
 class Store:
+    """The paths within one task's private folder, and what the hook reads there."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.record = f"{path}/record.db"
@@ -21,15 +26,21 @@ class Store:
         self.running = f"{path}/running"
 
     def copies(self, edition: int) -> str:
-        """Holds each input under its absolute path: a copy, or a link if it is large. A retry makes a new edition."""
+        """The folder with each input under its absolute path: a copy, or a link if it is large.
+
+        A retry makes a new edition.
+        """
         return f"{self.inputs}/{edition}/files"
 
     def stamps(self, edition: int) -> str:
-        """Holds, under the same paths, what each large input was like."""
+        """The folder with the stamp of each large input, under the same path as in `copies`."""
         return f"{self.inputs}/{edition}/stamps"
 
     def environment(self, cluster: int, number: int) -> list[str]:
-        """That of one job, if the queue does not have it. The index has 16 bytes for each job."""
+        """One job's variables, if they are kept here and not in the queue.
+
+        The index has 16 bytes for each job: where its variables start in the data, and their size.
+        """
         if not os.path.exists(self.environments):
             return []
         with (
@@ -37,17 +48,23 @@ class Store:
             open(f"{self.environments}/data", "rb") as data,
         ):
             index.seek(16 * number)
-            data.seek(int.from_bytes(index.read(8)))
-            variables = fields.load(data.read(int.from_bytes(index.read(8)))).get("variable", [])
+            start = int.from_bytes(index.read(8))
+            length = int.from_bytes(index.read(8))
+            data.seek(start)
+            variables = fields.load(data.read(length)).get("variable", [])
         return [variable.replace(str(STAND_IN_TASK), str(cluster)) for variable in variables]
 
     def new_bell(self, job: str, run: int) -> str:
-        """Only the attempt's pilot is told this name, and so only that one can say what the attempt printed."""
-        return ".".join((*self.path.split("/")[-2:], job, str(run), os.urandom(12).hex()))
+        """A name for an attempt's bell, which nobody can guess.
+
+        Only the attempt's pilot is told it, and so only that one can say what the attempt printed.
+        """
+        *_, user, token = self.path.split("/")
+        return ".".join((user, token, job, str(run), os.urandom(12).hex()))
 
 
 def read_bell_name(tasks: str, bell: str) -> tuple[Store, str, int]:
-    """The attempt's store, job and run."""
+    """The store, job and run of the attempt for which `Store.new_bell` made this name."""
     user, token, cluster, number, run, _ = bell.split(".")
     return Store(f"{tasks}/{user}/{token}"), f"{int(cluster)}.{int(number)}", int(run)
 
@@ -61,15 +78,13 @@ def ring(tasks: str | os.PathLike[str], bell: str, printed: dict[str, str]) -> N
     with open(handle, "wb") as file:
         about = os.fstat(handle)
         if not about.st_size and about.st_nlink == 1:
-            file.write(
-                fields.dump(
-                    {name: [text] for name, text in printed.items()} | {"ending": ["stopped"]}
-                )
-            )
+            said = {name: [text] for name, text in printed.items()}
+            said["ending"] = ["stopped"]
+            file.write(fields.dump(said))
 
 
 def stamp(path: str | os.PathLike[str]) -> str:
-    """What changes when a file is changed or replaced; nothing if it is not there."""
+    """A text that changes when the file is changed or replaced, or "" if it is not there."""
     try:
         about = os.stat(path)
     except OSError:
@@ -78,11 +93,12 @@ def stamp(path: str | os.PathLike[str]) -> str:
 
 
 def remove_inbox(inbox: str) -> None:
+    """Remove an inbox, and the folder of inboxes if it was the last one there."""
     from glidepool.pilot.outbox import remove
 
     remove(inbox)
     if os.path.basename(os.path.dirname(inbox)) == INBOXES:
         try:
             os.rmdir(os.path.dirname(inbox))
-        except OSError:  # another job's is there
+        except OSError:  # Another job's inbox is still there.
             return

@@ -39,7 +39,10 @@ def discard(store: Store) -> None:
 
 
 def adopt(store: Store, task: int) -> str:
-    """Once the task has its number. Returns its folder, if it has one of its own from the start."""
+    """Tie a store to its task, once the schedd has given that a number.
+
+    Returns the task's folder for results if it has one of its own from the start, or else "".
+    """
     link = Path(store.path).with_name(str(task))
     link.unlink(missing_ok=True)
     link.symlink_to(Path(store.path).name)
@@ -49,9 +52,12 @@ def adopt(store: Store, task: int) -> str:
 
 
 def find(home: Home, task: int, user: str = "") -> Store | None:
-    """None for a task from stock condor_submit, an old one, or another user's. Root can name the `user`."""
+    """The store of one of our own tasks. Root can name the `user` whose task it is.
+
+    Returns None for a task from stock condor_submit, an old one, or another user's.
+    """
     uid = os.getuid()
-    if user and not uid:
+    if user and uid == 0:
         with suppress(KeyError):
             uid = pwd.getpwnam(user).pw_uid
     store = Store(os.path.realpath(_folder(home, uid) / str(task)))

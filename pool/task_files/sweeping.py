@@ -15,35 +15,29 @@ SETTLING = 600  # seconds for which an attempt's folder outlasts its last change
 LAST_WORDS = 7200  # seconds for which a pilot may yet send what a stopped job printed
 RECORD_KEPT = 90 * 86400  # seconds
 
-QueuedTask = dict[str, set[str]]
-"""By the name of a task's store: its jobs that are in the queue."""
+JobsByStore = dict[str, set[str]]
+"""The ids of the jobs that are in the queue, by the name of their task's store."""
 
 
-def queued(condor_q: str) -> QueuedTask:
-    """Raises if the schedd does not answer."""
-    found: QueuedTask = {}
-    query = [
-        condor_q,
-        "-allusers",
-        "-constraint",
-        "isString(GlidepoolFiles)",
-        "-af:j",
-        "GlidepoolFiles",
-    ]
-    for more in ([], ["-factory"]):
-        said = subprocess.run(
-            [*query, *more], capture_output=True, text=True, errors="replace", check=True
-        ).stdout
-        for line in said.splitlines():
+def queued(condor_q: str) -> JobsByStore:
+    """Ask the schedd which jobs use which store. Raises if it does not answer."""
+    found: JobsByStore = {}
+    query = [condor_q, "-allusers", "-constraint", "isString(GlidepoolFiles)"]
+    query += ["-af:j", "GlidepoolFiles"]
+    # The second query finds the tasks whose jobs the schedd has yet to make.
+    for command in (query, [*query, "-factory"]):
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
+        for line in done.stdout.splitlines():
             job, _, path = line.partition(" ")
             found.setdefault(Path(path).name, set()).add(job)
     return found
 
 
-def sweep(user: Path, in_queue: QueuedTask, now: float) -> None:
-    """One user's stores. Each task that was queued has a link, named by its number."""
+def sweep(user: Path, in_queue: JobsByStore, now: float) -> None:
+    """Sweep one user's stores. Each task that was queued has a link there, named by its number."""
     links = {link.readlink().name: link for link in user.iterdir() if link.is_symlink()}
-    for folder in [path for path in user.iterdir() if not path.is_symlink()]:
+    folders = [path for path in user.iterdir() if not path.is_symlink()]
+    for folder in folders:
         with suppress(OSError):
             _sweep_attempts(Store(str(folder)), in_queue.get(folder.name, set()), now)
             if folder.name not in in_queue:
@@ -51,25 +45,25 @@ def sweep(user: Path, in_queue: QueuedTask, now: float) -> None:
 
 
 def _sweep_attempts(task: Store, jobs: set[str], now: float) -> None:
+    """Remove the attempts' folders and inboxes of the jobs that have left the queue."""
     for attempt in Path(task.running).glob("*"):
         if attempt.name not in jobs and now - attempt.stat().st_mtime > SETTLING:
-            is_undelivered = (
-                attempt / outbox.RECEIPT
-            ).is_dir()  # its owner has been told where the results are
+            # An inbox that could not be delivered stays: its owner was told to look there.
+            is_undelivered = (attempt / outbox.RECEIPT).is_dir()
             if (attempt / ATTEMPT).exists() and not is_undelivered:
                 store.remove_inbox(fields.one(fields.read(attempt / ATTEMPT), "inbox"))
             shutil.rmtree(attempt)
 
 
 def _sweep_ended(folder: Path, link: Path | None, now: float) -> None:
+    """Empty the store of a task that is not in the queue: its inputs soon, its record later."""
     if not link:
         if now - folder.stat().st_mtime > SUBMITTING:
             shutil.rmtree(folder)
         return
     task = Store(str(folder))
-    if (
-        now - link.lstat().st_mtime > SETTLING
-    ):  # or it may have been queued since the queue was read
+    # A task with a newer link may have been queued since the queue was read.
+    if now - link.lstat().st_mtime > SETTLING:
         shutil.rmtree(task.inputs, ignore_errors=True)
         shutil.rmtree(task.environments, ignore_errors=True)
     if now - Path(task.record).stat().st_mtime > RECORD_KEPT:
@@ -77,13 +71,11 @@ def _sweep_ended(folder: Path, link: Path | None, now: float) -> None:
         link.unlink()
 
 
-def sweep_bells(tasks: Path, in_queue: QueuedTask, now: float) -> None:
-    """Those of attempts that ended without a word, as on a pilot that died."""
+def sweep_bells(tasks: Path, in_queue: JobsByStore, now: float) -> None:
+    """Remove the bells that were never rung, such as those of attempts on a pilot that died."""
     for bell in (tasks / store.BELLS).iterdir():
         with suppress(OSError, ValueError):
             task, job, _ = store.read_bell_name(str(tasks), bell.name)
-            if (
-                job not in in_queue.get(Path(task.path).name, ())
-                and now - bell.lstat().st_mtime > LAST_WORDS
-            ):
+            is_queued = job in in_queue.get(Path(task.path).name, ())
+            if not is_queued and now - bell.lstat().st_mtime > LAST_WORDS:
                 bell.unlink()
