@@ -1,4 +1,4 @@
-"""Writing files and holding locks so that a crash or a second process leaves nothing half done."""
+"""Writing files and holding locks so that no crash or second process leaves work half done."""
 
 import fcntl
 import os
@@ -28,9 +28,15 @@ def write(path: Path, content: str | bytes, mode: int = 0o644) -> bool:
 
 @contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """Hold a lock that the kernel drops when we die. Without `wait`, a held lock is a BlockingIOError."""
+    """Hold a lock that the kernel drops when we die.
+
+    Without `wait`, a lock that another process holds raises BlockingIOError.
+    """
+    operation = fcntl.LOCK_EX
+    if not wait:
+        operation |= fcntl.LOCK_NB
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600)) as file:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(file, operation)
         yield
 
 
@@ -52,7 +58,7 @@ def tail(path: Path, size: int = 4000) -> str:
 
 
 def stamp(path: Path) -> tuple[int, int] | None:
-    """What changes when the file does."""
+    """A value that changes when the file does, or None if there is no such file."""
     try:
         found = path.stat()
     except FileNotFoundError:

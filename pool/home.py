@@ -9,14 +9,13 @@ SHARED = Path("/var/lib/glidepool")
 
 
 class Home:
-    """A pool's folder: the one given, else $GLIDEPOOL_HOME, else the user's own, unless only the machine has one."""
+    """A pool's folder, and the paths within it.
+
+    It is the folder given, or else $GLIDEPOOL_HOME, or else the usual one.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        own = platformdirs.user_state_path("glidepool")
-        usual = (
-            SHARED if os.access(SHARED / "glidepool.toml", os.F_OK) and not own.exists() else own
-        )
-        chosen = path or os.environ.get("GLIDEPOOL_HOME") or usual
+        chosen = path or os.environ.get("GLIDEPOOL_HOME") or _usual_folder()
         self.path = Path(chosen).expanduser().resolve()
         self.settings = self.path / "glidepool.toml"
         self.identity = self.path / "identity.json"
@@ -44,7 +43,19 @@ class Home:
         self.queue_log = self.spool / "job_queue.log"
 
     def make(self, shared: bool = False) -> None:
-        """A shared pool's users must reach its tools and socket; its secrets have permissions of their own."""
+        """Make the folder, closed to other accounts unless the pool is shared.
+
+        A shared pool's users must reach its tools and socket. Its secrets have permissions of their
+        own.
+        """
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if shared and os.getuid() == 0:
             self.path.chmod(0o755)
+
+
+def _usual_folder() -> Path:
+    """The folder of the user's own pool, unless there is none and the machine has a shared one."""
+    own = platformdirs.user_state_path("glidepool")
+    if os.access(SHARED / "glidepool.toml", os.F_OK) and not own.exists():
+        return SHARED
+    return own

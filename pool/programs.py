@@ -44,6 +44,7 @@ def run(
         try:
             out, err = process.communicate(stdin, timeout)
         except BaseException as error:
+            # The program has a session of its own, so this also kills all that it has started.
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             if isinstance(error, subprocess.TimeoutExpired):
@@ -51,5 +52,6 @@ def run(
             raise
     if check and process.returncode:
         words = " ".join((err.strip() or out).split())[-600:]
-        raise ProgramError(f"{name} failed: {words or f'exit status {process.returncode}'}")
+        reason = words or f"exit status {process.returncode}"
+        raise ProgramError(f"{name} failed: {reason}")
     return subprocess.CompletedProcess(command, process.returncode, out, err)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Resources(NamedTuple):
+    """An amount of cores, memory, disk and GPUs."""
+
     cores: int
     memory: int
     """Megabytes, as is disk."""
@@ -11,20 +13,24 @@ class Resources(NamedTuple):
     gpus: int = 0
 
     def holds(self, need: "Resources") -> int:
-        """How many jobs with this need fit. Every job needs a core. Spelt out, since planning is mostly this."""
+        """How many jobs with this need fit. Every job needs at least one core.
+
+        The planner spends most of its time here, so each resource is written out, with no loop.
+        """
         cores, memory, disk, gpus = need
         count = self.cores // cores
         if count <= 0:
             return 0
-        if memory * count > self.memory:
-            count = self.memory // memory if memory else count
-        if disk * count > self.disk:
-            count = self.disk // disk if disk else count
-        if gpus * count > self.gpus:
-            count = self.gpus // gpus if gpus else count
+        if memory * count > self.memory and memory:
+            count = self.memory // memory
+        if disk * count > self.disk and disk:
+            count = self.disk // disk
+        if gpus * count > self.gpus and gpus:
+            count = self.gpus // gpus
         return count if count > 0 else 0
 
     def less(self, need: "Resources", times: int = 1) -> "Resources":
+        """What is left once `times` jobs with this need have been placed."""
         cores, memory, disk, gpus = need
         return Resources(
             self.cores - cores * times,
@@ -39,7 +45,7 @@ class Width(NamedTuple):
 
     cores: int
     memory: int
-    """Or more than this, which keeps as many cores from other jobs."""
+    """A job with more memory than this is wide too, since it keeps as many cores from others."""
 
     def admits(self, need: Resources) -> bool:
         return need.cores >= self.cores or need.memory > self.memory

@@ -17,6 +17,8 @@ from glidepool.pool.settings import Settings
 
 @dataclass(frozen=True)
 class Setup:
+    """A pool that is ready for its factory to start."""
+
     home: Home
     identity: Identity
     keys: Keys
@@ -27,10 +29,14 @@ class Setup:
 
 
 def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None) -> Setup:
-    """Safe to repeat, and to call while the pool runs: it then applies what can change without a stop."""
+    """Make the pool's folder ready, and start HTCondor if it does not run.
+
+    This is safe to repeat. While the pool runs, it applies what can change without a stop.
+    """
     home.make(settings.pool.shared)
     with files.locked(home.start_lock):
-        known, chosen = identity.recall(home), identity.choose(home, settings.pool)
+        known = identity.recall(home)
+        chosen = identity.choose(home, settings.pool)
         running = daemons.master(home)
         if known:
             _check_change(home, known, chosen, settings, bool(running))
@@ -48,9 +54,8 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         keys = Keys(home, chosen.trust_domain or chosen.name)
         changed = config.write(home, settings, chosen, keys)
         if not chosen.feeds_existing_pool and not running:
-            daemons.stop(
-                home
-            )  # children of a master that was killed may still hold the queue and the port
+            # The children of a master that was killed may still hold the queue and the port.
+            daemons.stop(home)
             daemons.require_free(config.resolve(chosen.address), chosen.port, "port")
             unix_accounts.hand_over(home.condor, chosen.shared, choose=True)
             daemons.launch(Tools(home))
@@ -64,14 +69,15 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
 def _check_change(
     home: Home, known: Identity, chosen: Identity, settings: Settings, daemons_run: bool
 ) -> None:
+    """Refuse a change of the settings that the pool cannot make, or not while it is up."""
     if (known.shared, known.feeds_existing_pool) != (chosen.shared, chosen.feeds_existing_pool):
         raise GlidepoolError(
-            "a pool stays private, shared or a feeder of an existing one, as it was at its first up. "
-            "For another sort, use another $GLIDEPOOL_HOME."
+            "a pool stays private, shared or a feeder of an existing one, "
+            "as it was at its first up. For another sort, use another $GLIDEPOOL_HOME."
         )
     is_up = daemons_run or (home.factory_socket.exists() and files.is_locked(home.factory_lock))
     if is_up and (chosen != known or not runtime.is_current(home.runtime, settings.pool.htcondor)):
         raise GlidepoolError(
-            "the addresses, ports, ledger and htcondor under [pool] change only while the pool is down. "
-            "Run: glidepool down, then glidepool up"
+            "the addresses, ports, ledger and htcondor under [pool] "
+            "change only while the pool is down. Run: glidepool down, then glidepool up"
         )

@@ -3,22 +3,19 @@
 import re
 from collections.abc import Sequence
 
-_MEGABYTES = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
+_BYTES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _SECONDS = {
-    name: seconds
-    for seconds, names in {
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-        7 * 86400: "w week weeks",
-    }.items()
-    for name in names.split()
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
 }
 _NUMBER = r"\d{1,12}(?:\.\d+)?"
 
 
 def megabytes(text: object) -> int:
+    """Read a size such as "2 GB", in whole megabytes."""
     return round(size_in_bytes(text) / 2**20)
 
 
@@ -27,16 +24,17 @@ def size_in_bytes(text: object) -> int:
     found = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])(?:i?b)?|b)", str(text).strip().lower())
     if not found:
         raise ValueError(f'{text!r} is not a size with a unit, such as "2 GB" or "500 MB"')
-    return round(float(found[1]) * (_MEGABYTES[found[2]] * 2**20 if found[2] else 1))
+    number, prefix = found.groups()
+    unit = _BYTES[prefix] if prefix else 1
+    return round(float(number) * unit)
 
 
 def seconds(text: object) -> float:
     """Read "12 h", "1 h 30 min" or "12:00:00"."""
     words = str(text).strip().lower()
     if clock := re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", words):
-        return sum(
-            int(n or 0) * unit for n, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
-        )
+        days, hours, minutes, rest = map(int, clock.groups(default="0"))
+        return days * 86400 + hours * 3600 + minutes * 60 + rest
     part = rf"({_NUMBER})\s*([a-z]+)\s*"
     parts = re.findall(part, words)
     if not re.fullmatch(f"(?:{part})+", words) or any(unit not in _SECONDS for _, unit in parts):
@@ -48,28 +46,34 @@ def seconds(text: object) -> float:
 
 
 def size(megabytes: float) -> str:
+    """Write a size, such as "1.5 GB"."""
     for unit, step in (("TB", 1024**2), ("GB", 1024)):
         if megabytes >= step:
             return f"{round(megabytes / step, 2):g} {unit}"
+    if megabytes < 1 / 1024:
+        return f"{megabytes * 2**20:.0f} B"
     if megabytes < 1:
-        return (
-            f"{megabytes * 1024:.0f} KB" if megabytes >= 1 / 1024 else f"{megabytes * 2**20:.0f} B"
-        )
+        return f"{megabytes * 1024:.0f} KB"
     return f"{megabytes:.0f} MB"
 
 
 def duration(seconds: float) -> str:
-    for unit, step in (("d", 86400), ("h", 3600), ("min", 60)):
+    """Write a duration in the largest unit of which it has exactly one, or at least two."""
+    for unit, step, decimals in (("d", 86400, 1), ("h", 3600, 2), ("min", 60, 1)):
         if seconds >= 2 * step or seconds == step:
-            return f"{round(seconds / step, 2 if unit == 'h' else 1):g} {unit}"
+            return f"{round(seconds / step, decimals):g} {unit}"
     return f"{seconds:.0f} s"
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """Write a number with its noun, such as "1 job" or "2,000 jobs"."""
+    plural = "" if number == 1 else "s"
+    return f"{number:,} {noun}{plural}"
 
 
 def listed(names: Sequence[object], most: int = 5) -> str:
-    """Such as "a, b, c and 4 more"."""
+    """Write a list of names, such as "a, b, c and 4 more"."""
     named = ", ".join(map(str, names[:most]))
-    return f"{named} and {len(names) - most:,} more" if names[most:] else named
+    if len(names) > most:
+        return f"{named} and {len(names) - most:,} more"
+    return named

@@ -9,8 +9,10 @@ from glidepool.pool.errors import GlidepoolError
 
 
 class Found(NamedTuple):
+    """A file or folder that a walk has come to."""
+
     path: Path
-    """As it was reached, through any links."""
+    """The path by which it was reached, with no links resolved."""
     is_folder: bool
     size: int
 
@@ -25,9 +27,9 @@ def _walk(
 ) -> Iterator[Found]:
     try:
         about = path.stat()
-        names = (
-            sorted(entry.name for entry in path.iterdir()) if stat.S_ISDIR(about.st_mode) else []
-        )
+        names = []
+        if stat.S_ISDIR(about.st_mode):
+            names = sorted(entry.name for entry in path.iterdir())
     except OSError as error:
         if path.is_symlink() and not path.exists():
             raise GlidepoolError(
@@ -36,9 +38,10 @@ def _walk(
         raise GlidepoolError(f"cannot read {path}: {error.strerror}") from error
     identity = about.st_dev, about.st_ino
     if stat.S_ISREG(about.st_mode):
-        yield Found(path, False, about.st_size)
-    elif stat.S_ISDIR(about.st_mode) and identity not in above:  # a link back up holds nothing new
-        yield Found(path, True, 0)
+        yield Found(path, is_folder=False, size=about.st_size)
+    # A link back to a folder that we are in leads to nothing new.
+    elif stat.S_ISDIR(about.st_mode) and identity not in above:
+        yield Found(path, is_folder=True, size=0)
         for name in names:
             if not skip(name):
                 yield from _walk(path / name, skip, above | {identity})

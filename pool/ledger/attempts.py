@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, Engine, bindparam, or_, select
+from sqlalchemy import ColumnElement, Connection, Engine, bindparam, or_, select
 
 from glidepool.pool.condor.attempt_records import AttemptRecord, Blame
 from glidepool.pool.condor.history_file import Cursor
@@ -11,100 +11,125 @@ from glidepool.pool.ledger import cursors, schema
 _TABLE = schema.attempts
 _COLUMN = _TABLE.c
 _NAMES = _COLUMN.keys()
-_KEY = (
-    _COLUMN.task == bindparam("t"),
-    _COLUMN.number == bindparam("n"),
-    _COLUMN.run == bindparam("r"),
-)
-_FORGET = (
+# HTCondor may record the end of an attempt this many seconds before we see its pilot go.
+_SEEN_EARLIER = 60
+
+# These statements run for every attempt, and so are built once. SQLAlchemy lets no parameter of an
+# update have the name of a column.
+_OF_JOB = (_COLUMN.task == bindparam("its_task"), _COLUMN.number == bindparam("its_number"))
+_EARLIER = (*_OF_JOB, _COLUMN.run < bindparam("its_run"))
+_DELETE = (
     _TABLE.delete()
-    .where(*_KEY)
+    .where(*_OF_JOB, _COLUMN.run == bindparam("its_run"))
     .returning(_COLUMN.blame, _COLUMN.end, _COLUMN.reason, _COLUMN.counted)
 )
-_EARLIER = *_KEY[:2], _COLUMN.run < bindparam("r")
-_SAME = _TABLE.delete().where(
-    *_EARLIER, _COLUMN.pilot == bindparam("p"), _COLUMN.start == bindparam("s")
+# An attempt that a new shadow has resumed is still one attempt, so its earlier row goes.
+_DELETE_RESUMED = _TABLE.delete().where(
+    *_EARLIER, _COLUMN.pilot == bindparam("its_pilot"), _COLUMN.start == bindparam("its_start")
 )
-# A shadow that is killed records no end.
-_OVER = _TABLE.update().where(*_EARLIER, _COLUMN.end.is_(None))
-_OVER = _OVER.values(end=bindparam("s"), blame=Blame.SITE, reason="HTCondor lost touch with it")
+# A shadow that is killed records no end, so its attempt is ended when the job's next one starts.
+_END_EARLIER = (
+    _TABLE.update()
+    .where(*_EARLIER, _COLUMN.end.is_(None))
+    .values(end=bindparam("its_start"), blame=Blame.SITE, reason="HTCondor lost touch with it")
+)
 
 
 class Attempts:
+    """The table of attempts, with a row for each time that a job has started on a node."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
     def store(self, attempts: Sequence[AttemptRecord], cursor: Cursor) -> None:
-        """What is known of one beyond HTCondor's record, that its node was at fault, is kept."""
+        """Store HTCondor's records of attempts, and how far its file has been read."""
         latest = {(attempt.task, attempt.number, attempt.run): attempt for attempt in attempts}
         rows = []
         with self._engine.begin() as connection:
             cursors.save(connection, "epoch_history", cursor)
-            for (task, number, run), attempt in latest.items():
-                old = connection.execute(_FORGET, {"t": task, "n": number, "r": run}).first()
-                row = {name: getattr(attempt, name) for name in _NAMES} | {
-                    "counted": bool(old and old.counted)
-                }
-                if old and old.blame in (Blame.NODE, Blame.SITE) and attempt.exit_code != 0:
-                    row |= {"blame": old.blame} | (
-                        {} if attempt.end else {"end": old.end, "reason": old.reason}
-                    )
-                rows += [row] * attempt.began
+            for attempt in latest.values():
+                row = _take_over_row(connection, attempt)
+                if attempt.began:
+                    rows.append(row)
             if rows:
                 connection.execute(_TABLE.insert(), rows)
-            for a in (attempt for attempt in latest.values() if attempt.run > 1):
-                later = {"t": a.task, "n": a.number, "r": a.run, "s": a.start}
-                if a.resumed:
-                    connection.execute(_SAME, later | {"p": a.pilot})
-                connection.execute(_OVER, later)
+            for attempt in latest.values():
+                if attempt.run > 1:
+                    _settle_earlier(connection, attempt)
 
     def close(self, pilot: str, end: float, blame: Blame, reason: str) -> None:
-        """End those that were still running on a pilot which is gone."""
-        its = _TABLE.update().where(_COLUMN.pilot == pilot)
+        """End the attempts that were still running on a pilot which is gone."""
+        on_pilot = _TABLE.update().where(_COLUMN.pilot == pilot)
         # HTCondor may have seen the same end first, and taken it for an ordinary one.
-        cut_short = (
+        cut_short = on_pilot.where(
             _COLUMN.exit_code.is_(None),
             _COLUMN.blame == Blame.NOBODY,
-            _COLUMN.end > end - 60,
+            _COLUMN.end > end - _SEEN_EARLIER,
         )
+        running = on_pilot.where(_COLUMN.end.is_(None))
         with self._engine.begin() as connection:
-            connection.execute(its.where(*cut_short), {"blame": blame})
-            connection.execute(
-                its.where(_COLUMN.end.is_(None)), {"end": end, "blame": blame, "reason": reason}
-            )
+            connection.execute(cut_short, {"blame": blame})
+            connection.execute(running, {"end": end, "blame": blame, "reason": reason})
 
     def blame(self, jobs: Iterable[str], site: str, node: str | None, blame: Blame) -> None:
-        """These jobs' failures there have turned out not to be their own."""
-        there = [
-            _COLUMN.site == site,
-            *[_COLUMN.node == node] * bool(node),
-            _COLUMN.blame != Blame.NOBODY,
-        ]
+        """Blame another for these jobs' failures at a site or node, which were not their own."""
+        failed_there = _TABLE.update().where(_COLUMN.site == site, _COLUMN.blame != Blame.NOBODY)
+        if node:
+            failed_there = failed_there.where(_COLUMN.node == node)
         with self._engine.begin() as connection:
             for job in jobs:
                 task, number = map(int, job.split("."))
-                connection.execute(
-                    _TABLE.update().filter_by(task=task, number=number).where(*there),
-                    {"blame": blame},
-                )
+                of_job = failed_there.filter_by(task=task, number=number)
+                connection.execute(of_job, {"blame": blame})
 
     def latest(self, count: int) -> list[AttemptRecord]:
-        """Those that ended last, oldest first."""
-        return self._find([_COLUMN.end.is_not(None)], _COLUMN.end.desc(), count)[::-1]
+        """The attempts that ended last, oldest first."""
+        return self._last([_COLUMN.end.is_not(None)], _COLUMN.end, count)
 
     def on(
         self, site: str | None, nodes: Iterable[str], since: float, until: float, count: int
     ) -> list[AttemptRecord]:
-        """Those that ran on these nodes at some time in that period."""
-        then = [_COLUMN.start <= until, or_(_COLUMN.end.is_(None), _COLUMN.end >= since)]
-        there = [_COLUMN.node.in_(nodes), *[_COLUMN.site == site] * bool(site)]
-        return self._find([*there, *then], _COLUMN.start.desc(), count)[::-1]
+        """The last attempts that ran on these nodes at some time in that period, oldest first."""
+        conditions: list[ColumnElement[bool]] = [_COLUMN.node.in_(nodes)]
+        if site:
+            conditions.append(_COLUMN.site == site)
+        conditions += [_COLUMN.start <= until, or_(_COLUMN.end.is_(None), _COLUMN.end >= since)]
+        return self._last(conditions, _COLUMN.start, count)
 
-    def _find(
-        self, conditions: list[ColumnElement[bool]], order: ColumnElement[float], count: int
+    def _last(
+        self, conditions: list[ColumnElement[bool]], time: ColumnElement[float], count: int
     ) -> list[AttemptRecord]:
+        """The last `count` attempts by `time` that meet the conditions, oldest first."""
+        query = select(_TABLE).where(*conditions).order_by(time.desc()).limit(count)
         with self._engine.connect() as connection:
-            rows = connection.execute(
-                select(_TABLE).where(*conditions).order_by(order).limit(count)
-            )
-            return [AttemptRecord(*row) for row in rows]
+            newest_first = [AttemptRecord(*row) for row in connection.execute(query)]
+        return newest_first[::-1]
+
+
+def _take_over_row(connection: Connection, attempt: AttemptRecord) -> dict[str, object]:
+    """Delete the attempt's row if it has one, and return the row that is to take its place.
+
+    What we know beyond HTCondor's record is carried over: whether the attempt is in the hourly
+    sums, and that its node or site was at fault.
+    """
+    old = connection.execute(_DELETE, _key(attempt)).first()
+    row = {name: getattr(attempt, name) for name in _NAMES}
+    row["counted"] = bool(old and old.counted)
+    if old and old.blame in (Blame.NODE, Blame.SITE) and attempt.exit_code != 0:
+        row["blame"] = old.blame
+        if not attempt.end:
+            row["end"] = old.end
+            row["reason"] = old.reason
+    return row
+
+
+def _settle_earlier(connection: Connection, attempt: AttemptRecord) -> None:
+    """Correct the rows of a job's earlier attempts, now that this one has started."""
+    parameters = _key(attempt) | {"its_start": attempt.start}
+    if attempt.resumed:
+        connection.execute(_DELETE_RESUMED, parameters | {"its_pilot": attempt.pilot})
+    connection.execute(_END_EARLIER, parameters)
+
+
+def _key(attempt: AttemptRecord) -> dict[str, object]:
+    return {"its_task": attempt.task, "its_number": attempt.number, "its_run": attempt.run}

@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import MetaData, func, select
 
@@ -13,72 +14,104 @@ from glidepool.pool.ledger.database import Location, connect, is_server, reading
 COPIED_AT_ONCE = 10_000  # rows
 
 
+class _Fingerprint(NamedTuple):
+    """What tells one state of a ledger from another."""
+
+    rows: list[int | None]
+    """The number of rows in each table."""
+    last_pilot: float | None
+    """When its last pilot was created."""
+
+
 def copy(source: Location, target: Location) -> None:
-    """As it was at one moment and in its own version, into an empty ledger, whole or not at all."""
-    if not (is_server(source) or is_server(target)):
-        Path(target).touch(mode=0o600)
-        try:
-            file = sqlite3.connect(f"{Path(source).as_uri()}?mode=ro", uri=True)
-            with closing(file), closing(sqlite3.connect(target)) as duplicate:
-                file.backup(duplicate)
-        except sqlite3.DatabaseError as error:
-            raise GlidepoolError(f"cannot copy the ledger {source}: {error}") from error
-        return
+    """Copy a ledger into an empty one, whole or not at all.
+
+    The copy is of one moment, and keeps the source's version of the schema.
+    """
+    if is_server(source) or is_server(target):
+        _copy_rows(source, target)
+    else:
+        _copy_file(source, target)
+
+
+def _copy_file(source: Location, target: Location) -> None:
+    Path(target).touch(mode=0o600)
+    try:
+        file = sqlite3.connect(f"{Path(source).as_uri()}?mode=ro", uri=True)
+        with closing(file), closing(sqlite3.connect(target)) as duplicate:
+            file.backup(duplicate)
+    except sqlite3.DatabaseError as error:
+        raise GlidepoolError(f"cannot copy the ledger {source}: {error}") from error
+
+
+def _copy_rows(source: Location, target: Location) -> None:
     with reading(source) as (original, version):
-        engine, tables = connect(target, version or "head"), MetaData()
-        tables.reflect(engine, only=lambda name, _: name != "alembic_version")
+        engine = connect(target, version or "head")
+        # The tables are read from the database, since an older version's differ from `schema`.
+        metadata = MetaData()
+        metadata.reflect(engine, only=lambda name, _: name != "alembic_version")
+        # A source with no version is empty, and has no tables to read.
+        tables = metadata.sorted_tables if version else []
         with engine.begin() as writing:
-            for table in tables.sorted_tables if version else ():
-                for rows in original.execute(
-                    select(table).execution_options(yield_per=COPIED_AT_ONCE)
-                ).partitions():
+            for table in tables:
+                query = select(table).execution_options(yield_per=COPIED_AT_ONCE)
+                for rows in original.execute(query).partitions():
                     writing.execute(table.insert(), [row._asdict() for row in rows])
         engine.dispose()
 
 
-def _sizes(place: Location) -> list[object]:
-    """What tells one state of a ledger from another: its numbers of rows, and its last pilot. Empty, it has none."""
-    if not (is_server(place) or Path(place).exists()):
-        return []
+def _may_exist(place: Location) -> bool:
+    return is_server(place) or Path(place).exists()
+
+
+def _fingerprint(place: Location) -> _Fingerprint | None:
+    """The fingerprint of a ledger, or None if it is empty or not there."""
+    if not _may_exist(place):
+        return None
     engine = connect(place)
     with engine.connect() as connection:
         rows = [
             connection.scalar(select(func.count()).select_from(table))
             for table in schema.metadata.sorted_tables
         ]
-        last = connection.scalar(select(func.max(schema.pilots.c.created)))
+        last_pilot = connection.scalar(select(func.max(schema.pilots.c.created)))
     engine.dispose()
-    return [*rows, last] if any(rows) else []
+    return _Fingerprint(rows, last_pilot) if any(rows) else None
 
 
 def require_empty(place: str) -> None:
-    if _sizes(place):
+    if _fingerprint(place):
         raise GlidepoolError(
             f"pool.ledger: {place} holds another pool's ledger. Name a new or empty one"
         )
 
 
 def move(old: str, new: str) -> None:
-    """One that the operator has put there already is used, if it is a copy of the old one or that is gone."""
+    """Move the pool's ledger from the place `old` to the place `new`.
+
+    A ledger that the operator has put there already is used, if it is a copy of the old one or if
+    the old one is gone.
+    """
     if old == new:
         return
-    theirs = _sizes(new)
+    at_new = _fingerprint(new)
     try:
-        ours = _sizes(old) if is_server(old) or Path(old).exists() else theirs
+        at_old = _fingerprint(old) if _may_exist(old) else at_new
     except GlidepoolError as error:
-        if not theirs:
+        if not at_new:
             raise GlidepoolError(
                 f"{error}. If it is gone for good, restore a backup: see docs/recovery.md"
             ) from error
-        ours = theirs
-    if theirs and theirs != ours:
+        at_old = at_new
+    if at_new and at_new != at_old:
         raise GlidepoolError(
-            f"pool.ledger: {new} holds an older or a newer ledger than {old}, which is this pool's. "
-            "Name a new or empty one"
+            f"pool.ledger: {new} holds an older or a newer ledger than {old}, "
+            "which is this pool's. Name a new or empty one"
         )
-    if ours and not theirs:
+    if at_old and not at_new:
         copy(old, new)
     if not is_server(old) and Path(old).exists() and Path(old).resolve() != Path(new).resolve():
-        for end in ("", "-wal", "-shm"):
+        # SQLite keeps two more files beside a database, which must keep matching its name.
+        for suffix in ("", "-wal", "-shm"):
             with suppress(FileNotFoundError):
-                Path(f"{old}{end}").replace(f"{old}.moved{end}")
+                Path(f"{old}{suffix}").replace(f"{old}.moved{suffix}")

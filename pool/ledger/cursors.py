@@ -1,4 +1,7 @@
-"""How far each of HTCondor's own records has been read. It is saved with what was read, so a crash loses nothing."""
+"""How far each of HTCondor's history files has been read.
+
+A cursor is saved in one transaction with what was read, so a crash loses nothing.
+"""
 
 from sqlalchemy import Connection, select
 

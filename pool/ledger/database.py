@@ -17,7 +17,8 @@ from sqlalchemy.exc import DatabaseError, DBAPIError
 from glidepool.pool.errors import GlidepoolError
 
 Location = str | Path
-_MIGRATING = threading.Lock()  # Alembic keeps its state in a module
+# Alembic keeps its state in a module, so only one thread may migrate at a time.
+_MIGRATING = threading.Lock()
 
 
 def is_server(place: Location) -> bool:
@@ -25,12 +26,13 @@ def is_server(place: Location) -> bool:
 
 
 def connect(place: Location, version: str = "head") -> Engine:
-    """It is migrated to that version, which cannot be undone."""
+    """Open a ledger and migrate it to that version of the schema, which cannot be undone."""
     engine = _engine(place)
     config = Config()
     config.set_main_option("script_location", "glidepool.pool.ledger:migrations")
     try:
-        with _opening(place), _MIGRATING, engine.begin() as config.attributes["connection"]:
+        with _opening(place), _MIGRATING, engine.begin() as connection:
+            config.attributes["connection"] = connection
             command.upgrade(config, version)
     except CommandError as error:
         raise GlidepoolError(
@@ -41,13 +43,15 @@ def connect(place: Location, version: str = "head") -> Engine:
 
 @contextmanager
 def reading(place: Location) -> Iterator[tuple[Connection, str | None]]:
-    """The ledger as it is at this moment, unchanged, and its version; an empty database has none."""
+    """A connection that sees the ledger as it is at this moment, and the ledger's version.
+
+    The ledger is not migrated. An empty database has no version.
+    """
+    isolation_level = "REPEATABLE READ" if is_server(place) else "SERIALIZABLE"
     engine = _engine(place)
     try:
         with _opening(place), engine.connect() as connection:
-            connection.execution_options(
-                isolation_level="REPEATABLE READ" if is_server(place) else "SERIALIZABLE"
-            )
+            connection.execution_options(isolation_level=isolation_level)
             yield connection, MigrationContext.configure(connection).get_current_revision()
     finally:
         engine.dispose()
@@ -58,9 +62,8 @@ def _opening(place: Location) -> Iterator[None]:
     try:
         yield
     except DatabaseError as error:
-        raise GlidepoolError(
-            f"cannot open the ledger {place}: {str(error.orig).splitlines()[0]}"
-        ) from error
+        reason = str(error.orig).splitlines()[0]
+        raise GlidepoolError(f"cannot open the ledger {place}: {reason}") from error
 
 
 def _engine(place: Location) -> Engine:
@@ -68,30 +71,30 @@ def _engine(place: Location) -> Engine:
 
 
 def failure(error: DBAPIError) -> str:
+    """One line that tells the operator of a database's error."""
     return f"the ledger fails: {error.orig}".splitlines()[0]
 
 
 def add_to(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:
-    """Where the table has a row of that key already, the other columns are summed."""
-    if rows:
-        insert: Any = (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(
-            table
-        )
-        sums = {
-            column.name: column + insert.excluded[column.name]
-            for column in table.c
-            if not column.primary_key
-        }
-        summing = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
-        connection.execute(summing, [dict(zip(table.c.keys(), row, strict=True)) for row in rows])
+    """Insert rows. Where the table has a row of that key already, the other columns are summed."""
+    if not rows:
+        return
+    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
+    insert: Any = dialect.insert(table)
+    sums = {
+        column.name: column + insert.excluded[column.name]
+        for column in table.c
+        if not column.primary_key
+    }
+    summing = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
+    connection.execute(summing, [dict(zip(table.c.keys(), row, strict=True)) for row in rows])
 
 
 def _server(url: str) -> Engine:
-    """A connection is tried before each use, so that a restart of the server costs nothing."""
-    driven = make_url(url).set(drivername="postgresql+psycopg")
-    return create_engine(
-        driven, pool_pre_ping=True, connect_args={"connect_timeout": 10, "client_encoding": "utf8"}
-    )
+    with_driver = make_url(url).set(drivername="postgresql+psycopg")
+    options = {"connect_timeout": 10, "client_encoding": "utf8"}
+    # A connection is tried before each use, so that a restart of the server costs nothing.
+    return create_engine(with_driver, pool_pre_ping=True, connect_args=options)
 
 
 def _file(path: Path) -> Engine:
@@ -101,9 +104,8 @@ def _file(path: Path) -> Engine:
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, record: object) -> None:
-        connection.isolation_level = (
-            None  # or sqlite3 would commit each step of a migration by itself
-        )
+        # We begin transactions ourselves, or sqlite3 would commit each step of a migration alone.
+        connection.isolation_level = None
         connection.execute("PRAGMA journal_mode = WAL")
 
     @event.listens_for(engine, "begin")

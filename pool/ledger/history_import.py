@@ -1,4 +1,7 @@
-"""Copying HTCondor's records of attempts and ended jobs into the ledger. It can always be repeated, or caught up on."""
+"""Copying HTCondor's records of attempts and ended jobs into the ledger.
+
+The copying can always be repeated, or caught up on later.
+"""
 
 import os
 import tempfile
@@ -25,7 +28,10 @@ SLOWEST_COMMIT = 130  # seconds; a change in the queue bears the time at which i
 
 
 class HistoryImport:
-    """`ended_since` asks the queue for the jobs that have ended and that it still holds."""
+    """The reader that keeps a ledger up to date with HTCondor's history files and its queue.
+
+    `ended_since` asks the queue for the jobs that have ended and that it still holds.
+    """
 
     def __init__(
         self,
@@ -39,7 +45,7 @@ class HistoryImport:
         self._ended_since = ended_since
         self._rotates = rotates
         self.lock = threading.RLock()
-        """Of the attempts. It is never held while the schedd is asked, since bans wait for it."""
+        """Held while attempts are read. Bans wait for it, so we never ask the schedd under it."""
         self._jobs_lock = threading.Lock()
         self._looked = 0.0
         self._caught_up = 0.0
@@ -50,45 +56,52 @@ class HistoryImport:
         return files.stamp(self._home.spool / "epoch_history")
 
     def read_attempts(self) -> None:
-        """When this returns, the listeners have dealt with them too."""
+        """Store the new attempts. When this returns, the listeners have dealt with them too."""
         with self.lock:
-            while (found := self._next("epoch_history"))[0]:
-                attempts = list(filter(None, map(attempt_records.attempt, found[0])))
-                self._ledger.attempts.store(attempts, found[1])
+            for records, cursor in self._unread("epoch_history"):
+                attempts = list(filter(None, map(attempt_records.attempt, records)))
+                self._ledger.attempts.store(attempts, cursor)
                 self._ledger.events.attempts.publish(attempts)
                 self._ledger.events.flush()
             if self._rotates:
                 self._rotate_attempts()
 
     def catch_up(self, schedd_runs: bool = True) -> None:
-        """The queue is looked at first: a job that leaves it meanwhile is then in the history."""
+        """Store the jobs that have ended, and the new attempts.
+
+        The queue is read first: a job that leaves it meanwhile is then in the history.
+        """
         asked = time.monotonic()
         with self._jobs_lock:
-            if self._caught_up > asked:  # by another thread, while this one waited
+            if self._caught_up > asked:  # Another thread did it while this one waited.
                 return
             with suppress(ProgramError):
                 if schedd_runs:
                     began = time.monotonic()
                     self._read_queue()
                     self._caught_up = began
-            while (found := self._next("history"))[0]:
-                ads = (history_file.parse(record, _JOB_LINES) for record in found[0])
+            for records, cursor in self._unread("history"):
+                ads = (history_file.parse(record, _JOB_LINES) for record in records)
                 ended = [
                     job_ads.read(ad)
                     for ad in ads
                     if "ClusterId" in ad and "GlidepoolProbe" not in ad
                 ]
-                self._ledger.jobs.store(ended, found[1])
+                self._ledger.jobs.store(ended, cursor)
             self.read_attempts()
 
     def _read_queue(self) -> None:
-        """Jobs that have failed stay there, and may be running again."""
+        """Store what the queue says of jobs that have failed: they stay there, and may rerun."""
         now = time.time()
         self._ledger.jobs.store(self._ended_since(self._looked))
         self._looked = now - SLOWEST_COMMIT
 
     def _rotate_attempts(self) -> None:
-        """Left to HTCondor, two shadows may rotate the file at once, and the second replaces what the first kept."""
+        """Rotate HTCondor's file of attempts if it has grown too large.
+
+        Left to HTCondor, two shadows may rotate it at once, and the second then replaces what the
+        first kept.
+        """
         path = self._home.spool / "epoch_history"
         if path.exists() and path.stat().st_size > self._largest_file:
             history_file.rotate(path, kept=self._setting("MAX_EPOCH_HISTORY_ROTATIONS"))
@@ -100,23 +113,32 @@ class HistoryImport:
     def _setting(self, name: str) -> int:
         return int(Tools(self._home).run("condor_config_val", "-macro", f"$INT({name})").stdout)
 
-    def _next(self, name: str) -> tuple[list[bytes], history_file.Cursor]:
-        return history_file.read(self._home.spool / name, self._ledger.cursor(name))
+    def _unread(self, name: str) -> Iterator[tuple[list[bytes], history_file.Cursor]]:
+        """The new records of a history file in batches, each with the cursor that follows it.
+
+        The caller must store that cursor in the ledger, or it gets the same batch again.
+        """
+        while True:
+            records, cursor = history_file.read(self._home.spool / name, self._ledger.cursor(name))
+            if not records:
+                return
+            yield records, cursor
 
 
 @contextmanager
 def copy(home: Home, schedd_runs: bool) -> Iterator[Ledger]:
-    """An up-to-date copy of the ledger, for when the factory is down: only that may write the ledger itself."""
+    """An up-to-date copy of the ledger, for when the factory is down.
+
+    Only the factory may write the ledger itself.
+    """
     known = identity.recall(home)
     with tempfile.TemporaryDirectory(prefix="glidepool-") as folder:
-        # Users of a shared pool cannot read it, and get what HTCondor's own files still hold.
-        if (
-            os.getuid() in (0, home.path.stat().st_uid)
-            and known
-            and (known.ledger or home.ledger.exists())
-        ):
-            copying.copy(known.ledger or home.ledger, Path(folder, "ledger"))
-        ledger = Ledger(Path(folder, "ledger"))
+        file = Path(folder, "ledger")
+        # Users of a shared pool cannot read the ledger. They get what HTCondor's files still hold.
+        may_read = os.getuid() in (0, home.path.stat().st_uid)
+        if may_read and known and (known.ledger or home.ledger.exists()):
+            copying.copy(known.ledger or home.ledger, file)
+        ledger = Ledger(file)
         ended_since = partial(own_schedd.ended_since, Schedd(Tools(home)))
         HistoryImport(home, ledger, ended_since).catch_up(schedd_runs)
         yield ledger

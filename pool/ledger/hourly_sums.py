@@ -1,15 +1,19 @@
-"""The ledger's core-seconds by hour, site, VO and user. Pilots and attempts are rolled up into them, each once."""
+"""The ledger's core-seconds by hour, site, VO and user.
+
+Each pilot and attempt is rolled up into these sums once, and is then marked as counted.
+"""
 
 import math
 import threading
-from collections import defaultdict, namedtuple
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
     Engine,
+    Table,
     and_,
     bindparam,
     case,
@@ -20,7 +24,7 @@ from sqlalchemy import (
 )
 
 from glidepool.pool.ledger import core_time, database, schema
-from glidepool.pool.ledger.core_time import Span, Use
+from glidepool.pool.ledger.core_time import AttemptTimes, PilotCores, PilotTimes, Span, Use
 from glidepool.pool.ledger.records import State
 
 HOUR = 3600
@@ -29,127 +33,160 @@ AT_ONCE = 10_000  # rows of each kind
 Totals = dict[tuple[str, str, str], dict[Use, float]]
 """Core-seconds by site, VO and user."""
 
-_HOURS, _PILOTS, _ATTEMPTS = schema.hours.c, schema.pilots.c, schema.attempts.c
+_HOURS = schema.hours.c
+_PILOTS = schema.pilots.c
+_ATTEMPTS = schema.attempts.c
+# This is the time at which a pilot ended, and NULL until it has.
 _PILOT_ENDED = case((_PILOTS.state == State.ENDED, _PILOTS.since))
-_Pilot = namedtuple("_Pilot", "tag site vo state since started walltime deadline gone")
-_Attempt = namedtuple("_Attempt", "task number run user start end exit_code blame cores")
+_PILOT_UNCOUNTED = _PILOTS.counted == false()
+_ATTEMPT_UNCOUNTED = _ATTEMPTS.counted == false()
+_PILOT_TIMES = [_PILOTS[name] for name in PilotTimes._fields]
+_ATTEMPT_TIMES = [_ATTEMPTS[name] for name in AttemptTimes._fields]
+
+
+class _AttemptOnPilot(NamedTuple):
+    """An attempt with its pilot. If the ledger has no such pilot, each of its fields is None."""
+
+    attempt: AttemptTimes
+    pilot: PilotTimes
 
 
 class HourlySums:
+    """The table of core-seconds by the hour, which outlasts the pilots and attempts in it."""
+
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._lock = engine, threading.Lock()
+        self._engine = engine
+        self._lock = threading.Lock()
 
     def roll_up(self, now: float) -> bool:
-        """Returns whether there is more to do."""
+        """Add pilots and attempts that ended a while ago. Returns whether there is more to do."""
         settled = now - SETTLING
+        pilot_settled = settled > _PILOT_ENDED
+        attempt_settled = func.coalesce(_ATTEMPTS.end, _PILOT_ENDED) < settled
         with self._lock:
             with self._engine.connect() as connection:
-                pilots = _pilots(
-                    connection, _PILOTS.counted == false(), settled > _PILOT_ENDED, most=AT_ONCE
-                )
-                ended = func.coalesce(_ATTEMPTS.end, _PILOT_ENDED) < settled
-                attempts = _attempts(connection, _ATTEMPTS.counted == false(), ended, most=AT_ONCE)
-            sums: dict[tuple[int, str, str, str], dict[Use, float]] = defaultdict(_nothing)
-            for span in _spans(pilots, attempts, now):
-                for hour in range(int(span.start // HOUR) * HOUR, math.ceil(span.end), HOUR):
-                    sums[hour, span.site, span.vo, span.user][span.use] += _within(
-                        span, hour, hour + HOUR
-                    )
+                pilots = _pilots(connection, _PILOT_UNCOUNTED, pilot_settled, most=AT_ONCE)
+                attempts = _attempts(connection, _ATTEMPT_UNCOUNTED, attempt_settled, most=AT_ONCE)
+            rows = _rows_by_hour(_spans(pilots, attempts, now))
+            pilot_keys = [(pilot.times.tag,) for pilot in pilots]
+            attempt_keys = [(attempt.task, attempt.number, attempt.run) for attempt, _ in attempts]
             with self._engine.begin() as connection:
-                database.add_to(
-                    connection, schema.hours, [(*key, *uses.values()) for key, uses in sums.items()]
-                )
-                _mark(connection, schema.pilots, [(pilot.tag,) for pilot in pilots])
-                _mark(connection, schema.attempts, [attempt[:3] for attempt, _ in attempts])
+                database.add_to(connection, schema.hours, rows)
+                _mark_counted(connection, schema.pilots, pilot_keys)
+                _mark_counted(connection, schema.attempts, attempt_keys)
         return AT_ONCE in (len(pilots), len(attempts))
 
     def totals(self, since: float, until: float, now: float) -> Totals:
-        """Whole hours come from the sums, and the odd minutes at either end from pilots and attempts themselves."""
-        first = min(math.ceil(since / HOUR) * HOUR, until)
-        last = until if until >= now else max(first, until // HOUR * HOUR)
-        totals: Totals = defaultdict(_nothing)
-        keys = _HOURS.site, _HOURS.vo, _HOURS.user
-        whole = select(*keys, *(func.sum(_HOURS[use]) for use in Use)).where(
-            _HOURS.start >= first, _HOURS.start < last
+        """The core-seconds of a period.
+
+        Its whole hours come from the sums, and from what has not been rolled up yet. The odd
+        minutes at either end come from the pilots and attempts themselves.
+        """
+        hours_start = min(math.ceil(since / HOUR) * HOUR, until)
+        # A period that reaches the present can take the current hour's sums whole.
+        hours_end = until if until >= now else max(hours_start, until // HOUR * HOUR)
+        keys = (_HOURS.site, _HOURS.vo, _HOURS.user)
+        summed = (
+            select(*keys, *(func.sum(_HOURS[use]) for use in Use))
+            .where(_HOURS.start >= hours_start, _HOURS.start < hours_end)
+            .group_by(*keys)
         )
+        totals: Totals = defaultdict(_no_use)
         with self._lock, self._engine.connect() as connection:
-            for site, vo, user, *amounts in connection.execute(whole.group_by(*keys)):
+            for site, vo, user, *amounts in connection.execute(summed):
                 totals[site, vo, user] = dict(zip(Use, amounts, strict=True))
-            fresh = (
-                _pilots(connection, _PILOTS.counted == false()),
-                _attempts(connection, _ATTEMPTS.counted == false()),
-            )
-            parts: list[tuple[Iterable[Span], float, float]] = [(_spans(*fresh, now), first, last)]
-            parts += [
-                (_during(connection, *edge, now), *edge) for edge in ((since, first), (last, until))
-            ]
-            for spans, start, end in parts:
-                for span in spans:
-                    if amount := _within(span, start, end):
-                        totals[span.site, span.vo, span.user][span.use] += amount
+            pilots = _pilots(connection, _PILOT_UNCOUNTED)
+            attempts = _attempts(connection, _ATTEMPT_UNCOUNTED)
+            _add(totals, _spans(pilots, attempts, now), hours_start, hours_end)
+            for start, end in ((since, hours_start), (hours_end, until)):
+                _add(totals, _during(connection, start, end, now), start, end)
         for uses in totals.values():
-            # A pilot is seen to have joined a moment after its first job may have begun.
+            # A pilot is seen to have joined a moment after its first job may have begun. That can
+            # make its idle time negative, and the excess is then taken from its start-up.
             overlap = min(0.0, uses[Use.IDLE])
-            uses[Use.IDLE], uses[Use.STARTUP] = (
-                uses[Use.IDLE] - overlap,
-                max(0.0, uses[Use.STARTUP] + overlap),
-            )
+            uses[Use.IDLE] -= overlap
+            uses[Use.STARTUP] = max(0.0, uses[Use.STARTUP] + overlap)
         return dict(totals)
 
 
-def _nothing() -> dict[Use, float]:
+def _no_use() -> dict[Use, float]:
     return dict.fromkeys(Use, 0.0)
 
 
 def _within(span: Span, start: float, end: float) -> float:
+    """The core-seconds of a span that fall between `start` and `end`."""
     return span.cores * max(0.0, min(span.end, end) - max(span.start, start))
 
 
+def _add(totals: Totals, spans: Iterable[Span], start: float, end: float) -> None:
+    for span in spans:
+        if amount := _within(span, start, end):
+            totals[span.site, span.vo, span.user][span.use] += amount
+
+
+def _rows_by_hour(spans: Iterable[Span]) -> list[tuple[object, ...]]:
+    """Cut spans at each full hour, and sum them into rows of `schema.hours`."""
+    sums: dict[tuple[int, str, str, str], dict[Use, float]] = defaultdict(_no_use)
+    for span in spans:
+        first_hour = int(span.start // HOUR) * HOUR
+        for hour in range(first_hour, math.ceil(span.end), HOUR):
+            sums[hour, span.site, span.vo, span.user][span.use] += _within(span, hour, hour + HOUR)
+    return [(*key, *uses.values()) for key, uses in sums.items()]
+
+
 def _during(connection: Connection, start: float, end: float, now: float) -> Iterable[Span]:
+    """The spans of all pilots and attempts, counted or not, that reach into this period."""
     if start >= end:
         return ()
-    lasted = or_(
+    pilot_lasted = or_(
         _PILOTS.state.in_(set(State) - {State.ENDED}),
         and_(_PILOTS.state == State.ENDED, _PILOTS.since > start),
     )
-    pilots = _pilots(connection, _PILOTS.started < end, lasted)
-    attempts = _attempts(
-        connection, _ATTEMPTS.start < end, or_(_ATTEMPTS.end > start, _ATTEMPTS.end.is_(None))
-    )
+    attempt_lasted = or_(_ATTEMPTS.end > start, _ATTEMPTS.end.is_(None))
+    pilots = _pilots(connection, _PILOTS.started < end, pilot_lasted)
+    attempts = _attempts(connection, _ATTEMPTS.start < end, attempt_lasted)
     return _spans(pilots, attempts, now)
 
 
-def _spans(pilots: Iterable[Any], attempts: Iterable[Any], now: float) -> Iterator[Span]:
+def _spans(
+    pilots: Iterable[PilotCores], attempts: Iterable[_AttemptOnPilot], now: float
+) -> Iterator[Span]:
     for pilot in pilots:
         yield from core_time.of_pilot(pilot, now)
-    for attempt, pilot in attempts:
-        if pilot.started:
-            yield from core_time.of_attempt(attempt, pilot, now)
+    for attempt, its_pilot in attempts:
+        if its_pilot.started:
+            yield from core_time.of_attempt(attempt, its_pilot, now)
 
 
 def _pilots(
     connection: Connection, *which: ColumnElement[bool], most: int | None = None
-) -> Sequence[Any]:
-    columns = (_PILOTS[name] for name in (*_Pilot._fields, "asked", "granted", "joined", "ending"))
-    return connection.execute(select(*columns).where(*which).limit(most)).all()
+) -> list[PilotCores]:
+    query = select(_PILOTS.asked, _PILOTS.granted, _PILOTS.joined, _PILOTS.ending, *_PILOT_TIMES)
+    rows = connection.execute(query.where(*which).limit(most)).all()
+    return [
+        PilotCores(PilotTimes._make(times), (granted or asked).cores, joined, ending)
+        for asked, granted, joined, ending, *times in rows
+    ]
 
 
 def _attempts(
     connection: Connection, *which: ColumnElement[bool], most: int | None = None
-) -> Sequence[Any]:
-    """Each with its pilot."""
+) -> list[_AttemptOnPilot]:
     both = schema.attempts.outerjoin(schema.pilots, _PILOTS.tag == _ATTEMPTS.pilot)
-    mine, its = (
-        [_ATTEMPTS[name] for name in _Attempt._fields],
-        [_PILOTS[name] for name in _Pilot._fields],
-    )
-    rows = connection.execute(select(*mine, *its).select_from(both).where(*which).limit(most))
-    return [(_Attempt._make(row[: len(mine)]), _Pilot._make(row[len(mine) :])) for row in rows]
+    query = select(*_ATTEMPT_TIMES, *_PILOT_TIMES).select_from(both).where(*which).limit(most)
+    split = len(_ATTEMPT_TIMES)
+    return [
+        _AttemptOnPilot(AttemptTimes._make(row[:split]), PilotTimes._make(row[split:]))
+        for row in connection.execute(query)
+    ]
 
 
-def _mark(connection: Connection, table: Any, keys: Sequence[Sequence[Any]]) -> None:
-    same = and_(
-        *(column == bindparam(f"k{number}") for number, column in enumerate(table.primary_key))
-    )
-    if rows := [{f"k{number}": value for number, value in enumerate(key)} for key in keys]:
-        connection.execute(table.update().where(same).values(counted=True), rows)
+def _mark_counted(connection: Connection, table: Table, keys: Sequence[Sequence[object]]) -> None:
+    """Mark the rows with these primary keys as being in the sums."""
+    if not keys:
+        return
+    # SQLAlchemy lets no parameter of an update have the name of a column.
+    parameters = {f"its_{column.name}": column for column in table.primary_key}
+    same_key = [column == bindparam(name) for name, column in parameters.items()]
+    rows = [dict(zip(parameters, key, strict=True)) for key in keys]
+    connection.execute(table.update().where(*same_key).values(counted=True), rows)

@@ -8,6 +8,8 @@ from glidepool.pool.resources import Resources
 
 
 class State(StrEnum):
+    """Where a pilot is in its life."""
+
     PLANNED = "planned"  # recorded; the site has not been asked
     SUBMITTING = "submitting"  # the site was asked, and may or may not have it
     QUEUED = "queued"
@@ -20,6 +22,8 @@ class State(StrEnum):
 
 
 class Origin(StrEnum):
+    """Why a pilot was made."""
+
     PLANNER = "planner"
     PROBE = "probe"  # it runs one job of our own, to test its site
     HAND = "hand"  # somebody runs its launcher
@@ -32,6 +36,8 @@ IN_USE = IN_QUEUE | {State.STARTING} | ENROLLED
 
 @dataclass(frozen=True, slots=True)
 class Pilot:
+    """All that is known of one pilot, from when it is planned until it has ended."""
+
     tag: str
     site: str
     vo: str
@@ -56,7 +62,7 @@ class Pilot:
     detail: str = ""
     origin: Origin = Origin.PLANNER
     no_sandbox: str = ""
-    """Why its jobs have none."""
+    """Why its jobs have no sandbox, if they have none."""
     only_for: str = ""
     """The one user that it serves, if it may serve only one."""
     gone: float | None = None
@@ -67,6 +73,8 @@ class Pilot:
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """A site's machine on which a pilot has run."""
+
     site: str
     name: str
     facts: str
@@ -87,11 +95,13 @@ class BanCause(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Ban:
+    """A rule that keeps jobs off some nodes, for a time or until it is lifted."""
+
     site: str
     nodes: str
     """A name or, like `site`, a pattern with * and ?."""
     user: str
-    """Nothing for everybody."""
+    """The one user whose jobs are kept away, or "" for all users."""
     ground: BanCause
     reason: str
     since: float

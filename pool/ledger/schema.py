@@ -26,7 +26,7 @@ from glidepool.pool.resources import Resources
 
 
 class _WithoutZeros(TypeDecorator[str]):
-    """PostgreSQL refuses them in text, and a node's output may have some."""
+    """Text with spaces for zero bytes, which PostgreSQL refuses and a node's output may have."""
 
     impl = UnicodeText
     cache_ok = True
@@ -39,6 +39,8 @@ Text = UnicodeText().with_variant(_WithoutZeros(), "postgresql")
 
 
 class Amounts(TypeDecorator[Resources]):
+    """A column of `Resources`, stored as a JSON object."""
+
     impl = JSON(none_as_null=True)
     cache_ok = True
 
@@ -50,6 +52,7 @@ class Amounts(TypeDecorator[Resources]):
 
 
 def _word(kind: type[Any]) -> Enum:
+    """A column type that stores an enum's values as plain text."""
     return Enum(
         kind, native_enum=False, length=20, values_callable=lambda kind: [m.value for m in kind]
     )
@@ -151,15 +154,20 @@ cursors = Table(
     "cursors",
     metadata,
     Column("name", Text, primary_key=True),
-    *(Column(name, BigInteger, nullable=False) for name in ("mark", "offset")),
+    Column("mark", BigInteger, nullable=False),
+    Column("offset", BigInteger, nullable=False),
 )
 
 tasks = Table(
     "tasks",
     metadata,
     Column("task", BigInteger, primary_key=True),
-    *(Column(name, Text, nullable=False) for name in ("vo", "user", "command")),
-    *(Column(name, BigInteger, nullable=False) for name in ("succeeded", "failed", "removed")),
+    Column("vo", Text, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("command", Text, nullable=False),
+    Column("succeeded", BigInteger, nullable=False),
+    Column("failed", BigInteger, nullable=False),
+    Column("removed", BigInteger, nullable=False),
     Column("dag", Text, nullable=False, server_default=""),
 )
 
@@ -167,13 +175,22 @@ tasks = Table(
 jobs = Table(
     "jobs",
     metadata,
-    *(Column(name, BigInteger, primary_key=True) for name in ("cluster", "number")),
+    Column("cluster", BigInteger, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
     Column("task", BigInteger, nullable=False),
     Column("state", _word(JobState), nullable=False),
-    *(Column(name, Text, nullable=False) for name in ("vo", "user", "command", "reason")),
-    *(Column(name, Text, nullable=False) for name in ("output", "error", "step", "dag_node")),
-    *(Column(name, Double) for name in ("submitted", "ended")),
-    *(Column(name, Text) for name in ("site", "node")),
+    Column("vo", Text, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("command", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("output", Text, nullable=False),
+    Column("error", Text, nullable=False),
+    Column("step", Text, nullable=False),
+    Column("dag_node", Text, nullable=False),
+    Column("submitted", Double),
+    Column("ended", Double),
+    Column("site", Text),
+    Column("node", Text),
     Column("exit_code", BigInteger),
     Column("starts", BigInteger, nullable=False, server_default="0"),
     Column("is_dagman", Boolean, nullable=False, server_default=false()),
@@ -186,7 +203,10 @@ jobs = Table(
 usage = Table(
     "usage",
     metadata,
-    *(Column(name, Text, primary_key=True) for name in ("site", "vo", "group", "user")),
+    Column("site", Text, primary_key=True),
+    Column("vo", Text, primary_key=True),
+    Column("group", Text, primary_key=True),
+    Column("user", Text, primary_key=True),
     Column("amount", Double, nullable=False),
     Column("at", Double, nullable=False),
 )
@@ -195,15 +215,19 @@ hours = Table(
     "hours",
     metadata,
     Column("start", BigInteger, primary_key=True),
-    *(Column(name, Text, primary_key=True) for name in ("site", "vo", "user")),
+    Column("site", Text, primary_key=True),
+    Column("vo", Text, primary_key=True),
+    Column("user", Text, primary_key=True),
     *(Column(use.value, Double, nullable=False) for use in Use),
 )
 
 load = Table(
     "load",
     metadata,
-    *(Column(name, BigInteger, primary_key=True) for name in ("step", "start")),
-    *(Column(name, Text, primary_key=True) for name in ("site", "vo")),
+    Column("step", BigInteger, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("site", Text, primary_key=True),
+    Column("vo", Text, primary_key=True),
     Column("job_seconds", Double, nullable=False),
 )
 
@@ -222,8 +246,11 @@ files = Table(
     metadata,
     Column("dataset", Text, primary_key=True),
     Column("number", BigInteger, primary_key=True),
-    *(Column(name, Text, nullable=False) for name in ("name", "sha256", "places")),
-    *(Column(name, BigInteger, nullable=False) for name in ("size", "bad")),
+    Column("name", Text, nullable=False),
+    Column("sha256", Text, nullable=False),
+    Column("places", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("bad", BigInteger, nullable=False),
     Column("events", BigInteger),
     Column("replicas", JSON, nullable=False),
 )
@@ -232,10 +259,13 @@ splits = Table(
     "splits",
     metadata,
     Column("ticket", Text, primary_key=True),
-    *(Column(name, Text, nullable=False) for name in ("dataset", "purpose")),
+    Column("dataset", Text, nullable=False),
+    Column("purpose", Text, nullable=False),
     Column("parts", BigInteger, nullable=False),
     Column("task", BigInteger),
-    *(Column(name, BigInteger, nullable=False) for name in ("local", "cached", "fetched")),
+    Column("local", BigInteger, nullable=False),
+    Column("cached", BigInteger, nullable=False),
+    Column("fetched", BigInteger, nullable=False),
 )
 
 parts = Table(
