@@ -1,7 +1,8 @@
-"""Who has the better claim to a pilot at one site. The same ranks hand cores out and take them back.
+"""Which VO has the better claim to a pilot at one site.
 
-Each VO is due a number of cores. It has as many whole pilots as fit in that, and the rest is had by taking turns: the
-VO that is furthest behind its due goes next.
+Each VO is due a number of cores. It has as many whole pilots as fit in that, and gets the rest by
+taking turns: the VO that is furthest behind its due goes next. The same ranks hand cores out and
+take them back.
 """
 
 import math
@@ -16,7 +17,7 @@ from glidepool.factory.planner.snapshot import Offer, PilotView
 from glidepool.pool.ledger.records import IN_QUEUE
 
 if TYPE_CHECKING:
-    from glidepool.factory.planner.site_capacity import Room
+    from glidepool.factory.planner.site_capacity import SiteCapacity
 
 ROUNDING = 1e-6  # cores
 
@@ -32,173 +33,227 @@ class Want(NamedTuple):
 class Tier(IntEnum):
     """How strong a claim to one pilot is; the strongest first."""
 
-    PROMISED = 0  # other pilots were dismissed to make room for it
-    GUARANTEED = 1  # it is within the VO's floor, or the first whole pilot of its due
-    FIRST_TURN = 2  # the VO has no core, and has not lately had more than its share
-    WHOLE = 3  # all of it is within the VO's due
-    TURN = 4  # a part of it is
-    LOAN = 5  # none of it is
+    PROMISED = 0
+    """Other pilots were dismissed to make room for this one."""
+    GUARANTEED = 1
+    """The pilot is within the VO's floor, or is the first whole pilot of its due."""
+    FIRST_TURN = 2
+    """The VO has no core, and has not lately had more than its share."""
+    WHOLE = 3
+    """All of the pilot is within the VO's due."""
+    TURN = 4
+    """A part of the pilot is within the VO's due."""
+    LOAN = 5
+    """None of the pilot is within the VO's due."""
 
 
 class Rank(NamedTuple):
-    """A lower one is a better claim."""
+    """The strength of a claim to one pilot. A lower rank is a better claim."""
 
     tier: Tier
     order: float
+    """Decides within a tier."""
 
 
 class Division:
-    """A site's cores among the VOs that have or want some."""
+    """A site's cores, divided among the VOs that have or want some."""
 
     def __init__(
         self,
-        room: "Room",
+        capacity: "SiteCapacity",
         wants: Mapping[str, Want] | None = None,
         unused: Sequence[PilotView] = (),
     ) -> None:
         """With no `wants`, nothing is divided. `unused` are the site's pilots that no job needs."""
-        self._room, self._wants = room, wants or {}
-        site, vos = room.site, room.site.vos
+        site = capacity.site
+        self._capacity = capacity
+        self._wants = wants or {}
         self.smallest = min(
             (want.size for want in self._wants.values()), default=site.offers[0].asked.cores
         )
         """The cores of the smallest pilot that any VO wants."""
         self.due: dict[str, float] = {}
-        """By VO, if several compete."""
+        """The cores that each VO should have. Empty unless several compete."""
         self.beyond_capacity = 0
-        """Cores that the settings allow and the site does not give, if the shares must do without them."""
-        self.own_accounts = self.is_stalled = self._is_short = False
-        active = [vo for vo in vos if room.held[vo] or vo in (wants or ())]
-        if wants is None or len(active) < 2:
-            return
+        """Cores that the settings allow but the site does not give, if shares must do without."""
+        self.own_accounts = False
+        """Some competing VO has an account of its own at the site."""
+        self.is_stalled = False
+        """For some competing VO, the site will start no pilot until another ends."""
+        self._is_oversubscribed = False
+        active = [vo for vo in site.vos if capacity.held[vo] or vo in self._wants]
+        if wants is not None and len(active) >= 2:
+            self._divide(active, unused)
+
+    def _divide(self, active: list[str], unused: Sequence[PilotView]) -> None:
+        """Work out the dues of the competing VOs, and the terms on which they take turns."""
+        site = self._capacity.site
+        vos = site.vos
         self.own_accounts = any(vos[vo].own_account for vo in active)
-        self.is_stalled = any(room.spare(vo) <= 0 for vo in active)
+        self.is_stalled = any(self._capacity.spare(vo) <= 0 for vo in active)
         if not self.own_accounts:
-            self.beyond_capacity = int(
-                max(0, site.max_cores - vos[active[0]].outlook.proven_capacity)
-            )
-        total = self._attainable()
-        most = {vo: room.held[vo] + (wants[vo].cores if vo in wants else 0) for vo in active}
-        for pilot in unused:
-            if pilot.vo in most:
-                most[pilot.vo] -= pilot.cores
-        self._is_short = sum(most.values()) > total
-        self._step = max((want.size for want in wants.values()), default=1)
-        self._floors = self._floors_in_pilots(active, wants, total)
+            # Under one account, all VOs have the same outlook.
+            proven = vos[active[0]].outlook.proven_capacity
+            self.beyond_capacity = int(max(0, site.max_cores - proven))
+        self._total = self._attainable()
+        usable = self._usable_cores(active, unused)
+        self._is_oversubscribed = sum(usable.values()) > self._total
+        self._step = max((want.size for want in self._wants.values()), default=1)
+        """The cores that change hands in one turn: those of the widest pilot that is wanted."""
+        self._floors = self._floors_in_pilots(active)
+
         weights = shares.weigh(
-            {vo: vos[vo].share for vo in active}, {vo: vos[vo].usage for vo in active}, total
+            {vo: vos[vo].share for vo in active}, {vo: vos[vo].usage for vo in active}, self._total
         )
+        # A VO whose pilots get only a part of the cores that they ask for must ask for more.
         self._weights = {vo: weight / vos[vo].granted for vo, weight in weights.items()}
         claims = {
-            vo: Claim(self._weights[vo], most[vo], max(self._floors[vo], vos[vo].floor))
+            vo: Claim(self._weights[vo], usable[vo], max(self._floors[vo], vos[vo].floor))
             for vo in active
         }
-        self.due = shares.divide(total, claims)
+        self.due = shares.divide(self._total, claims)
+
         # A VO that wants less than its share never has to take turns for it.
-        whole = sum(self._weights.values())
-        rest = total - sum(vos[vo].floor for vo in active)
-        self._entitled = {vo: max(self.due[vo], rest * self._weights[vo] / whole) for vo in active}
-        # Each of these two waits is too long if pilots have queued beyond the site's capacity, but seldom both.
-        self._changeover = min(site.wait, max(vos[vo].outlook.delay for vo in active)) + site.drain
-        self._total = total
+        total_weight = sum(self._weights.values())
+        above_floors = self._total - sum(vos[vo].floor for vo in active)
+        self._entitled = {
+            vo: max(self.due[vo], above_floors * self._weights[vo] / total_weight) for vo in active
+        }
+
+        # If pilots have queued beyond the site's capacity, either of these two estimates of the
+        # wait may be too long, but seldom both.
+        wait = min(site.wait, max(vos[vo].outlook.delay for vo in active))
+        self._changeover = wait + site.drain
+        """The seconds for which a core is idle when it passes from one VO to another."""
         self._lead = tuning.lead(len(active), self._changeover)
 
     def claim(self, vo: str) -> Rank:
         """The VO's claim to one more pilot."""
-        cores = self._size(vo, self._wants[vo].size if vo in self._wants else 1)
-        if vo in self._room.promised:
+        capacity = self._capacity
+        needed = self._wants[vo].size if vo in self._wants else 1
+        cores = self._pilot_size(vo, needed)
+        if vo in capacity.promised:
             return Rank(Tier.PROMISED, -cores)
         if vo not in self.due:
             return Rank(Tier.WHOLE, 0)
         if self._site_decides():
-            return Rank(Tier.WHOLE, self._room.queued_cores[vo])
-        return self._rank(vo, cores, self._room.held[vo])
+            return Rank(Tier.WHOLE, capacity.queued_cores[vo])
+        return self._rank(vo, cores, capacity.held[vo])
 
     def hold(self, pilot: PilotView) -> Rank:
-        """The claim that its VO would have to this pilot, if it lost it."""
+        """The claim that a pilot's VO would have to get it back, if it lost it."""
         if self._site_decides():
-            return Rank(Tier.WHOLE, self._room.queued_cores[pilot.vo] - pilot.cores)
-        return self._rank(pilot.vo, pilot.cores, self._room.held[pilot.vo] - pilot.cores)
+            return Rank(Tier.WHOLE, self._capacity.queued_cores[pilot.vo] - pilot.cores)
+        return self._rank(pilot.vo, pilot.cores, self._capacity.held[pilot.vo] - pilot.cores)
 
     def may_take(self, vo: str, cores: int, pilot: PilotView) -> bool:
         """Whether a pilot should be dismissed so that this other VO gets one of so many cores."""
-        room, hold = self._room, self.hold(pilot)
+        capacity = self._capacity
+        hold = self.hold(pilot)
         if self._site_decides():
-            return pilot.state in IN_QUEUE and room.queued_cores[vo] < hold.order
-        if self.own_accounts and room.queued and pilot.state not in IN_QUEUE:
-            return False  # VOs that have to queue are the site's to choose between
-        if room.held[pilot.vo] == pilot.cores and not pilot.jobs:
-            return False  # its turn has not begun
-        claim = self._rank(vo, self._size(vo, cores, freed=pilot.cores), room.held[vo])
-        if hold.tier < Tier.TURN or self.due[vo] - room.held[vo] <= ROUNDING:
+            return pilot.state in IN_QUEUE and capacity.queued_cores[vo] < hold.order
+        if self.own_accounts and capacity.queued and pilot.state not in IN_QUEUE:
+            return False  # It is for the site to choose between VOs that have to queue.
+        if capacity.held[pilot.vo] == pilot.cores and not pilot.jobs:
+            return False  # This is its VO's only pilot, and its turn has not begun.
+        size = self._pilot_size(vo, cores, freed=pilot.cores)
+        claim = self._rank(vo, size, capacity.held[vo])
+        if hold.tier < Tier.TURN or self.due[vo] - capacity.held[vo] <= ROUNDING:
             return False
         if hold.tier is Tier.LOAN:
             return True
         if claim.tier is Tier.TURN:
             return hold.order - claim.order >= self._lead
-        if claim.tier is Tier.FIRST_TURN and room.site.vos[vo].usage:
-            # Or a VO that keeps coming back with a short job would have the site do little but change pilots.
+        if claim.tier is Tier.FIRST_TURN and capacity.site.vos[vo].usage:
+            # The pilot must first have paid for its start. Otherwise a VO that keeps coming back
+            # with a short job would have the site do little but change pilots.
             at_stake = min(self._step, 2 * self.due[pilot.vo]) / self._total
             return pilot.age >= 2 * tuning.CHANGEOVERS_PER_TURN * self._changeover * at_stake
         return True
 
-    def sizes(self, vo: str, offers: list[Offer]) -> list[Offer]:
-        """Of the pilots that fit its next job, those that the VO may be sent: none larger than its due has room for."""
-        if not self._is_short or vo not in self.due or not offers:
+    def allowed_offers(self, vo: str, offers: list[Offer]) -> list[Offer]:
+        """Of the pilots that fit the VO's next job, those that it may be sent.
+
+        When cores are scarce, a pilot must be large enough for the site to be filled, and
+        otherwise no larger than the VO's due has room for.
+        """
+        if not self._is_oversubscribed or vo not in self.due or not offers:
             return offers
-        least = self._room.least_size(vo, offers)
-        if self._room.next_promised(vo) >= offers[0].asked.cores:
-            least = min(
-                least,
-                max(o.asked.cores for o in offers if o.asked.cores <= self._room.unpromised(vo)),
-            )
-        most = max(least, self.due[vo] - self._room.held[vo] + ROUNDING)
+        capacity = self._capacity
+        least = capacity.least_size(vo, offers)
+        if capacity.next_promised(vo) >= offers[0].asked.cores:
+            # The VO must be able to use the room that was made for it, however small.
+            available = capacity.unpromised(vo)
+            largest = max(offer.asked.cores for offer in offers if offer.asked.cores <= available)
+            least = min(least, largest)
+        most = max(least, self.due[vo] - capacity.held[vo] + ROUNDING)
         return [offer for offer in offers if least <= offer.asked.cores <= most]
 
-    def _size(self, vo: str, cores: int, freed: int = 0) -> int:
-        """Of the pilot that the VO would be sent, if it needs so many cores."""
-        offers = [offer for offer in self._room.site.offers if offer.asked.cores >= cores]
-        return self._room.least_size(vo, offers, freed) if offers else cores
+    def _pilot_size(self, vo: str, cores: int, freed: int = 0) -> int:
+        """The cores of the pilot that the VO would be sent, if it needs so many."""
+        offers = [offer for offer in self._capacity.site.offers if offer.asked.cores >= cores]
+        return self._capacity.least_size(vo, offers, freed) if offers else cores
 
     def _rank(self, vo: str, cores: int, held: int) -> Rank:
-        # Where a wide pilot has to be fitted in, as many cores of narrow ones take turns with it.
-        step, short = max(cores, self._step), self.due[vo] - held
+        """The claim to a pilot of `cores` that the VO has while it holds `held`."""
         if held + cores <= self._floors[vo]:
             return Rank(Tier.GUARANTEED, held / self._floors[vo])
-        if short + step - cores <= ROUNDING or not self.due[vo]:
-            return Rank(Tier.LOAN, -short)
-        access = self._room.site.vos[vo]
-        lag = access.lag
-        # Dues waver, and one that just reaches a whole pilot must not undo a turn that has only now ended.
-        whole = 1.5 * step if (lag or 0) < -self._lead / 2 else step
-        if short > ROUNDING and self._entitled[vo] - held >= whole - ROUNDING:
+        # Where a wide pilot has to be fitted in, as many cores of narrow ones take turns with it.
+        step = max(cores, self._step)
+        lacking = self.due[vo] - held
+        if lacking + step - cores <= ROUNDING or not self.due[vo]:
+            return Rank(Tier.LOAN, -lacking)
+
+        vo_at_site = self._capacity.site.vos[vo]
+        lag = vo_at_site.lag or 0
+        # Dues waver. One that just reaches a whole pilot must not undo a turn that has only now
+        # ended, so a VO that is well ahead has to lack half a pilot more.
+        is_well_ahead = lag < -self._lead / 2
+        whole_pilot = 1.5 * step if is_well_ahead else step
+        if lacking > ROUNDING and self._entitled[vo] - held >= whole_pilot - ROUNDING:
             return Rank(Tier.WHOLE if held else Tier.GUARANTEED, held / self._weights[vo])
-        if lag is None and not held and not self._room.started[vo]:
-            return Rank(Tier.FIRST_TURN, access.usage / access.share if access.usage else -short)
-        # With equal lags, the VO that is due more of the pilot has it.
-        return Rank(Tier.TURN, -(lag or 0) - self._lead * short / step)
+
+        if vo_at_site.lag is None and not held and not self._capacity.started[vo]:
+            if vo_at_site.usage:
+                return Rank(Tier.FIRST_TURN, vo_at_site.usage / vo_at_site.share)
+            return Rank(Tier.FIRST_TURN, -lacking)
+        # With equal lags, the pilot goes to the VO that is due more of it.
+        return Rank(Tier.TURN, -lag - self._lead * lacking / step)
 
     def _site_decides(self) -> bool:
-        """Its own shares do, among the pilots that we keep queued under each account."""
+        """Whether the site's own shares choose among the pilots queued under each account."""
         return self.own_accounts and self.is_stalled
 
     def _attainable(self) -> int:
         """The cores that pilots can fill. Any more would be somebody's due for ever."""
-        room = self._room
-        held, largest = room.held.total(), room.site.offers[-1].asked.cores
-        total = min(
-            room.site.max_cores - self.beyond_capacity,
-            held + max(0, room.pilots + room.freeing_pilots) * largest,
-        )
+        capacity = self._capacity
+        held = capacity.held.total()
+        more_pilots = max(0, capacity.more_pilots + capacity.freeing_pilots)
+        largest = capacity.site.offers[-1].asked.cores
+        total = min(capacity.site.max_cores - self.beyond_capacity, held + more_pilots * largest)
         return total - (total - held) % self.smallest
 
-    def _floors_in_pilots(
-        self, active: list[str], wants: Mapping[str, Want], total: int
-    ) -> dict[str, int]:
-        """Floors are rounded up, if that leaves a pilot for the others to take turns with; else down."""
-        site = self._room.site
-        sizes = {vo: wants[vo].size if vo in wants else site.offers[0].asked.cores for vo in active}
-        floors = {vo: math.ceil(site.vos[vo].floor / size) * size for vo, size in sizes.items()}
-        if sum(floors.values()) + self._step <= total:
-            return floors
+    def _usable_cores(self, active: list[str], unused: Sequence[PilotView]) -> dict[str, int]:
+        """By VO, the cores that it has and wants, less those of its unused pilots."""
+        usable = {vo: self._capacity.held[vo] for vo in active}
+        for vo, want in self._wants.items():
+            usable[vo] += want.cores
+        for pilot in unused:
+            if pilot.vo in usable:
+                usable[pilot.vo] -= pilot.cores
+        return usable
+
+    def _floors_in_pilots(self, active: list[str]) -> dict[str, int]:
+        """By VO, its floor rounded to whole pilots.
+
+        Floors are rounded up if that leaves a pilot for the others to take turns with, else down.
+        """
+        site = self._capacity.site
+        sizes = {
+            vo: self._wants[vo].size if vo in self._wants else site.offers[0].asked.cores
+            for vo in active
+        }
+        rounded_up = {vo: math.ceil(site.vos[vo].floor / size) * size for vo, size in sizes.items()}
+        if sum(rounded_up.values()) + self._step <= self._total:
+            return rounded_up
         return {vo: site.vos[vo].floor // size * size for vo, size in sizes.items()}

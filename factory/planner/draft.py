@@ -1,14 +1,14 @@
-"""A plan in the making: the jobs still without a place, the room still free, and what fits where."""
+"""A plan in the making: the jobs still without a place, the room still free, what fits where."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from glidepool.factory.causes import Reason
 from glidepool.factory.planner.division import Want
-from glidepool.factory.planner.job_order import Line, Load, Picker
-from glidepool.factory.planner.site_capacity import Room
+from glidepool.factory.planner.job_order import JobOrder, JobSelector, Load, cores_of
+from glidepool.factory.planner.site_capacity import SiteCapacity
 from glidepool.factory.planner.snapshot import Offer, PilotView, Plan, Send, SiteView, Snapshot
 from glidepool.pool.condor.matching import Host
 from glidepool.pool.demand import Shape
@@ -16,48 +16,62 @@ from glidepool.pool.ledger.records import IN_QUEUE
 from glidepool.pool.places import SiteOrNode
 from glidepool.pool.resources import ANY_WIDTH, Resources, Width
 
+_UNLIMITED_MEMORY = 1 << 40
+
 
 class Draft:
+    """The plan so far, and the working state that all of the planner's steps share."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         assert snapshot.waiting is not None
-        self.snapshot, self.plan = snapshot, Plan()
+        self.snapshot = snapshot
+        self.plan = Plan()
         self.pilots_at: dict[str, list[PilotView]] = defaultdict(list)
+        """By site, without the full pilots."""
         for pilot in snapshot.pilots:
             self.pilots_at[pilot.site].append(pilot)
-        self.rooms = {site.name: Room(site, self.pilots_at[site.name]) for site in snapshot.sites}
-        self.rooms_of: dict[str, list[Room]] = defaultdict(list)
+
+        self.capacities = {
+            site.name: SiteCapacity(site, self.pilots_at[site.name]) for site in snapshot.sites
+        }
+        self.capacities_of: dict[str, list[SiteCapacity]] = defaultdict(list)
+        """By VO, those of the sites that serve it."""
         self.held: Counter[str] = Counter()
-        """By VO, at all sites."""
+        """By VO, the cores at all sites that are there to stay."""
         self._going: Counter[str] = Counter()
         started: Counter[str] = Counter()
-        for room in self.rooms.values():
-            for vo in room.site.vos:
-                self.rooms_of[vo].append(room)
-                self.held[vo] += room.held[vo]
-                self._going[vo] += room.going[vo]
-                started[vo] += room.started[vo]
-        waiting, running = _by_vo(snapshot.waiting), _by_vo(snapshot.running)
-        self.lines: dict[str, Line] = {}
-        for name in dict.fromkeys([*waiting, *running]):
-            if name in snapshot.vos:
-                line = self.lines[name] = Line(
-                    snapshot.vos[name], waiting[name], running[name], snapshot
-                )
-                busy = sum(shape.need.cores * count for shape, count in running[name].items())
-                self.plan.due |= line.divide(max(started[name], busy, 1))
-        for room in self.rooms.values():
-            for vo in list(room.promised):
+        for capacity in self.capacities.values():
+            for vo in capacity.site.vos:
+                self.capacities_of[vo].append(capacity)
+                self.held[vo] += capacity.held[vo]
+                self._going[vo] += capacity.going[vo]
+                started[vo] += capacity.started[vo]
+
+        waiting = _by_vo(snapshot.waiting)
+        running = _by_vo(snapshot.running)
+        self.job_orders: dict[str, JobOrder] = {}
+        """By VO, for those that have jobs."""
+        for vo in dict.fromkeys([*waiting, *running]):
+            if vo in snapshot.vos:
+                order = JobOrder(snapshot.vos[vo], waiting[vo], running[vo], snapshot)
+                self.job_orders[vo] = order
+                self.plan.due |= order.divide(max(started[vo], cores_of(running[vo]), 1))
+
+        # A promise lapses once its VO has no waiting job.
+        for capacity in self.capacities.values():
+            for vo in list(capacity.promised):
                 if not waiting.get(vo):
-                    del room.promised[vo]
+                    del capacity.promised[vo]
+
         self.starved: Counter[tuple[str, Width]] = Counter()
-        """Cores, by VO, that wide jobs should have and that no pilot is large enough to give them."""
-        self._per_core: dict[str, int] = {}
+        """By VO and width, the cores that wide jobs are due and no pilot is large enough for."""
+        self._memory_per_core: dict[str, int] = {}
         self._widths: dict[Shape, Width] = {}
-        self._asks: dict[Shape, bool] = {}
+        self._asks_about_node: dict[Shape, bool] = {}
 
     @cached_property
-    def everyone(self) -> dict[tuple[str, str], list[PilotView]]:
-        """By site and VO, the full pilots too."""
+    def all_pilots(self) -> dict[tuple[str, str], list[PilotView]]:
+        """The pilots by site and VO, the full ones too."""
         found = defaultdict(list)
         for pilot in self.snapshot.all_pilots():
             found[pilot.site, pilot.vo].append(pilot)
@@ -65,27 +79,37 @@ class Draft:
 
     def width(self, shape: Shape) -> Width:
         """The cores that a job keeps from others, by using them or their memory."""
-        if (width := self._widths.get(shape)) is None:
-            width = self._widths[shape] = self._width(shape)
+        width = self._widths.get(shape)
+        if width is None:
+            width = self._compute_width(shape)
+            self._widths[shape] = width
         return width
 
-    def _width(self, shape: Shape) -> Width:
-        if shape.vo not in self._per_core:
-            sizes = (room.site.offers[0].size for room in self.rooms_of[shape.vo])
-            self._per_core[shape.vo] = (
-                max((size.memory // size.cores for size in sizes), default=0) or 1 << 40
-            )
-        per_core = self._per_core[shape.vo]
+    def _compute_width(self, shape: Shape) -> Width:
+        if shape.vo not in self._memory_per_core:
+            sizes = (capacity.site.offers[0].size for capacity in self.capacities_of[shape.vo])
+            most = max((size.memory // size.cores for size in sizes), default=0)
+            self._memory_per_core[shape.vo] = most or _UNLIMITED_MEMORY
+        per_core = self._memory_per_core[shape.vo]
         cores = max(shape.need.cores, math.ceil(shape.need.memory / per_core))
         return Width(cores, (cores - 1) * per_core) if cores > 1 else ANY_WIDTH
 
     def fits(self, shape: Shape, offer: Offer) -> bool:
-        in_time = (shape.runtime or 0) <= min(offer.lifetime, offer.lifetime_now)
-        if shape.near and nodes_near(shape, offer.hosts[0].site) == ():
+        """Whether a new pilot of this kind could run such a job."""
+        if shape.near and not has_data(shape, offer.hosts[0].site):
             return False
+        in_time = (shape.runtime or 0) <= min(offer.lifetime, offer.lifetime_now)
         return in_time and offer.size.holds(shape.need) > 0 and self._accepts(shape, offer.hosts)
 
+    def fits_site(self, shape: Shape, site: SiteView) -> bool:
+        return any(self.fits(shape, offer) for offer in site.offers)
+
+    def smallest_fit(self, shape: Shape, site: SiteView) -> int:
+        """The cores of the site's smallest pilot that fits the job. There must be one."""
+        return next(offer.asked.cores for offer in site.offers if self.fits(shape, offer))
+
     def suits(self, shape: Shape, pilot: PilotView) -> bool:
+        """Whether an existing pilot could run such a job, if it had room."""
         return (
             (shape.runtime or pilot.default_runtime) <= pilot.time_left
             and (not shape.near or is_near(shape, pilot.site, pilot.node))
@@ -95,72 +119,77 @@ class Draft:
         )
 
     def shunned(self, shape: Shape, site: SiteView) -> Reason | None:
-        """Why jobs may not run at a site: at all, or on those of its nodes that meet their requirements."""
+        """Why jobs may not run at a site: at all, or on any of the nodes that they could use."""
         snapshot = self.snapshot
-        near = nodes_near(shape, site.name) if shape.near else None
-        if (why := snapshot.shuns(shape, site.name, "")) or not (
-            near or self.asks_about_node(shape)
-        ):
+        if why := snapshot.shuns(shape, site.name, ""):
             return why
-        nodes = near or (
-            host.node
-            for offer in site.offers
-            for host in offer.hosts
-            if snapshot.accepts(shape, host)
-        )
+        nodes: Iterable[str]
+        if shape.near and (near := nodes_near(shape, site.name)):
+            nodes = near
+        elif self.asks_about_node(shape):
+            hosts = (host for offer in site.offers for host in offer.hosts)
+            nodes = (host.node for host in hosts if snapshot.accepts(shape, host))
+        else:
+            return None
         for node in nodes:
-            if not (why := snapshot.shuns(shape, site.name, node)):
+            why = snapshot.shuns(shape, site.name, node)
+            if not why:
                 break
         return why
 
     def asks_about_node(self, shape: Shape) -> bool:
-        if shape not in self._asks:
-            self._asks[shape] = self.snapshot.asks_about_node(shape)
-        return self._asks[shape]
+        if shape not in self._asks_about_node:
+            self._asks_about_node[shape] = self.snapshot.asks_about_node(shape)
+        return self._asks_about_node[shape]
 
-    def picker(self, vo: str, room: Room) -> Picker:
+    def selector(self, vo: str, capacity: SiteCapacity) -> JobSelector:
         """The VO's jobs that a new pilot at this site could run."""
-        site = room.site
-        return Picker(
-            self.lines[vo],
-            lambda s: any(self.fits(s, o) for o in site.offers) and not self.shunned(s, site),
+        site = capacity.site
+        return JobSelector(
+            self.job_orders[vo],
+            lambda shape: self.fits_site(shape, site) and not self.shunned(shape, site),
         )
 
-    def wanting(self, room: Room) -> dict[str, Want]:
-        """The VOs with jobs that have no place and could run at this site, and how many more cores they may have."""
+    def wants(self, capacity: SiteCapacity) -> dict[str, Want]:
+        """The VOs whose unplaced jobs could run at this site, and the cores that they may add."""
+        site = capacity.site
         wants = {}
-        for vo, access in room.site.vos.items():
-            line = self.lines.get(vo)
-            if (
-                line
-                and line.left
-                and not access.closed
-                and (shape := self.picker(vo, room).first())
-            ):
-                size = next(
-                    offer.asked.cores for offer in room.site.offers if self.fits(shape, offer)
-                )
-                allowed = min(
-                    access.cap - room.held[vo],
-                    self.allowance(vo) + room.going[vo],
-                    room.site.max_cores,
-                )
-                if (pilots := min(math.ceil(line.cores_left / size), int(allowed // size))) > 0:
-                    wants[vo] = Want(pilots * size, size)
+        for vo, vo_at_site in site.vos.items():
+            order = self.job_orders.get(vo)
+            if not order or not order.unplaced or vo_at_site.closed:
+                continue
+            shape = self.selector(vo, capacity).first()
+            if not shape:
+                continue
+            size = self.smallest_fit(shape, site)
+            allowed = min(
+                vo_at_site.cap - capacity.held[vo],
+                self.allowance(vo) + capacity.going[vo],
+                site.max_cores,
+            )
+            pilots = min(math.ceil(order.unplaced_cores / size), int(allowed // size))
+            if pilots > 0:
+                wants[vo] = Want(pilots * size, size)
         return wants
 
     def allowance(self, vo: str) -> float:
+        """The cores that are left under the VO's cap for all sites together."""
         most = self.snapshot.vos[vo].max_cores
         return math.inf if most is None else max(0, most - self.held[vo] - self._going[vo])
 
     def place(self, load: Load, reason: Reason) -> int:
+        """Mark these jobs as having a place, and return how many they are."""
         for shape, count in load.items():
-            self.lines[shape.vo].take(shape, count)
+            self.job_orders[shape.vo].take(shape, count)
             self.explain(shape, reason, count)
         return sum(load.values())
 
     def explain(self, shape: Shape, reason: Reason, count: int) -> None:
-        """Of each cause only the first reason is kept: a shape may be spread over hundreds of sites."""
+        """Record why jobs wait.
+
+        Only the first reason of each cause is kept, since a shape may be spread over hundreds of
+        sites.
+        """
         reasons = self.plan.reasons.setdefault(shape, {})
         for earlier in reasons:
             if earlier.cause is reason.cause:
@@ -175,38 +204,51 @@ class Draft:
 
     def send(
         self,
-        room: Room,
+        capacity: SiteCapacity,
         vo: str,
         asked: Resources,
         why: str,
         reserved: Width = ANY_WIDTH,
         node: str = "",
     ) -> None:
-        self.plan.send.append(Send(room.site.name, vo, asked, why, reserved, node))
-        room.redeem(vo, asked.cores)
-        room.add(vo, asked.cores)
+        self.plan.send.append(Send(capacity.site.name, vo, asked, why, reserved, node))
+        capacity.redeem(vo, asked.cores)
+        capacity.add_pilot(vo, asked.cores)
         self.held[vo] += asked.cores
 
     def dismiss(self, pilot: PilotView, why: str) -> None:
-        """Cancel it, or let it finish its jobs. Its room is free only when the site says that it has gone."""
-        (self.plan.cancel if pilot.state in IN_QUEUE else self.plan.retire)[pilot.tag] = why
-        self._release(pilot, 1)
+        """Cancel a queued pilot, or let a running one finish its jobs.
+
+        Its cores are free only once the site says that it has gone.
+        """
+        self._dismissals(pilot)[pilot.tag] = why
+        self._count_as_freeing(pilot, 1)
 
     def recall(self, pilot: PilotView) -> None:
-        del (self.plan.cancel if pilot.state in IN_QUEUE else self.plan.retire)[pilot.tag]
-        self._release(pilot, -1)
+        """Undo `dismiss`."""
+        del self._dismissals(pilot)[pilot.tag]
+        self._count_as_freeing(pilot, -1)
 
-    def _release(self, pilot: PilotView, times: int) -> None:
-        room, cores = self.rooms[pilot.site], pilot.cores * times
+    def is_dismissed(self, pilot: PilotView) -> bool:
+        return pilot.tag in self.plan.cancel or pilot.tag in self.plan.retire
+
+    def _dismissals(self, pilot: PilotView) -> dict[str, str]:
+        return self.plan.cancel if pilot.state in IN_QUEUE else self.plan.retire
+
+    def _count_as_freeing(self, pilot: PilotView, sign: int) -> None:
+        """Move the pilot's cores from held to freeing, or back if `sign` is -1."""
+        capacity = self.capacities[pilot.site]
+        cores = pilot.cores * sign
         if pilot.state in IN_QUEUE:
-            room.queued_cores[pilot.vo] -= cores
-            room.places += times
-        room.held[pilot.vo] -= cores
+            capacity.queued_cores[pilot.vo] -= cores
+            capacity.more_queued += sign
+        capacity.held[pilot.vo] -= cores
         self.held[pilot.vo] -= cores
-        room.freeing += cores
-        room.freeing_pilots += times
+        capacity.freeing_cores += cores
+        capacity.freeing_pilots += sign
 
     def _accepts(self, shape: Shape, hosts: tuple[Host, ...]) -> bool:
+        """Whether a host meets the requirements. The first speaks for all unless nodes matter."""
         accepts = self.snapshot.accepts
         if accepts(shape, hosts[0]):
             return True
@@ -214,16 +256,26 @@ class Draft:
 
 
 def nodes_near(shape: Shape, site: str) -> tuple[str, ...] | None:
-    """The site's nodes that have the jobs' data; None if all have."""
+    """The site's nodes that have the jobs' data, or None if any node will do."""
     if not shape.near or SiteOrNode(site) in shape.near:
         return None
     return tuple(place.node for place in shape.near if place.site == site)
 
 
+def has_data(shape: Shape, site: str) -> bool:
+    """Whether some node of the site has the data that the jobs must be near, if there is any."""
+    return nodes_near(shape, site) != ()
+
+
 def is_near(shape: Shape, site: str, node: str) -> bool:
-    """A pilot that has no node yet is hoped to get the right one: its site could not be asked for it."""
+    """Whether a pilot on this node would be near the jobs' data."""
     nodes = nodes_near(shape, site)
-    return nodes is None or (node in nodes if node else bool(nodes))
+    if nodes is None:
+        return True
+    if not node:
+        # The site could not be asked for a node, so we hope that the pilot gets the right one.
+        return bool(nodes)
+    return node in nodes
 
 
 def _by_vo(jobs: Mapping[Shape, int]) -> dict[str, Load]:

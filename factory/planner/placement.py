@@ -1,4 +1,4 @@
-"""Finding each waiting job the place where it will start soonest: on a pilot that is there, queued or new."""
+"""Finding each waiting job the pilot on which it will start soonest: started, queued or new."""
 
 import heapq
 import math
@@ -11,247 +11,278 @@ from glidepool.factory import tuning
 from glidepool.factory.causes import Cause, Reason
 from glidepool.factory.planner.division import Division, Rank, Tier
 from glidepool.factory.planner.draft import Draft, is_near, nodes_near
-from glidepool.factory.planner.job_order import Load, Picker
-from glidepool.factory.planner.site_capacity import GOING, Room
+from glidepool.factory.planner.job_order import JobSelector, Load, cores_of
+from glidepool.factory.planner.site_capacity import GOING, SiteCapacity
 from glidepool.factory.planner.snapshot import Offer, PilotView
 from glidepool.pool import units
 from glidepool.pool.demand import Shape
 from glidepool.pool.ledger.records import State
-from glidepool.pool.resources import ANY_WIDTH, Width
+from glidepool.pool.resources import ANY_WIDTH, Resources, Width
+
+_PilotsBySite = dict[str, list[PilotView]]
 
 
 def use_started_pilots(draft: Draft) -> None:
-    """The fullest first, as the negotiator fills them."""
-    started = (
-        p for p in draft.snapshot.pilots if p.state is State.RUNNING or p.state is State.STARTING
-    )
-    for pilot in sorted(
-        started, key=lambda pilot: (pilot.state is State.STARTING, pilot.free.cores)
-    ):
-        if (line := draft.lines.get(pilot.vo)) and line.left and pilot.free.holds(line.least):
-            running = pilot.state is State.RUNNING
-            text = f"a pilot at {pilot.site} {'has room' if running else 'is checking its node'}"
-            reason = Reason(Cause.MATCHING if running else Cause.COMING, text)
-            _fill(draft, pilot, Picker(line, partial(draft.suits, pilot=pilot)), reason)
+    """Place jobs on the pilots that have started, the fullest first, as the negotiator does."""
+    started = [
+        pilot
+        for pilot in draft.snapshot.pilots
+        if pilot.state is State.RUNNING or pilot.state is State.STARTING
+    ]
+    started.sort(key=lambda pilot: (pilot.state is State.STARTING, pilot.free.cores))
+    for pilot in started:
+        order = draft.job_orders.get(pilot.vo)
+        if not order or not order.unplaced or not pilot.free.holds(order.least_need):
+            continue
+        if pilot.state is State.RUNNING:
+            reason = Reason(Cause.MATCHING, f"a pilot at {pilot.site} has room")
+        else:
+            reason = Reason(Cause.COMING, f"a pilot at {pilot.site} is checking its node")
+        _fill(draft, pilot, JobSelector(order, partial(draft.suits, pilot=pilot)), reason)
 
 
 def use_queues(draft: Draft) -> None:
-    """Each VO works through its sites, quickest first. Where several want the same one, the shares give the order."""
-    queued: dict[str, dict[str, list[PilotView]]] = defaultdict(lambda: defaultdict(list))
-    for name, room in draft.rooms.items():
-        for pilot in room.queued:
+    """Place jobs on queued pilots and on new ones.
+
+    Each VO works through its sites, quickest first, and pauses before each new pilot to state its
+    claim. The VO with the best claim goes on, so the shares decide who gets a contested site.
+    """
+    queued: dict[str, _PilotsBySite] = defaultdict(lambda: defaultdict(list))
+    for name, capacity in draft.capacities.items():
+        for pilot in capacity.queued:
             queued[pilot.vo][name].append(pilot)
-        if len(draft.lines) > 1 and room.is_open():
-            room.division = Division(room, draft.wanting(room))
+        if len(draft.job_orders) > 1 and capacity.is_open():
+            capacity.division = Division(capacity, draft.wants(capacity))
     at_once = Rank(Tier.PROMISED, -math.inf)
     turns = [
-        (at_once, vo, _Supplier(draft, vo, queued[vo]).run())
-        for vo, line in draft.lines.items()
-        if line.left
+        (at_once, vo, _VoPlacement(draft, vo, queued[vo]).run())
+        for vo, order in draft.job_orders.items()
+        if order.unplaced
     ]
     heapq.heapify(turns)
     while turns:
-        _, vo, supplier = heapq.heappop(turns)
-        if turn := next(supplier, None):
-            heapq.heappush(turns, (turn, vo, supplier))
+        _, vo, steps = heapq.heappop(turns)
+        if claim := next(steps, None):
+            heapq.heappush(turns, (claim, vo, steps))
 
 
-def choose(
-    draft: Draft, vo: str, room: Room, picker: Picker, offers: list[Offer], node: str = ""
+def choose_offer(
+    draft: Draft,
+    vo: str,
+    capacity: SiteCapacity,
+    selector: JobSelector,
+    offers: list[Offer],
+    node: str = "",
 ) -> tuple[Offer, Load]:
-    """The smallest pilot, which wastes least, unless the site would then run out of pilots before it does of cores."""
-    wanted = min(room.cores, draft.lines[vo].cores_left)
-    enough = max(
-        room.cores / max(1, room.pilots),
-        wanted / max(1, min(room.places, room.sends) * tuning.WAVES),
-    )
+    """The size of pilot to send, and the jobs that it would get.
+
+    The smallest wastes least. A larger one is taken if the site would otherwise run out of pilots
+    before it runs out of cores, and if jobs would fill it at least as well.
+    """
+    cores_wanted = min(capacity.more_cores, draft.job_orders[vo].unplaced_cores)
+    pilots_per_wave = min(capacity.more_queued, capacity.more_now)
+    size_to_fill_site = capacity.more_cores / max(1, capacity.more_pilots)
+    size_to_start_soon = cores_wanted / max(1, pilots_per_wave * tuning.WAVES)
+    large_enough = max(size_to_fill_site, size_to_start_soon)
 
     def load_of(offer: Offer) -> Load:
-        return picker.pack(
-            offer.size,
-            lambda shape: (
-                draft.fits(shape, offer) and (not node or is_near(shape, room.site.name, node))
-            ),
-        )
+        def suits(shape: Shape) -> bool:
+            if not draft.fits(shape, offer):
+                return False
+            return not node or is_near(shape, capacity.site.name, node)
 
-    best = offers[0], load_of(offers[0])
+        return selector.pack(offer.size, suits)
+
+    best = offers[0]
+    best_load = load_of(best)
     for offer in offers[1:]:
-        if best[0].asked.cores >= enough:
+        if best.asked.cores >= large_enough:
             break
         load = load_of(offer)
-        # By what the site is expected to grant: half of a large pilot may still be more than a small one.
-        if (
-            _cores(load) > _cores(best[1])
-            and _cores(load) / offer.size.cores >= _cores(best[1]) / best[0].size.cores
-        ):
-            best = offer, load
-    return best
+        used = cores_of(load)
+        best_used = cores_of(best_load)
+        # Pilots are compared by what the site is expected to grant, since half of a large pilot
+        # may still be more than a small one.
+        if used > best_used and used / offer.size.cores >= best_used / best.size.cores:
+            best = offer
+            best_load = load
+    return best, best_load
 
 
 @dataclass
 class _Source:
     """Pilots at one site that would start at about the same time."""
 
-    room: Room
+    capacity: SiteCapacity
     wait: float
     queued: list[PilotView]
-    """If there are none, it stands for new ones."""
+    """If this is empty, the source stands for new pilots."""
     within_capacity: bool = False
-    picker: Picker | None = None
+    """The site is expected to start these pilots without waiting for others to end."""
+    selector: JobSelector | None = None
 
     def rank(self) -> tuple[int, bool, float]:
-        """Waits that are alike count as equal; then a pilot that is queued goes first, and then the emptiest site."""
+        """A key that sorts the best source first.
+
+        Waits that are alike count as equal. Then queued pilots go first, then the emptiest site.
+        """
         wait = self.wait / tuning.HEDGE if self.queued else self.wait
-        step = math.ceil(math.log(max(1, wait / tuning.PROMPT), tuning.ALIKE))
-        return step, not self.queued, -self.room.cores / (self.room.site.max_cores or 1)
+        wait_class = math.ceil(math.log(max(1, wait / tuning.PROMPT), tuning.ALIKE))
+        emptiness = self.capacity.more_cores / (self.capacity.site.max_cores or 1)
+        return wait_class, not self.queued, -emptiness
 
     @cached_property
     def reason(self) -> Reason:
         when = f"in about {units.duration(self.wait)}"
         if not self.within_capacity:
             when = "when others end, since that site starts no more"
-        return Reason(
-            Cause.COMING,
-            f"pilots are on their way to {self.room.site.name}, and should start {when}",
-        )
+        text = f"pilots are on their way to {self.capacity.site.name}, and should start {when}"
+        return Reason(Cause.COMING, text)
 
 
-class _Supplier:
-    def __init__(self, draft: Draft, vo: str, queued: dict[str, list[PilotView]]) -> None:
-        self.draft, self.vo, self.line = draft, vo, draft.lines[vo]
-        self._on_nodes: dict[str, Counter[str]] = {}
-        self.sources = [
-            source for room in draft.rooms_of[vo] for source in self._sources(room, queued)
-        ]
+class _VoPlacement:
+    """Places one VO's jobs on its queued pilots and on new ones, the quickest source first."""
+
+    def __init__(self, draft: Draft, vo: str, queued: _PilotsBySite) -> None:
+        self.draft = draft
+        self.vo = vo
+        self.order = draft.job_orders[vo]
+        self._pilots_on_nodes: dict[str, Counter[str]] = {}
+        """By site and node. A site is counted when it is first needed."""
+        self.sources: list[_Source] = []
+        for capacity in draft.capacities_of[vo]:
+            self.sources += self._sources_at(capacity, queued.get(capacity.site.name, []))
 
     def run(self) -> Iterator[Rank]:
-        """Yields the VO's claim before each new pilot."""
-        unstarted = Counter(self.line.left)
+        """Place the jobs, yielding the VO's claim before each new pilot."""
+        unstarted = Counter(self.order.unplaced)
         heap = [(source.rank(), number, source) for number, source in enumerate(self.sources)]
         heapq.heapify(heap)
         sent = 0
-        while heap and self.line.left:
+        while heap and self.order.unplaced:
             _, number, source = heapq.heappop(heap)
             if source.queued:
                 self._use_queued(source)
-            elif source.room.is_open():
-                yield source.room.division.claim(self.vo)
+            elif source.capacity.is_open():
+                yield source.capacity.division.claim(self.vo)
                 if self._send(source):
                     heapq.heappush(heap, (source.rank(), number, source))
                     sent += 1
                     if sent == tuning.EXPLORE_AFTER:
                         self._explore()
-        self._keep_hedges(
-            unstarted, [pilot for *_, source in sorted(heap) for pilot in source.queued]
-        )
+        late = [pilot for _, _, source in sorted(heap) for pilot in source.queued]
+        self._keep_hedges(unstarted, late)
 
-    def _sources(self, room: Room, queued: dict[str, list[PilotView]]) -> Iterator[_Source]:
-        outlook, pilots = room.site.vos[self.vo].outlook, queued.get(room.site.name, [])
-        timely = len(pilots)
-        spare = room.spare(self.vo)
+    def _sources_at(self, capacity: SiteCapacity, queued: list[PilotView]) -> Iterator[_Source]:
+        """A site's sources: queued pilots and new ones, within its forecast capacity and beyond."""
+        vo_at_site = capacity.site.vos[self.vo]
+        outlook = vo_at_site.outlook
+        # If more is queued than the site will start, it is the youngest pilots that must wait.
+        timely = len(queued)
+        spare = capacity.spare(self.vo)
         while spare < 0 and timely:
             timely -= 1
-            spare += pilots[timely].cores
+            spare += queued[timely].cores
         if timely:
-            yield _Source(room, outlook.delay, pilots[:timely], within_capacity=True)
-        if pilots[timely:]:
-            yield _Source(room, outlook.stall, pilots[timely:])
-        if room.is_open() and not room.site.vos[self.vo].closed:
-            yield _Source(room, outlook.delay, [], within_capacity=True)
+            yield _Source(capacity, outlook.delay, queued[:timely], within_capacity=True)
+        if timely < len(queued):
+            yield _Source(capacity, outlook.stall, queued[timely:])
+        if capacity.is_open() and not vo_at_site.closed:
+            yield _Source(capacity, outlook.delay, [], within_capacity=True)
             if outlook.capacity < math.inf:
-                yield _Source(room, outlook.stall, [])
+                yield _Source(capacity, outlook.stall, [])
 
     def _use_queued(self, source: _Source) -> None:
-        pickers: dict[object, Picker] = {}
+        # Pilots that are alike share a selector, and so its verdicts.
+        selectors: dict[tuple[Resources, float, str], JobSelector] = {}
         reason = source.reason
         for pilot in source.queued:
-            if not self.line.left:
+            if not self.order.unplaced:
                 break
-            if (kind := (pilot.size, pilot.time_left, pilot.node)) not in pickers:
-                pickers[kind] = Picker(self.line, partial(self.draft.suits, pilot=pilot))
-            _fill(self.draft, pilot, pickers[kind], reason)
+            kind = (pilot.size, pilot.time_left, pilot.node)
+            if kind not in selectors:
+                selectors[kind] = JobSelector(self.order, partial(self.draft.suits, pilot=pilot))
+            _fill(self.draft, pilot, selectors[kind], reason)
 
     def _send(self, source: _Source) -> bool:
-        draft, room, vo = self.draft, source.room, self.vo
-        picker = source.picker = source.picker or draft.picker(vo, room)
-        most = min(
-            draft.allowance(vo),
-            room.unpromised(vo),
-            room.spare(vo) if source.within_capacity else math.inf,
-        )
-        allowed = [
-            offer
-            for offer in room.site.offers
-            if offer.asked.cores <= most and room.admits(vo, offer)
-        ]
-        while allowed and room.is_open() and (shape := picker.first()):
-            fitting = room.division.sizes(
-                vo, [offer for offer in allowed if draft.fits(shape, offer)]
-            )
-            if offers := [offer for offer in fitting if offer.asked.cores <= room.free()]:
-                node = (
-                    self._node(room, shape, offers[0])
-                    if shape.near and room.site.chooses_nodes
-                    else ""
-                )
-                offer, load = choose(draft, vo, room, picker, offers, node)
+        """Send one pilot, for the first job that can have one. Returns whether one was sent."""
+        draft = self.draft
+        capacity = source.capacity
+        if source.selector is None:
+            source.selector = draft.selector(self.vo, capacity)
+        selector = source.selector
+        allowed = self._offers_within_limits(source)
+        while allowed and capacity.is_open() and (shape := selector.first()):
+            fitting = [offer for offer in allowed if draft.fits(shape, offer)]
+            fitting = capacity.division.allowed_offers(self.vo, fitting)
+            free = capacity.free_cores()
+            if offers := [offer for offer in fitting if offer.asked.cores <= free]:
+                node = ""
+                if shape.near and capacity.site.chooses_nodes:
+                    node = self._choose_node(capacity.site.name, shape, offers[0])
+                offer, load = choose_offer(draft, self.vo, capacity, selector, offers, node)
                 jobs = draft.place(load, source.reason)
-                draft.send(
-                    room,
-                    vo,
-                    offer.asked,
-                    f"for {units.count(jobs, 'waiting job')}",
-                    _width(draft, load),
-                    node,
-                )
+                why = f"for {units.count(jobs, 'waiting job')}"
+                draft.send(capacity, self.vo, offer.asked, why, _widest(draft, load), node)
                 return True
-            # Or smaller pilots would take the cores one by one, as they come free.
-            room.saved = bool(fitting) and fitting[0].asked.cores <= room.free() + room.freeing
-            picker.skip(shape)
+            # If this job's pilot will fit once others have gone, the site is sent nothing more.
+            # Otherwise smaller pilots would take the cores one by one, as they come free.
+            if fitting and fitting[0].asked.cores <= free + capacity.freeing_cores:
+                capacity.is_saving = True
+            selector.skip(shape)
         return False
 
-    def _node(self, room: Room, first: Shape, offer: Offer) -> str:
-        """Of the nodes whose data jobs wait for, the one with fewest pilots; nothing if the first job needs none."""
-        draft, site = self.draft, room.site.name
+    def _offers_within_limits(self, source: _Source) -> list[Offer]:
+        """The site's offers that the VO's caps and the promises to other VOs leave room for."""
+        capacity = source.capacity
+        most = min(self.draft.allowance(self.vo), capacity.unpromised(self.vo))
+        if source.within_capacity:
+            most = min(most, capacity.spare(self.vo))
+        return [
+            offer
+            for offer in capacity.site.offers
+            if offer.asked.cores <= most and capacity.admits(self.vo, offer)
+        ]
+
+    def _choose_node(self, site: str, first: Shape, offer: Offer) -> str:
+        """Of the nodes with data that jobs wait for, the one with fewest pilots.
+
+        The name is empty if the first job needs no particular node.
+        """
+        draft = self.draft
         if not nodes_near(first, site):
             return ""
-        if site not in self._on_nodes:
-            self._on_nodes[site] = Counter(
-                p.node for p in draft.everyone[site, self.vo] if p.state not in GOING
-            )
-        fitting = (
-            shape
-            for shape in self.line.left
-            if shape.near and draft.fits(shape, offer) and not draft.snapshot.shuns(shape, site, "")
-        )
-        wanted = {
-            n
-            for shape in fitting
-            for n in nodes_near(shape, site) or ()
-            if not draft.snapshot.shuns(shape, site, n)
-        }
-        node = min(sorted(wanted), key=lambda node: self._on_nodes[site][node])
-        self._on_nodes[site][node] += 1
-        return node
+        if site not in self._pilots_on_nodes:
+            pilots = draft.all_pilots[site, self.vo]
+            staying = (pilot for pilot in pilots if pilot.state not in GOING)
+            self._pilots_on_nodes[site] = Counter(pilot.node for pilot in staying)
+        pilots_on = self._pilots_on_nodes[site]
+        shuns = draft.snapshot.shuns
+        wanted: set[str] = set()
+        for shape in self.order.unplaced:
+            if shape.near and draft.fits(shape, offer) and not shuns(shape, site, ""):
+                nodes = nodes_near(shape, site) or ()
+                wanted.update(node for node in nodes if not shuns(shape, site, node))
+        chosen = min(sorted(wanted), key=lambda node: pilots_on[node])
+        pilots_on[chosen] += 1
+        return chosen
 
     def _explore(self) -> None:
-        """In a burst, one pilot goes to each site that has not been tried for long."""
+        """In a burst, send one pilot to each site that has not been tried for long."""
         for source in self.sources:
-            room = source.room
-            if (
-                room.site.vos[self.vo].outlook.stale
-                and not room.queued_cores[self.vo]
-                and self.line.left
-            ):
+            capacity = source.capacity
+            is_stale = capacity.site.vos[self.vo].outlook.stale
+            if is_stale and not capacity.queued_cores[self.vo] and self.order.unplaced:
                 self._send(source)
 
     def _keep_hedges(self, unstarted: Counter[Shape], late: list[PilotView]) -> None:
-        """A pilot in a slow queue keeps its place until the jobs that it was for have started elsewhere."""
+        """Keep pilots in slow queues until the jobs that they were for have started elsewhere."""
         for pilot in late:
             if not unstarted:
                 break
             for shape, count in unstarted.items():
-                if (jobs := pilot.free.holds(shape.need)) and self.draft.suits(shape, pilot):
+                jobs = pilot.free.holds(shape.need)
+                if jobs and self.draft.suits(shape, pilot):
                     self.draft.plan.wanted.add(pilot.tag)
                     unstarted[shape] = count - jobs
                     if count <= jobs:
@@ -259,35 +290,40 @@ class _Supplier:
                     break
 
 
-def _fill(draft: Draft, pilot: PilotView, picker: Picker, reason: Reason) -> None:
+def _fill(draft: Draft, pilot: PilotView, selector: JobSelector, reason: Reason) -> None:
+    """Place as many jobs on a pilot as it has room for, first those that it is reserved for."""
     reserved = pilot.reserved
-    load = picker.pack(pilot.free, lambda shape: reserved.admits(shape.need))
-    if not load and reserved != ANY_WIDTH and not _stays_reserved(draft, pilot):
-        load = picker.pack(pilot.free)
-    if load:
-        draft.place(load, reason)
-        draft.plan.wanted.add(pilot.tag)
-        draft.reserve(pilot, _width(draft, load))
-    if load and reserved != ANY_WIDTH:  # once those have started, any job may have what they leave
+    is_reserved = reserved != ANY_WIDTH
+    load = selector.pack(pilot.free, lambda shape: reserved.admits(shape.need))
+    if not load and is_reserved and not _stays_reserved(draft, pilot):
+        load = selector.pack(pilot.free)
+    if not load:
+        return
+    draft.place(load, reason)
+    draft.plan.wanted.add(pilot.tag)
+    draft.reserve(pilot, _widest(draft, load))
+    if is_reserved:
+        # Once those jobs have started, any job may have what they leave.
         left = pilot.free
         for shape, count in load.items():
             left = left.less(shape.need, count)
-        draft.place(picker.pack(left), reason)
+        draft.place(selector.pack(left), reason)
 
 
 def _stays_reserved(draft: Draft, pilot: PilotView) -> bool:
-    """While it is emptied for a wide job; or if narrow ones can have smaller pilots, and so not leave it half idle."""
-    room = draft.rooms.get(pilot.site)
-    if room and room.is_open() and room.site.offers[0].asked.cores < pilot.cores and not pilot.jobs:
-        return room.admits(pilot.vo, room.site.offers[0]) and room.spare(pilot.vo) > 0
-    wide = (shape for shape in draft.lines[pilot.vo].left if pilot.reserved.admits(shape.need))
+    """Whether a pilot that can start no wide job now should still keep narrow ones out."""
+    capacity = draft.capacities.get(pilot.site)
+    if capacity and capacity.is_open() and not pilot.jobs:
+        smallest = capacity.site.offers[0]
+        if smallest.asked.cores < pilot.cores:
+            # Narrow jobs would leave it half idle, so they get smaller pilots if they can.
+            return capacity.admits(pilot.vo, smallest) and capacity.spare(pilot.vo) > 0
+    # Otherwise it stays reserved while it is being emptied for a wide job.
+    unplaced = draft.job_orders[pilot.vo].unplaced
+    wide = (shape for shape in unplaced if pilot.reserved.admits(shape.need))
     return any(pilot.size.holds(shape.need) and draft.suits(shape, pilot) for shape in wide)
 
 
-def _width(draft: Draft, load: Load) -> Width:
-    """The widest jobs must get in first. Otherwise the negotiator might give their room to the others."""
+def _widest(draft: Draft, load: Load) -> Width:
+    """The width to reserve a pilot for, lest the negotiator give wide jobs' room to narrow ones."""
     return max(map(draft.width, load))
-
-
-def _cores(load: Load) -> int:
-    return sum(shape.need.cores * count for shape, count in load.items())

@@ -1,4 +1,4 @@
-"""The arithmetic of fair share, the same for VOs at a site and for users in a VO. No clock and no I/O."""
+"""The arithmetic of fair share, the same for VOs at a site and for users in a VO."""
 
 import math
 from collections.abc import Hashable, Mapping
@@ -10,39 +10,64 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Claim(NamedTuple):
+    """One party's claim to a part of something that is divided."""
+
     weight: float
     most: float = math.inf
-    """What it can use."""
+    """The most that it can use."""
     floor: float = 0
 
 
 def divide(total: float, claims: Mapping[K, Claim]) -> dict[K, float]:
-    """In proportion to the weights, but nobody gets more than they can use, or less than their floor."""
+    """Divide by weight, but give nobody more than they can use, or less than their floor."""
     floors = {key: min(claim.floor, claim.most) for key, claim in claims.items()}
-    if (guaranteed := sum(floors.values())) >= total:
+    guaranteed = sum(floors.values())
+    if guaranteed >= total:
         return {key: floor * total / (guaranteed or 1) for key, floor in floors.items()}
-    # The level rises; each claim rises with it from where it leaves its floor to where it has all that it can use.
-    steps = [(floors[key] / claim.weight, claim.weight) for key, claim in claims.items()]
-    steps += [(claim.most / claim.weight, -claim.weight) for claim in claims.values()]
-    level, given, slope = 0.0, guaranteed, 0.0
-    for at, change in sorted(steps, key=lambda step: (step[0], -step[1])):
-        if slope > 1e-12 and given + slope * (at - level) >= total:
-            level += (total - given) / slope
-            break
-        level, given, slope = at, given + slope * (at - level), slope + change
+    level = _level(total, claims, floors)
     return {
         key: min(max(claim.weight * level, floors[key]), claim.most)
         for key, claim in claims.items()
     }
 
 
-def weigh(weights: Mapping[K, float], usage: Mapping[K, float], cores: float) -> dict[K, float]:
-    """Weights lowered by past usage: halved for having used one's share of these `cores` for several half-lives.
+def _level(total: float, claims: Mapping[K, Claim], floors: Mapping[K, float]) -> float:
+    """The amount for each unit of weight at which the claims add up to the total.
 
-    Where all have had their share the ratios are untouched, and a head start of minutes counts for next to nothing.
+    As the level rises, a claim grows with it from where it leaves its floor to where it has all
+    that it can use. So the sum is a straight line between such bends, and we walk along it.
     """
-    whole = max(cores, sum(usage.get(key, 0) for key in weights), 1) / (sum(weights.values()) or 1)
-    return {
-        key: weight * 2 ** -min(usage.get(key, 0) / (weight * whole), tuning.MOST_HALVINGS)
-        for key, weight in weights.items()
-    }
+    starts = [(floors[key] / claim.weight, claim.weight) for key, claim in claims.items()]
+    stops = [(claim.most / claim.weight, -claim.weight) for claim in claims.values()]
+    level = 0.0
+    given = sum(floors.values())
+    slope = 0.0
+    for bend, change in sorted(starts + stops, key=_starts_before_stops):
+        given_at_bend = given + slope * (bend - level)
+        if slope > 1e-12 and given_at_bend >= total:
+            return level + (total - given) / slope
+        level = bend
+        given = given_at_bend
+        slope += change
+    return level
+
+
+def _starts_before_stops(bend: tuple[float, float]) -> tuple[float, float]:
+    level, change = bend
+    return level, -change
+
+
+def weigh(weights: Mapping[K, float], usage: Mapping[K, float], cores: float) -> dict[K, float]:
+    """Lower the weights by past usage.
+
+    A weight is halved for having used one's share of these `cores` for several half-lives. Where
+    all have had their share the ratios are untouched, and a head start of minutes counts for next
+    to nothing.
+    """
+    total_usage = sum(usage.get(key, 0) for key in weights)
+    cores_per_weight = max(cores, total_usage, 1) / (sum(weights.values()) or 1)
+    lowered = {}
+    for key, weight in weights.items():
+        halvings = min(usage.get(key, 0) / (weight * cores_per_weight), tuning.MOST_HALVINGS)
+        lowered[key] = weight * 2**-halvings
+    return lowered

@@ -1,4 +1,4 @@
-"""What follows from a site's settings: what a pilot asks for, how long it stays, and when the site is shut."""
+"""What follows from a site's settings: a pilot's size and times, and when the site is shut."""
 
 from datetime import UTC
 
@@ -30,12 +30,15 @@ def default_runtime(settings: Settings, life: float) -> float:
 
 
 def linger(site: Site, usual_wait: float) -> float:
-    """An idle pilot stays about as long as the site has lately taken to bring one into the pool."""
+    """How long an idle pilot stays: about as long as the site has lately taken to bring one."""
     return site.linger or min(max(usual_wait, tuning.MIN_LINGER), tuning.MAX_LINGER)
 
 
 def why_shut(site: Site, pause: str | None, now: float) -> str:
-    """Why the operator wants no pilot at the site now. `pause` is the reason given, if it is paused."""
+    """Why the operator wants no pilot at the site now; empty if pilots may go there.
+
+    `pause` is the reason that the operator gave, which may be empty, or None if there is no pause.
+    """
     if pause is not None:
         return f"paused: {pause}" if pause else "paused"
     downtime = site.next_downtime(now) if site.downtimes else None

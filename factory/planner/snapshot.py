@@ -24,16 +24,16 @@ class Offer(NamedTuple):
     lifetime: float
     """The longest job that it can run."""
     hosts: tuple[Host, ...]
-    """What it may turn out to be."""
+    """The slots that such a pilot may turn out to advertise."""
     lifetime_now: float = math.inf
     """The longest job that it can run before the site's next downtime."""
 
 
 class VoAtSite(NamedTuple):
-    """How a site stands for one VO."""
+    """One VO's settings, history and prospects at one site."""
 
     closed: str = ""
-    """Why it takes no pilot now."""
+    """Why the site takes no pilot of this VO now; empty if it does."""
     on_trial: bool = False
     """After a failure it is sent one pilot, and no more until that joins."""
     share: float = 1
@@ -53,17 +53,21 @@ class VoAtSite(NamedTuple):
 
 
 class SiteView(NamedTuple):
+    """A site as the planner sees it."""
+
     name: str
     offers: tuple[Offer, ...]
     """Smallest first."""
     max_cores: int
     vos: Mapping[str, VoAtSite]
     linger: float
+    """How long an idle pilot stays."""
     held: Mapping[str, int] = {}
     """By VO, the cores of all its pilots that count against the caps."""
     more_pilots: int = 10_000
-    """How many more it may have."""
+    """How many more pilots it may have."""
     more_queued: int = 1000
+    """How many more may wait in its queue."""
     more_now: int = 1000
     """How many it may be sent in this cycle."""
     unexplored: bool = False
@@ -77,6 +81,8 @@ class SiteView(NamedTuple):
 
 
 class PilotView(NamedTuple):
+    """A pilot that has not ended, as the planner sees it."""
+
     tag: str
     site: str
     vo: str
@@ -92,15 +98,19 @@ class PilotView(NamedTuple):
     jobs: int = 0
     age: float = 0
     unwanted_for: float = 0
+    """The seconds for which no waiting job has been counted against it."""
     reserved: Width = ANY_WIDTH
     node: str = ""
     only_for: str = ""
+    """The one user whose jobs it runs, if it is so restricted."""
     kept: bool = False
     """It is not the planner's to cancel or retire."""
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """The jobs, sites and pilots at one moment: the input of one plan."""
+
     waiting: Mapping[Shape, int] | None
     """None when the queue could not be read."""
     sites: Sequence[SiteView]
@@ -111,9 +121,12 @@ class Snapshot:
     """The table of HTCondor's verdicts, filled as it is read."""
     asks_about_node: Callable[[Shape], bool]
     shuns: Callable[[Shape, str, str], Reason | None] = lambda shape, site, node: None
-    """Why these jobs may not run on this node of this site; with no node, on any that the site would give."""
+    """Why these jobs may not run on this node of this site.
+
+    With an empty node, why they may not run on any node that the site would give.
+    """
     full: Iterable[PilotView] = ()
-    """Running pilots with no free core. They are most, and are looked at only when jobs find no room."""
+    """Running pilots with no free core. Being many, they are read only when jobs find no room."""
     running: Mapping[Shape, int] = field(default_factory=dict)
     usage: Mapping[Account, float] = field(default_factory=dict)
     costs: Costs = field(default_factory=Costs)
@@ -131,17 +144,21 @@ class Snapshot:
 
 
 class Send(NamedTuple):
+    """A pilot to submit."""
+
     site: str
     vo: str
     asked: Resources
     reason: str
     reserved: Width = ANY_WIDTH
     node: str = ""
-    """The one to ask the site for."""
+    """The node to ask the site for, if any."""
 
 
 @dataclass(slots=True)
 class Plan:
+    """What to do with pilots, and why each waiting job waits."""
+
     send: list[Send] = field(default_factory=list)
     cancel: dict[str, str] = field(default_factory=dict)
     """Tags of pilots in a site's queue, each with its reason."""
@@ -151,7 +168,7 @@ class Plan:
     wanted: set[str] = field(default_factory=set)
     """Tags of the pilots that waiting jobs are counted against."""
     reasons: dict[Shape, dict[Reason, int]] = field(default_factory=dict)
-    """For every waiting job. Those of a shape that will start first come first."""
+    """How many jobs of each shape wait for each reason; those that will start first come first."""
     due: dict[Account, float] = field(default_factory=dict)
     """The cores of its VO's pilots that each account should have now."""
     site_dues: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -159,4 +176,4 @@ class Plan:
     promised: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     """By site and VO, the cores of each pilot that room is being made for."""
     shorten: dict[Shape, float] = field(default_factory=dict)
-    """Jobs whose estimated run time is more than any pilot has, and the most that they can be given."""
+    """Jobs whose estimated run time no pilot has, and the most that they can be given."""

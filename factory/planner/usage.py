@@ -1,7 +1,8 @@
-"""What each account has used at each site, fading with a half-life. No clock and no I/O."""
+"""What each account has used at each site, fading with a half-life."""
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from glidepool.pool.demand import Account
 
@@ -10,14 +11,28 @@ Key = tuple[str, Account]
 NEGLIGIBLE = 1e-3  # core-seconds
 
 
+class Averages(NamedTuple):
+    """Past usage as a number of cores, summed in two ways."""
+
+    by_vo: dict[tuple[str, str], float]
+    """By site and VO."""
+    by_account: dict[Account, float]
+
+
 class Usage:
-    """Amounts are core-seconds, or what counts as much. Anything that should weigh on a share can be added."""
+    """Past usage by site and account, as it stood at the time `at`.
+
+    Amounts are core-seconds, or what counts as much. Anything that should weigh on a share can be
+    added.
+    """
 
     def __init__(self, amounts: Mapping[Key, float], at: float, half_life: float) -> None:
-        self.amounts, self.at, self.half_life = dict(amounts), at, half_life
+        self.amounts = dict(amounts)
+        self.at = at
+        self.half_life = half_life
 
     def advance(self, now: float, rates: Mapping[Key, float], seconds: float) -> None:
-        """Let the past fade until `now`, and add what has run at these `rates` for so many `seconds`."""
+        """Let the past fade until `now`, and add what has run at `rates` for so many `seconds`."""
         kept = 2 ** (-max(0, now - self.at) / self.half_life)
         self.amounts = {
             key: faded
@@ -29,20 +44,25 @@ class Usage:
             self.add(key, rate * seconds)
 
     def rename(self, vos: Mapping[str, str]) -> None:
-        """`vos` gives the VO for each of its names, in lower case. It takes over what was used under an alias."""
+        """Move what was used under an alias to its VO.
+
+        `vos` gives the VO for each of its names, in lower case.
+        """
         for site, account in list(self.amounts):
-            if (vo := vos.get(account.vo.lower(), account.vo)) != account.vo:
-                self.add((site, account._replace(vo=vo)), self.amounts.pop((site, account)))
+            vo = vos.get(account.vo.lower(), account.vo)
+            if vo != account.vo:
+                amount = self.amounts.pop((site, account))
+                self.add((site, account._replace(vo=vo)), amount)
 
     def add(self, key: Key, amount: float) -> None:
         self.amounts[key] = self.amounts.get(key, 0) + amount
 
-    def averages(self) -> tuple[dict[tuple[str, str], float], dict[Account, float]]:
-        """In cores: by site and VO, and by account. Who has had one core for many half-lives has 1."""
+    def averages(self) -> Averages:
+        """The usage in cores. Whoever has had one core for many half-lives has 1."""
         scale = math.log(2) / self.half_life
         by_vo: dict[tuple[str, str], float] = {}
         by_account: dict[Account, float] = {}
         for (site, account), amount in self.amounts.items():
             by_vo[site, account.vo] = by_vo.get((site, account.vo), 0) + amount * scale
             by_account[account] = by_account.get(account, 0) + amount * scale
-        return by_vo, by_account
+        return Averages(by_vo, by_account)

@@ -25,35 +25,27 @@ def jobs(cores=1, memory=1024, gpus=0, runtime=None, vo="a", barred="", user="us
 def site(
     name="s", cores=(8,), max_cores=800, gpus=0, closed="", a=None, b=None, outlook=None, **more
 ):
-    """`a` and `b` say how it stands for those VOs."""
-    offers = tuple(
-        Offer(size(n, gpus), size(n, gpus), 12 * HOUR, (Host(name, size(n, gpus)),)) for n in cores
-    )
-    access = VoAtSite(closed, outlook=outlook or Outlook())
-    return SiteView(
-        name,
-        offers,
-        max_cores,
-        {"a": access._replace(**a or {}), "b": access._replace(**b or {})},
-        60,
-        **more,
-    )
+    """A site that serves the VOs a and b. `a` and `b` override fields of their `VoAtSite`."""
+    sizes = [size(count, gpus) for count in cores]
+    offers = tuple(Offer(asked, asked, 12 * HOUR, (Host(name, asked),)) for asked in sizes)
+    common = VoAtSite(closed, outlook=outlook or Outlook())
+    vos = {"a": common._replace(**a or {}), "b": common._replace(**b or {})}
+    return SiteView(name, offers, max_cores, vos, linger=60, **more)
 
 
 def pilot(tag, state=State.RUNNING, at="s", cores=8, vo="a", time_left=12 * HOUR, jobs=0, **more):
-    free = size(cores - min(jobs, cores))
     return PilotView(
-        tag,
-        at,
-        vo,
-        state,
-        cores,
-        size(cores),
-        free,
-        time_left,
-        HOUR,
-        (Host(at, size(cores)),),
-        jobs,
+        tag=tag,
+        site=at,
+        vo=vo,
+        state=state,
+        cores=cores,
+        size=size(cores),
+        free=size(cores - min(jobs, cores)),
+        time_left=time_left,
+        default_runtime=HOUR,
+        hosts=(Host(at, size(cores)),),
+        jobs=jobs,
         **more,
     )
 
@@ -79,8 +71,6 @@ def snapshot(waiting, sites=(), pilots=(), vos=None, **more):
 
     full = [other for other in pilots if other.state is State.RUNNING and not other.free.cores]
     views = [view._replace(held=held(view)) for view in sites or [site()]]
-    rest, vos = (
-        [other for other in pilots if other not in full],
-        {"a": VO(), "b": VO()} | (vos or {}),
-    )
+    rest = [other for other in pilots if other not in full]
+    vos = {"a": VO(), "b": VO()} | (vos or {})
     return Snapshot(waiting, views, rest, vos, accepts, lambda shape: False, full=full, **more)

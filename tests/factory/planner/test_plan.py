@@ -14,6 +14,7 @@ from glidepool.factory.planner.queue_forecast import Outlook
 from glidepool.factory.planner.snapshot import VoAtSite
 from glidepool.pool.demand import Account
 from glidepool.pool.ledger.records import IN_QUEUE, State
+from glidepool.pool.places import NO_PLACE, SiteOrNode, parse_list
 from glidepool.pool.resources import ANY_WIDTH, Resources, Width
 from glidepool.pool.settings import VO
 
@@ -51,9 +52,10 @@ def test_the_oldest_queued_pilots_are_kept_and_a_long_wait_earns_a_grace():
 
 
 def test_a_site_is_divided_by_shares_floors_and_caps():
-    def sent(vos=None, **ways):
+    def sent(vos=None, **vo_fields):
         return Counter(
-            send.vo for send in plan(snapshot(BOTH, [site(max_cores=64, **ways)], vos=vos)).send
+            send.vo
+            for send in plan(snapshot(BOTH, [site(max_cores=64, **vo_fields)], vos=vos)).send
         )
 
     assert sent(a={"share": 3}) == {"a": 6, "b": 2}
@@ -91,12 +93,10 @@ def test_vos_take_turns_with_a_pilot_that_cannot_be_divided():
         here = site(max_cores=8, a={"lag": lag_of_a}, b={"lag": lag_of_b}, **more)
         return bool(plan(snapshot(BOTH, [here], busy(1))).retire)
 
-    assert [retired(None, None), retired(-20, 20), retired(-40, 40), retired(40, -40)] == [
-        True,
-        False,
-        True,
-        False,
-    ]
+    assert retired(None, None)
+    assert not retired(-20, 20)
+    assert retired(-40, 40)
+    assert not retired(40, -40)
     assert not retired(-40, 40, wait=300)
     assert not retired(-40, 40, drain=300)
     (send,) = plan(snapshot(BOTH, [site(max_cores=8, a={"lag": -1}, b={"lag": 1})])).send
@@ -111,19 +111,15 @@ def test_a_turn_is_not_over_before_its_first_job():
 
 def test_a_vo_that_comes_back_takes_only_a_pilot_that_has_paid_for_its_start():
     here = site(max_cores=8, a={"usage": 5}, b={"usage": 0.1}, wait=60)
-    assert [bool(plan(snapshot(BOTH, [here], busy(1, age=age))).retire) for age in (100, HOUR)] == [
-        False,
-        True,
-    ]
+    assert not plan(snapshot(BOTH, [here], busy(1, age=100))).retire
+    assert plan(snapshot(BOTH, [here], busy(1, age=HOUR))).retire
 
 
 @pytest.mark.parametrize("share", [3, 9, 30, 100])
 @pytest.mark.parametrize(("pilots", "cores"), [(2, 1), (1, 4), (50, 8)])
 def test_cores_that_are_freed_for_a_small_vo_go_to_it(share, pilots, cores):
-    waiting, sizes = (
-        {jobs(vo="a"): 999, jobs(vo="b"): 1},
-        {"cores": (cores,), "max_cores": pilots * cores},
-    )
+    waiting = {jobs(vo="a"): 999, jobs(vo="b"): 1}
+    sizes = {"cores": (cores,), "max_cores": pilots * cores}
     made = plan(snapshot(waiting, [site(a={"share": share}, **sizes)], busy(pilots, cores=cores)))
     assert (len(made.retire), made.promised) == (1, {"s": {"b": [cores]}})
     here = site(a={"share": share, "lag": 500}, b={"promised": [cores], "lag": 0}, **sizes)
@@ -139,7 +135,8 @@ def test_a_floor_is_not_taken_for_another_vos_wide_jobs():
 
 
 def test_a_job_that_no_pilot_within_its_vos_caps_could_hold_can_never_run():
-    wide, capped = jobs(cores=4), site(cores=(1, 4), a={"cap": 3})
+    wide = jobs(cores=4)
+    capped = site(cores=(1, 4), a={"cap": 3})
     reason = Reason(Cause.TOO_LARGE, "needs a pilot of 4 cores, and a has a cap of 3 cores at s")
     assert plan(snapshot({wide: 1}, [capped])).reasons == {wide: {reason: 1}}
     assert causes(plan(snapshot({wide: 1}, [capped, site("t", closed="down")])), wide) == {
@@ -196,12 +193,8 @@ def test_work_goes_where_it_will_start_soonest_up_to_the_real_capacity():
         site("slow", outlook=Outlook(900)),
         site("quick", outlook=Outlook(60, capacity=16, stall=HOUR)),
     ]
-    assert [send.site for send in plan(snapshot({jobs(): 32}, sites)).send] == [
-        "quick",
-        "quick",
-        "slow",
-        "slow",
-    ]
+    made = plan(snapshot({jobs(): 32}, sites))
+    assert [send.site for send in made.send] == ["quick", "quick", "slow", "slow"]
 
 
 def test_a_stalled_pilot_is_hedged_once_and_keeps_its_place_meanwhile():
@@ -266,29 +259,25 @@ def test_a_vos_cores_are_due_to_groups_and_then_to_users_by_weight_and_cost():
 
 
 def test_pilots_are_reserved_for_wide_jobs_within_their_share_and_released_after():
-    narrow, wide = jobs(user="x"), jobs(cores=8, user="y")
-    here, running = [site(max_cores=32)], {narrow: 32}
+    narrow = jobs(user="x")
+    wide = jobs(cores=8, user="y")
+    here = [site(max_cores=32)]
+    running = {narrow: 32}
     made = plan(snapshot({narrow: 99, wide: 99}, here, busy(4), running=running))
     assert ([width.cores for width in made.reserve.values()], made.retire) == ([8, 8], {})
     reserved = [
         other._replace(reserved=made.reserve.get(other.tag, ANY_WIDTH)) for other in busy(4)
     ]
     assert not plan(snapshot({narrow: 99, wide: 99}, here, reserved, running=running)).reserve
-    assert (
-        list(plan(snapshot({narrow: 99}, here, reserved, running=running)).reserve.values())
-        == [ANY_WIDTH] * 2
-    )
+    made = plan(snapshot({narrow: 99}, here, reserved, running=running))
+    assert list(made.reserve.values()) == [ANY_WIDTH] * 2
 
 
 def test_cores_that_come_free_one_by_one_are_saved_for_a_wide_job():
-    waiting, here = (
-        {jobs(user="x"): 99, jobs(cores=8, user="y"): 1},
-        [site(cores=(1, 8), max_cores=16)],
-    )
-    assert (
-        len(plan(snapshot(waiting, here, busy(16, cores=1), running={jobs(user="x"): 16})).retire)
-        == 8
-    )
+    waiting = {jobs(user="x"): 99, jobs(cores=8, user="y"): 1}
+    here = [site(cores=(1, 8), max_cores=16)]
+    made = plan(snapshot(waiting, here, busy(16, cores=1), running={jobs(user="x"): 16}))
+    assert len(made.retire) == 8
     going = busy(8, cores=1) + busy(5, cores=1, state=State.RETIRING)
     made = plan(snapshot(waiting, here, going, running={jobs(user="x"): 13}))
     assert (made.send, made.retire) == ([], {})
@@ -318,11 +307,9 @@ def test_a_closed_site_gives_its_own_words():
 
 
 def shuns(shape, at, node):
-    return (
-        Reason(Cause.NOWHERE_ELSE, "it failed there")
-        if shape.avoids in (at, f"{at}/{node}")
-        else None
-    )
+    if shape.avoids.covers(at, node):
+        return Reason(Cause.NOWHERE_ELSE, "it failed there")
+    return None
 
 
 SITES = st.sampled_from("xyz")
@@ -340,10 +327,10 @@ shapes = st.builds(
 placed_shapes = st.builds(
     lambda shape, near, avoids: shape._replace(near=near, avoids=avoids),
     shapes,
-    st.sampled_from(["", "", "x", "x/n1,y"]),
-    st.sampled_from(["", "", "x", "y/n1"]),
+    st.sampled_from(["", "", "x", "x/n1,y"]).map(parse_list),
+    st.sampled_from(["", "", "x", "y/n1"]).map(SiteOrNode.parse),
 )
-ways = st.fixed_dictionaries(
+vo_fields = st.fixed_dictionaries(
     {},
     optional={
         "share": st.sampled_from([0.1, 3]),
@@ -367,8 +354,8 @@ site_views = st.builds(
     max_cores=st.integers(0, 60),
     gpus=st.integers(0, 1),
     closed=st.sampled_from(["", "", "down"]),
-    a=ways,
-    b=ways,
+    a=vo_fields,
+    b=vo_fields,
     outlook=outlooks,
     **{
         limit: st.sampled_from([1, 1000, 1000])
@@ -417,9 +404,9 @@ def test_no_cap_is_passed_and_no_pilot_goes_without_a_job_that_fits(seen):
         assert len(sent) <= (
             0 if view.vos["a"].closed else min(view.more_pilots, view.more_queued, view.more_now)
         )
-        for vo, way in view.vos.items():
+        for vo, vo_at_site in view.vos.items():
             assert sum(send.asked.cores for send in sent if send.vo == vo) <= max(
-                0, way.cap - view.held[vo]
+                0, vo_at_site.cap - view.held[vo]
             )
         for send in sent:
             ours = (s for s in seen.waiting if s.vo == send.vo and f'"{view.name}"' not in s.ad)
@@ -440,7 +427,7 @@ def test_pilots_on_their_way_are_neither_sent_again_nor_cancelled(seen):
     unlimited = {"more_pilots": 1000, "more_queued": 1000, "more_now": 1000}
     sites = [view._replace(vos=dict.fromkeys("ab", VoAtSite()), **unlimited) for view in seen.sites]
     waiting = {
-        shape._replace(vo="a", user="u", avoids=""): count
+        shape._replace(vo="a", user="u", avoids=NO_PLACE): count
         for shape, count in list(seen.waiting.items())[:1]
     }
     sent = [

@@ -9,13 +9,18 @@ from glidepool.factory.planner.queue_forecast import Forecaster
 
 
 def test_pilots_that_were_cancelled_keep_a_slow_site_from_looking_quick():
-    draw, forecaster, queued, running = random.Random(1), Forecaster([], 0), [], 0
+    draw = random.Random(1)
+    forecaster = Forecaster([], 0)
+    queued = []
+    running = 0
     for now in range(0, 200_000, 20):
         waits = [wait for since, wait in queued if since + wait <= now]
         queued = [
             (since, wait) for since, wait in queued if since + wait > now and now - since < 300
         ]
-        queued += [(now, draw.expovariate(1 / 3000))] * (now % 100 == 0)
+        next_wait = draw.expovariate(1 / 3000)
+        if now % 100 == 0:
+            queued.append((now, next_wait))
         running += len(waits)
         outlook = forecaster.observe(now, [since for since, _ in queued], waits, running)
     assert outlook.delay == approx(3000, rel=0.5)  # of those that started, the mean is 150

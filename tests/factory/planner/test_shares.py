@@ -47,13 +47,11 @@ def test_past_usage_lowers_a_weight_only_if_it_was_unfair_and_lasting():
 
 
 def test_usage_fades_by_half_in_a_half_life():
-    key = "site", Account("vo", "", "alice")
+    alice = Account("vo", "", "alice")
     usage = Usage({}, 0, half_life=1000)
     for now in range(10, 20_000, 10):
-        usage.advance(now, {key: 8}, 10)
-    assert usage.averages() == (
-        {("site", "vo"): approx(8, rel=0.01)},
-        {key[1]: approx(8, rel=0.01)},
-    )
+        usage.advance(now, {("site", alice): 8}, 10)
+    assert usage.averages().by_vo == {("site", "vo"): approx(8, rel=0.01)}
+    assert usage.averages().by_account == {alice: approx(8, rel=0.01)}
     usage.advance(usage.at + 1000, {}, 0)
-    assert usage.averages()[1] == {key[1]: approx(4, rel=0.01)}
+    assert usage.averages().by_account == {alice: approx(4, rel=0.01)}
