@@ -1,4 +1,4 @@
-"""Replaying a workload trace over a grid of sites, with the factory's own planner and with its rivals' policies."""
+"""Replaying a workload trace over a grid of sites, with our planner and with rival policies."""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -18,8 +18,8 @@ def simulate(
     seed: int = 1,
     progress: Callable[[int], None] = lambda ended: None,
 ) -> Result:
-    """`jobs` must have been fitted to the grid. The same seed gives the same result."""
+    """Replay jobs that have been fitted to the grid. The same seed gives the same result."""
     gc.set_threshold(tuning.GARBAGE)
     world = World(grid, seed)
     world.run(jobs, POLICIES[policy](world), progress)
-    return world.books.result(policy)
+    return world.history.result(policy)

@@ -1,4 +1,4 @@
-"""The ways of sending pilots that can be compared."""
+"""The policies for sending pilots that can be compared."""
 
 from collections.abc import Callable
 

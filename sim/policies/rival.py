@@ -2,12 +2,14 @@
 
 from glidepool.sim.world import Kind, Pilot, World
 
-LONGEST_JOB = 36_000  # seconds that a pilot must have left, as on the OSPool; glideinWMS's own 129,600 would do worse
+LONGEST_JOB = 36_000
+"""Seconds that a pilot must have left, as on the OSPool. glideinWMS's 129,600 would do worse."""
 SHUTDOWN = 490
+"""Seconds that a pilot keeps for shutting down."""
 
 
 class Rival:
-    """It has one size of pilot at a site, the largest, and reads no shares."""
+    """A policy that has one size of pilot at a site, the largest, and reads no shares."""
 
     def __init__(self, world: World) -> None:
         self.world = world
@@ -19,19 +21,20 @@ class Rival:
         }
 
     def rank(self, pilot: Pilot) -> float:
-        """Stock HTCondor goes by a benchmark of the node."""
+        """A random rank, since stock HTCondor goes by a benchmark of the node."""
         return self.world.random.random()
 
     def takes(self, pilot: Pilot, kind: Kind) -> bool:
         walltime = self.world.settings.sites[pilot.site].walltime
         age = self.world.now - (pilot.started or 0)
-        return (
-            age <= max(walltime - SHUTDOWN - LONGEST_JOB, walltime / 2)
-            and kind.asks <= pilot.deadline - self.world.now
-        )
+        retires_at = max(walltime - SHUTDOWN - LONGEST_JOB, walltime / 2)
+        return age <= retires_at and kind.asks <= pilot.deadline - self.world.now
 
     def asks_after_cut(self, kind: Kind, ran: float) -> float:
-        """They would try for ever on a site that is too short. Here such a job at least moves on."""
+        """As long as the job ran, so that it at least moves on.
+
+        The real systems would try for ever at a site whose walltime is too short.
+        """
         return ran
 
     def pilots_allowed(self, site: str) -> int:
