@@ -4,6 +4,7 @@ import re
 from functools import cache, partial
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
+from typing import NamedTuple
 
 from glidepool.factory.sites.adapter import Adapter
 from glidepool.factory.sites.credentials import Credential
@@ -13,13 +14,22 @@ from glidepool.pool.home import Home
 from glidepool.pool.settings import Settings, Site, parsing
 
 
+class CredentialUse(NamedTuple):
+    """A token or proxy that a site's settings name."""
+
+    site: str
+    path: str
+    renew: str | None
+    """The command that renews it."""
+
+
 def adapter(kind: str) -> type[Adapter]:
     found: type[Adapter] = _kinds()[kind].load()
     return found
 
 
 def settings_text(path: Path) -> str:
-    """With no file, a pool has one local site the size of this machine."""
+    """The file's text. With no file, a pool has one local site the size of this machine."""
     try:
         return path.read_text(encoding="utf-8-sig") if path.exists() else this_machine()
     except UnicodeDecodeError as error:
@@ -27,7 +37,8 @@ def settings_text(path: Path) -> str:
 
 
 def parse_settings(text: str, origin: Path) -> Settings:
-    return parsing.parse(text, {kind: partial(_keys, kind) for kind in _kinds().names}, str(origin))
+    kinds = {kind: partial(_settings_class, kind) for kind in _kinds().names}
+    return parsing.parse(text, kinds, str(origin))
 
 
 def load_settings(path: Path) -> Settings:
@@ -40,12 +51,10 @@ def pool_settings(home: Home) -> Settings:
 
 
 def require_settings(home: Home) -> None:
-    """A file that has gone missing must not be taken for a pool that never had one."""
-    if (
-        not home.settings.exists()
-        and home.good_settings.exists()
-        and not _is_default(home.good_settings.read_text())
-    ):
+    """Raise if the settings have gone missing, lest the pool be taken for one that had none."""
+    if home.settings.exists() or not home.good_settings.exists():
+        return
+    if not _is_default(home.good_settings.read_text()):
         raise GlidepoolError(
             f"{home.settings} is missing. Put it back; {home.good_settings} is a copy. "
             "For the default settings, delete that too"
@@ -53,23 +62,27 @@ def require_settings(home: Home) -> None:
 
 
 def _is_default(text: str) -> bool:
-    """The numbers are the machine's, which may have changed since."""
+    """Whether these are the default settings, but for the machine's size, which may change."""
     return re.sub(r"\d+", "", text) == re.sub(r"\d+", "", this_machine())
 
 
 def doubts(settings: Settings) -> list[str]:
     """What is valid, and yet will not work as it stands."""
-    found = ["with no [sites.NAME], no job will run"] * (not settings.sites)
+    found = []
+    if not settings.sites:
+        found.append("with no [sites.NAME], no job will run")
     if far := out_of_reach(settings):
         found.append(
-            f"until you set address under [pool], pilots at {', '.join(far)} work only on this machine"
+            "until you set address under [pool], "
+            f"pilots at {', '.join(far)} work only on this machine"
         )
-    for name, path, renew in credentials_used(settings):
+    for used in credentials_used(settings):
+        if used.renew:
+            continue
         try:
-            if not renew:
-                Credential(path, None, 0).read()
+            Credential(used.path, None, 0).read()
         except GlidepoolError as error:
-            found.append(f"{name}: {error}")
+            found.append(f"{used.site}: {error}")
     return found
 
 
@@ -82,19 +95,18 @@ def out_of_reach(settings: Settings) -> list[str]:
     ]
 
 
-def credentials_used(settings: Settings) -> list[tuple[str, str, str | None]]:
-    """Each one's site and file, and the command that renews it."""
-    identities = (
-        (name, identity) for name, site in settings.sites.items() for identity in site.identities()
-    )
-    named = (
-        (name, getattr(i, "token", None) or getattr(i, "proxy", ""), getattr(i, "renew", None))
-        for name, i in identities
-    )
-    return [row for row in dict.fromkeys(named) if row[1]]
+def credentials_used(settings: Settings) -> list[CredentialUse]:
+    """Each site's credentials, without repeats."""
+    used = []
+    for name, site in settings.sites.items():
+        for identity in site.identities():
+            # Only some kinds of site have these keys.
+            if path := getattr(identity, "token", None) or getattr(identity, "proxy", ""):
+                used.append(CredentialUse(name, path, getattr(identity, "renew", None)))
+    return list(dict.fromkeys(used))
 
 
-def _keys(kind: str) -> type[Site]:
+def _settings_class(kind: str) -> type[Site]:
     return adapter(kind).Settings
 
 

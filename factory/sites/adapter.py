@@ -1,6 +1,7 @@
 """What the factory asks of every kind of site.
 
-Another package adds a kind by naming a subclass of `Adapter` in the entry-point group `glidepool.sites`.
+Another package adds a kind by naming a subclass of `Adapter` in the entry-point group
+`glidepool.sites`.
 """
 
 from abc import ABC, abstractmethod
@@ -17,6 +18,8 @@ from glidepool.pool.settings import Site
 
 
 class Condition(StrEnum):
+    """A pilot's state at its site, in the terms that all kinds of site share."""
+
     QUEUED = "queued"
     RUNNING = "running"
     ENDED = "ended"
@@ -31,17 +34,24 @@ class Condition(StrEnum):
 
 @dataclass(frozen=True)
 class Seen:
+    """What a site's listing says of one pilot."""
+
     site_id: str
     condition: Condition
     words: str = ""
-    """The site's own, where they explain something."""
+    """The site's own words, where they explain something."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """One pilot to submit."""
+
     pilot: Pilot
     launcher: str
-    """The `sh` script to run. It holds a secret: keep it out of arguments and of files that others can read."""
+    """The `sh` script to run.
+
+    It holds a secret, so keep it out of arguments and of files that others can read.
+    """
     avoid: frozenset[str] = frozenset()
     """Nodes that the pilot should not be given, where the site lets us say so."""
 
@@ -53,41 +63,45 @@ class Place:
     settings: Site
     home: Home
     folder: Path
-    """The adapter's own, inside the pool's. It need not exist."""
+    """The adapter's own folder, inside the pool's. It need not exist."""
     prefix: str
     """How the tags of this pool's pilots begin."""
 
 
 class Adapter(ABC):
-    """Every verb works in bulk, has a time-out, and raises GlidepoolError when the outcome is unknown."""
+    """Submits, lists and removes pilots at one site, as one identity.
+
+    Every verb works in bulk, has a time-out, and raises GlidepoolError when the outcome is unknown.
+    """
 
     Settings: ClassVar[type[Site]] = Site
     poll: ClassVar[tuple[float, float]] = (2, 60)
     """The shortest and the longest time between two listings, in seconds."""
 
     excludes_nodes: ClassVar[bool] = False
-    """Whether the site honours `Request.avoid`, and gives a pilot its `node` if it has one already."""
+    """Whether the site honours `Request.avoid`, and sends a pilot that has a `node` there."""
 
     credential: Credential | None = None
 
     def __init__(self, place: Place) -> None:
-        self.settings, self.home, self.folder, self.prefix = (
-            place.settings,
-            place.home,
-            place.folder,
-            place.prefix,
-        )
+        self.settings = place.settings
+        self.home = place.home
+        self.folder = place.folder
+        self.prefix = place.prefix
 
     def nodes(self) -> tuple[str, ...] | None:
         """All of the site's nodes, if they are known without asking it."""
         return None
 
     def secrets(self) -> Sequence[str]:
-        """Files and folders of this machine that no job may see, should a node share its file system."""
+        """Paths on this machine that no job may see, should a node share its file system."""
         return [str(self.credential.path)] if self.credential else ()
 
     def tend(self) -> str:
-        """Called every few seconds, to renew credentials. Returns a warning, and raises if they are of no use."""
+        """Renew credentials; it is called every few seconds.
+
+        Returns a warning if there is one, and raises if they are of no use.
+        """
         return self.credential.tend() if self.credential else ""
 
     def close(self) -> None:  # noqa: B027 - most adapters have nothing to close
@@ -99,7 +113,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
-        """By tag, those that the site still knows. A pilot that has no site id is looked for by its tag."""
+        """By tag, the pilots that the site still knows. One with no site id is found by its tag."""
 
     @abstractmethod
     def cancel(self, pilots: Sequence[Pilot]) -> None:
@@ -107,4 +121,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
-        """Remove what ended pilots left at the site, and return the output of those whose tag is in `outputs`."""
+        """Remove what ended pilots left at the site.
+
+        Returns, by tag, the output of those whose tag is in `outputs`.
+        """

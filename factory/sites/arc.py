@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Self
 from xml.etree import ElementTree
@@ -18,7 +18,10 @@ from glidepool.pool.settings import FullPath, Line, Name, Several, Site, matchin
 
 PER_CALL = 20  # jobs created in one request
 ADL = "http://www.eu-emi.eu/es/2010/12/adl"
-LAUNCHER, OUTPUT = "pilot.sh", "pilot.out"
+LAUNCHER = "pilot.sh"
+OUTPUT = "pilot.out"
+_LIVE_STATES = "ACCEPTING,ACCEPTED,PREPARING,PREPARED,SUBMITTING,QUEUING,RUNNING"
+_MOST_SEARCHED = 1000  # unknown jobs whose descriptions are read in one listing
 _CONDITIONS = {
     **dict.fromkeys(("RUNNING", "EXITINGLRMS", "EXECUTED", "FINISHING"), Condition.RUNNING),
     **dict.fromkeys(("FINISHED", "FAILED", "KILLED", "WIPED"), Condition.ENDED),
@@ -27,6 +30,8 @@ _CONDITIONS = {
 
 
 class ArcIdentity(credentials.Token):
+    """The keys of an ARC site that a VO may set for itself."""
+
     proxy: FullPath | None = None
     """A file with an X.509 proxy, instead of a token."""
     partition: Line | None = None
@@ -34,15 +39,19 @@ class ArcIdentity(credentials.Token):
 
 
 class ArcSite(ArcIdentity, Site):
+    """The settings of a site that is reached through an ARC CE."""
+
     host: Annotated[
         str,
         matching(r"(https://)?\w[\w.-]*(:\d+)?(/[\w/.-]*)?", "a host such as ce.example.org:443"),
     ]
     """The CE, as `host`, `host:port` or its URL."""
     ca: FullPath | None = None
-    """The CAs that vouch for it, as a folder or a file. Unset, the grid's CA folder, else the system's."""
+    """The CAs that vouch for it, as a folder or a file. Unset, the grid's CA folder, else the
+    system's."""
     runtime_environments: Several[Line] = ()
-    """What the site wants a job to ask for, such as `"ENV/GPU"`. ARC has no other way to ask for GPUs."""
+    """What the site wants a job to ask for, such as `"ENV/GPU"`. ARC has no other way to ask for
+    GPUs."""
     per_vo: dict[Name, ArcIdentity] = {}
 
     @model_validator(mode="after")
@@ -55,13 +64,16 @@ class ArcSite(ArcIdentity, Site):
 
     def for_vo(self, vo: str) -> Self:
         """A VO's own credential, of either sort, replaces the site's."""
-        own, merged = self.per_vo.get(vo), super().for_vo(vo)
+        own = self.per_vo.get(vo)
+        merged = super().for_vo(vo)
         if own and (own.token or own.proxy):
             return merged.model_copy(update={"token": own.token, "proxy": own.proxy})
         return merged
 
 
 class Arc(Adapter):
+    """Runs each pilot as an ARC job, whose launcher is uploaded once the job exists."""
+
     Settings = ArcSite
     settings: ArcSite
     credential: credentials.Credential
@@ -73,61 +85,35 @@ class Arc(Adapter):
             site.token or site.proxy or "", site.renew, site.timeout
         )
         host, _, path = site.host.removeprefix("https://").partition("/")
-        self._jobs = (
-            f"https://{host}/{path.removesuffix('/rest/1.0').strip('/') or 'arex'}/rest/1.0/jobs"
-        )
+        service = path.removesuffix("/rest/1.0").strip("/") or "arex"
+        self._jobs_url = f"https://{host}/{service}/rest/1.0/jobs"
 
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
         with self._session() as session:
             for first in range(0, len(requests), PER_CALL):
                 some = requests[first : first + PER_CALL]
-                descriptions = _element(
-                    "ActivityDescriptions", *(self._describe(request.pilot) for request in some)
-                )
-                descriptions.set("xmlns", ADL)
-                body = {
-                    "data": ElementTree.tostring(descriptions),
-                    "headers": {"Content-Type": "application/xml"},
-                }
-                made = _listed(self._call(session, "POST", "?action=new", **body))
+                made = self._create(session, [request.pilot for request in some])
                 for request, job in zip(some, made, strict=False):
                     if job.get("status-code") != "201":
                         raise GlidepoolError(f"ARC refused the job: {job.get('reason')}")
-                    # It has no launcher yet, so if this fails it runs nothing, and the next listing finds it.
-                    self._call(
-                        session,
-                        "PUT",
-                        f"/{job['id']}/session/{LAUNCHER}",
-                        data=request.launcher.encode(),
-                    )
+                    # If the upload fails, the job has nothing to run. The next listing finds it.
+                    path = f"/{job['id']}/session/{LAUNCHER}"
+                    self._call(session, "PUT", path, data=request.launcher.encode())
                     yield request.pilot.tag, job["id"]
 
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
-        tags = {pilot.site_id: pilot.tag for pilot in pilots if pilot.site_id}
+        tags = _tags_by_id(pilots)
         found = {}
         with self._session() as session:
             for job in self._act(session, "status", tags):
                 if job.get("status-code") == "200":
-                    state = job.get("state", "")
-                    why = (
-                        self._text(session, f"/{job['id']}/diagnose/failed")
-                        if state == "FAILED"
-                        else ""
-                    )
-                    words = f"ARC: {state} {' '.join(why.split())}".strip()
-                    timed_out = re.search("wall ?time|time limit|timeout", why, re.IGNORECASE)
-                    condition = (
-                        Condition.TIMED_OUT
-                        if timed_out
-                        else _CONDITIONS.get(state, Condition.QUEUED)
-                    )
-                    found[tags[job["id"]]] = Seen(job["id"], condition, words)
+                    found[tags[job["id"]]] = self._seen(session, job["id"], job.get("state", ""))
                 elif job.get("status-code") != "404":
                     raise GlidepoolError(f"ARC cannot tell a job's state: {job.get('reason')}")
+            # With no pilots nothing has been asked yet, so this also shows whether the CE answers.
             if len(tags) < len(pilots) or not pilots:
-                found |= self._unanswered(
-                    session, tags, {pilot.tag for pilot in pilots if not pilot.site_id}
-                )
+                without_id = {pilot.tag for pilot in pilots if not pilot.site_id}
+                found |= self._unanswered(session, tags, without_id)
         return found
 
     def cancel(self, pilots: Sequence[Pilot]) -> None:
@@ -135,36 +121,60 @@ class Arc(Adapter):
             self._act(session, "kill", [pilot.site_id for pilot in pilots if pilot.site_id])
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
-        known = {pilot.site_id: pilot.tag for pilot in pilots if pilot.site_id}
+        tags = _tags_by_id(pilots)
         with self._session() as session:
             texts = {
-                t: self._text(session, f"/{job}/session/{OUTPUT}")
-                for job, t in known.items()
-                if t in outputs
+                tag: self._text(session, f"/{job_id}/session/{OUTPUT}")
+                for job_id, tag in tags.items()
+                if tag in outputs
             }
-            self._act(session, "clean", known)
+            self._act(session, "clean", tags)
         return texts
 
+    def _create(
+        self, session: requests.Session, pilots: Sequence[Pilot]
+    ) -> Sequence[dict[str, str]]:
+        """Make a job for each pilot. ARC answers for each of them, in the same order."""
+        descriptions = _element("ActivityDescriptions", *map(self._describe, pilots))
+        descriptions.set("xmlns", ADL)
+        xml = ElementTree.tostring(descriptions)
+        headers = {"Content-Type": "application/xml"}
+        return _listed(self._call(session, "POST", "?action=new", data=xml, headers=headers))
+
+    def _seen(self, session: requests.Session, job_id: str, state: str) -> Seen:
+        why = self._text(session, f"/{job_id}/diagnose/failed") if state == "FAILED" else ""
+        words = f"ARC: {state} {' '.join(why.split())}".strip()
+        if re.search("wall ?time|time limit|timeout", why, re.IGNORECASE):
+            return Seen(job_id, Condition.TIMED_OUT, words)
+        return Seen(job_id, _CONDITIONS.get(state, Condition.QUEUED), words)
+
     def _unanswered(
-        self, session: requests.Session, known: Container[str], tags: set[str]
+        self, session: requests.Session, known_ids: Container[str], tags: set[str]
     ) -> dict[str, Seen]:
-        """Pilots whose submission broke off. One that got its launcher is adopted; one that did not cannot run."""
+        """Find the pilots whose submission broke off, by the tags in the jobs' descriptions.
+
+        One that got its whole launcher is adopted. One that did not cannot run.
+        """
+        jobs = _listed(self._call(session, "GET", f"?state={_LIVE_STATES}"))
+        if not tags:
+            return {}
+        unknown_ids = [job["id"] for job in jobs if job["id"] not in known_ids]
         found = {}
-        states = "ACCEPTING,ACCEPTED,PREPARING,PREPARED,SUBMITTING,QUEUING,RUNNING"
-        jobs = _listed(self._call(session, "GET", f"?state={states}"))
-        for job in [job["id"] for job in jobs if tags and job["id"] not in known][:1000]:
-            name = re.search(
-                rf"{self.prefix}[0-9a-f]+", self._text(session, f"/{job}/diagnose/description")
-            )
+        for job_id in unknown_ids[:_MOST_SEARCHED]:
+            description = self._text(session, f"/{job_id}/diagnose/description")
+            name = re.search(rf"{self.prefix}[0-9a-f]+", description)
             if name and name[0] in tags:
-                whole = self._text(session, f"/{job}/session/{LAUNCHER}").endswith("END_OF_PILOT")
-                found[name[0]] = Seen(
-                    job, Condition.QUEUED if whole else Condition.ERROR, "its upload broke off"
-                )
+                launcher = self._text(session, f"/{job_id}/session/{LAUNCHER}")
+                is_whole = launcher.endswith("END_OF_PILOT")
+                condition = Condition.QUEUED if is_whole else Condition.ERROR
+                found[name[0]] = Seen(job_id, condition, "its upload broke off")
         return found
 
     def _describe(self, pilot: Pilot) -> ElementTree.Element:
-        site, cores = self.settings, pilot.asked.cores
+        """The pilot's job, in ARC's description language, ADL."""
+        site = self.settings
+        cores = pilot.asked.cores
+        bytes_per_core = (pilot.asked.memory // cores) << 20
         return _element(
             "ActivityDescription",
             _element("ActivityIdentification", Name=pilot.tag),
@@ -175,8 +185,7 @@ class Arc(Adapter):
                 "Resources",
                 *(_element("RuntimeEnvironment", Name=name) for name in site.runtime_environments),
                 _element("SlotRequirement", NumberOfSlots=cores, SlotsPerHost=cores),
-                IndividualPhysicalMemory=(pilot.asked.memory // cores)
-                << 20,  # bytes, for each core
+                IndividualPhysicalMemory=bytes_per_core,
                 QueueName=site.partition,
                 WallTime=math.ceil(pilot.walltime / 60) * 60,
             ),
@@ -188,7 +197,7 @@ class Arc(Adapter):
         )
 
     def _session(self) -> requests.Session:
-        """A new one for each verb, so that a renewed proxy is used at once."""
+        """Each verb gets a new session, so that a renewed proxy is used at once."""
         secret = self.credential.read()
         session = requests.Session()
         session.trust_env = False
@@ -200,13 +209,14 @@ class Arc(Adapter):
             session.cert = self.settings.proxy
         return session
 
-    def _act(self, session: requests.Session, action: str, ids: Any) -> Sequence[dict[str, str]]:
-        jobs = [{"id": job} for job in ids]
-        return (
-            _listed(self._call(session, "POST", f"?action={action}", json={"job": jobs}))
-            if jobs
-            else []
-        )
+    def _act(
+        self, session: requests.Session, action: str, ids: Iterable[str]
+    ) -> Sequence[dict[str, str]]:
+        """Apply one of ARC's actions to these jobs, and return its answer for each."""
+        jobs = [{"id": job_id} for job_id in ids]
+        if not jobs:
+            return []
+        return _listed(self._call(session, "POST", f"?action={action}", json={"job": jobs}))
 
     def _text(self, session: requests.Session, path: str) -> str:
         """The end of a job's file, or nothing if there is none."""
@@ -217,30 +227,34 @@ class Arc(Adapter):
     def _call(
         self, session: requests.Session, method: str, path: str, **body: Any
     ) -> requests.Response:
+        url = self._jobs_url + path
         try:
-            reply = session.request(
-                method, self._jobs + path, timeout=self.settings.timeout, **body
-            )
+            reply = session.request(method, url, timeout=self.settings.timeout, **body)
         except (requests.RequestException, OSError) as error:
-            if unknown := re.search(r"certificate verify failed[^(]*", str(error)):
-                raise GlidepoolError(
-                    f"{self.settings.host}: {unknown[0].strip()}. Name its CA as ca"
-                ) from error
-            cause = re.sub(
-                r".*Caused by \w+\((?:\w+\(\d+, )?|<[^>]*>[:,]? ?", "", str(error)
-            ).strip("'\") ")
-            raise GlidepoolError(f"no answer from {self.settings.host}: {cause}") from error
+            raise GlidepoolError(_why_unreachable(self.settings.host, error)) from error
         if not reply.ok:
-            hint = f". It does not accept {self.credential.path}" * (
-                reply.status_code in (401, 403)
-            )
-            raise GlidepoolError(
-                f"{self.settings.host} answered {reply.status_code} {reply.reason}{hint}"
-            )
+            message = f"{self.settings.host} answered {reply.status_code} {reply.reason}"
+            if reply.status_code in (401, 403):
+                message += f". It does not accept {self.credential.path}"
+            raise GlidepoolError(message)
         return reply
 
 
+def _tags_by_id(pilots: Iterable[Pilot]) -> dict[str, str]:
+    return {pilot.site_id: pilot.tag for pilot in pilots if pilot.site_id}
+
+
+def _why_unreachable(host: str, error: Exception) -> str:
+    if untrusted := re.search(r"certificate verify failed[^(]*", str(error)):
+        return f"{host}: {untrusted[0].strip()}. Name its CA as ca"
+    # urllib3 buries the cause under the text of its retries and the reprs of its objects.
+    cause = re.sub(r".*Caused by \w+\((?:\w+\(\d+, )?|<[^>]*>[:,]? ?", "", str(error))
+    cause = cause.strip("'\") ")
+    return f"no answer from {host}: {cause}"
+
+
 def _element(tag: str, *children: ElementTree.Element, **leaves: object) -> ElementTree.Element:
+    """An XML element with these children, and then one for each leaf that is not None."""
     element = ElementTree.Element(tag)
     element.extend(children)
     for name, value in leaves.items():
@@ -250,9 +264,10 @@ def _element(tag: str, *children: ElementTree.Element, **leaves: object) -> Elem
 
 
 def _listed(reply: requests.Response) -> list[dict[str, str]]:
-    """ARC writes one job as an object, several as a list, and none as nothing at all."""
+    """The jobs in a reply. ARC writes one as an object, several as a list, and none as nothing."""
     try:
-        jobs = ((reply.json() if reply.text.strip() else None) or {}).get("job", [])
+        document = reply.json() if reply.text.strip() else None
+        jobs = (document or {}).get("job", [])
     except (ValueError, AttributeError) as error:
         raise GlidepoolError(f"{reply.url} is not an ARC CE's REST interface") from error
     return jobs if isinstance(jobs, list) else [jobs]

@@ -1,4 +1,4 @@
-"""What batch systems with a command line share. A subclass only builds commands and reads their output."""
+"""What the adapters for batch systems with a command line share."""
 
 import os
 import pwd
@@ -18,7 +18,7 @@ from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import Line, Name, Section, Several, Site, matching
 
 PER_CALL = 20  # pilots submitted in one call, which has one time-out
-_MARK = "glidepool-pilot"
+_MARK = "glidepool-pilot"  # a script prints this and a tag before each pilot's part of its output
 
 
 def _may_become(user: str) -> str:
@@ -32,6 +32,7 @@ def _may_become(user: str) -> str:
 
 
 def _splits(words: str) -> str:
+    """Refuse text that a shell could not split, such as that with an open quote."""
     shlex.split(words)
     return words
 
@@ -41,6 +42,8 @@ Words = Several[Annotated[Line, AfterValidator(_splits)]]
 
 
 class Login(Section):
+    """How to reach a batch system and submit to it. A VO may set these keys for itself."""
+
     ssh: (
         Annotated[
             str,
@@ -60,14 +63,19 @@ class Login(Section):
     directives: Words = ()
     """More options for the submit command, such as `"--qos=long"`. They override ours."""
     folder: Line | None = None
-    """Where pilots' output goes; nodes and submit host must both see it. Unset, `~/.glidepool-pilots`."""
+    """Where pilots' output goes; nodes and submit host must both see it. Unset,
+    `~/.glidepool-pilots`."""
 
 
 class BatchSite(Login, Site):
+    """The settings of a site whose batch system is driven through its commands."""
+
     per_vo: dict[Name, Login] = {}
 
 
 class Batch(Adapter):
+    """Runs a batch system's commands. A subclass only builds them and reads their output."""
+
     Settings = BatchSite
     settings: BatchSite
     submit_command: str
@@ -91,23 +99,14 @@ class Batch(Adapter):
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
         for first in range(0, len(requests), PER_CALL):
             some = requests[first : first + PER_CALL]
-            script = [self._enter_folder()]
-            for request in some:
-                command = shlex.join(
-                    [self.submit_command, *self.options(request), *_words(self.settings.directives)]
-                )
-                script += [
-                    f"echo {_MARK} {request.pilot.tag}",
-                    f"{command} <<'END_OF_LAUNCHER' || exit",
-                ]
-                script += [f"{request.launcher}END_OF_LAUNCHER"]
+            script = [self._enter_folder(), *map(self._submission, some)]
             said = _by_tag(self.shell.run(self.submit_command, "\n".join(script)))
             for request in some:
-                words = said.get(request.pilot.tag, "")
-                if not (site_id := self.job_id(words)):
-                    raise GlidepoolError(
-                        f"{self.submit_command} gave no job id: {' '.join(words.split())[-300:]}"
-                    )
+                output = said.get(request.pilot.tag, "")
+                site_id = self.job_id(output)
+                if not site_id:
+                    last_words = " ".join(output.split())[-300:]
+                    raise GlidepoolError(f"{self.submit_command} gave no job id: {last_words}")
                 yield request.pilot.tag, site_id
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
@@ -121,13 +120,26 @@ class Batch(Adapter):
         return _by_tag(self.shell.run("fetching pilots' output", "\n".join(script)))
 
     def secrets(self) -> Sequence[str]:
+        """The private keys that `ssh_options` names."""
         words = _words(self.settings.ssh_options)
-        return [os.path.expanduser(key) for option, key in pairwise(words) if option == "-i"]  # noqa: PTH111
+        keys = [value for option, value in pairwise(words) if option == "-i"]
+        return [os.path.expanduser(key) for key in keys]  # noqa: PTH111
 
     def close(self) -> None:
         self.shell.close()
 
+    def _submission(self, request: Request) -> str:
+        """Shell that submits one pilot, with its launcher on standard input, or else exits."""
+        directives = _words(self.settings.directives)
+        command = shlex.join([self.submit_command, *self.options(request), *directives])
+        return (
+            f"echo {_MARK} {request.pilot.tag}\n"
+            f"{command} <<'END_OF_LAUNCHER' || exit\n"
+            f"{request.launcher}END_OF_LAUNCHER"
+        )
+
     def _enter_folder(self) -> str:
+        """Shell that changes to the folder for pilots' output, and makes it if need be."""
         if folder := self.settings.folder:
             quoted = shlex.quote(folder.removeprefix("~/"))
             return f'umask 077; cd "$HOME" 2>/dev/null; mkdir -p {quoted} && cd {quoted} || exit'
@@ -141,5 +153,8 @@ def _words(lines: Sequence[str]) -> list[str]:
 
 
 def _by_tag(output: str) -> dict[str, str]:
+    """Cut a script's output at its marks, into each pilot's part."""
     _, *parts = re.split(rf"^{_MARK} (\S+)\n", output, flags=re.MULTILINE)
-    return {tag: text.strip() for tag, text in zip(parts[::2], parts[1::2], strict=True)}
+    tags = parts[::2]
+    texts = parts[1::2]
+    return {tag: text.strip() for tag, text in zip(tags, texts, strict=True)}

@@ -1,6 +1,7 @@
 """Whatever HTCondor's gridmanager reaches: PBS, LSF, clouds and more.
 
-Its pilots wait in a small schedd of their own, so that they stay out of the users' queue and its rules.
+Its pilots wait in a small schedd of their own, so that they stay out of the users' queue and its
+rules.
 """
 
 import math
@@ -23,34 +24,42 @@ from glidepool.pool.settings import FullPath, Line, Name, Section, Site
 
 
 class GridIdentity(Section):
+    """The keys of a gridmanager's site that a VO may set for itself."""
+
     submit: SubmitLines = {}
-    """More lines for the pilots' submit file, such as `{ batch_queue = "long" }`. `$(launcher)` is the script."""
+    """More lines for the pilots' submit file, such as `{ batch_queue = "long" }`. `$(launcher)` is
+    the script."""
     user: LocalUser | None = None
     """For root: the account that submits. Unset, `nobody`."""
 
 
 class GridSite(GridIdentity, Site):
+    """The settings of a site that is reached through HTCondor's gridmanager."""
+
     resource: Line
     """HTCondor's `grid_resource`, such as `"batch pbs"`."""
     folder: FullPath | None = None
-    """Where the gridmanager keeps its files; a batch system's nodes must see it. Unset, in the pool's folder, or for
-    root in `/var/tmp`."""
+    """Where the gridmanager keeps its files; a batch system's nodes must see it. Unset, in the
+    pool's folder, or for root in `/var/tmp`."""
     per_vo: dict[Name, GridIdentity] = {}
 
 
 class Grid(Schedd):
+    """Submits grid-universe jobs to a private schedd, which it starts when it is needed."""
+
     Settings = GridSite
     settings: GridSite
     poll = (1, 30)
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
-        shared = self.settings.folder or (
-            "/var/tmp" if os.getuid() == 0 else None
-        )  # root's pool is closed to others
-        self._home = Home(
-            Path(shared, f"glidepool-{self.prefix}{place.folder.name}") if shared else self.folder
-        )
+        shared = self.settings.folder
+        if not shared and os.getuid() == 0:
+            shared = "/var/tmp"  # root's pool is closed to the account that submits
+        if shared:
+            self._home = Home(Path(shared, f"glidepool-{self.prefix}{place.folder.name}"))
+        else:
+            self._home = Home(self.folder)
         self._account = account_for(self.settings.user)
         self._tools = Tools(self._home, self._account)
 
@@ -84,15 +93,17 @@ class Grid(Schedd):
         return [str(self._home.path)]
 
     def close(self) -> None:
-        """Its jobs stay at the site, and are found again when it next starts."""
+        """Stop the schedd. Its jobs stay at the site, and are found again when it next starts."""
         daemons.stop(self._home)
 
     def _start(self) -> None:
+        """Set the private schedd up and start it, unless it runs."""
         if daemons.master(self._home):
             return
-        home, source = self._home, self.home.runtime
+        home = self._home
+        source = self.home.runtime
         daemons.stop(home)
-        # Its own copy of the runtime, since its account may not be able to read the pool's.
+        # It gets its own copy of the runtime, since its account may be unable to read the pool's.
         runtime = {
             path.relative_to(source): path.read_bytes()
             for path in source.rglob("*")

@@ -23,17 +23,24 @@ CE_PORT = 9619
 
 
 class CeIdentity(credentials.Token):
+    """The keys of an HTCondor-CE's site that a VO may set for itself."""
+
     submit: SubmitLines = {}
-    """More lines for the pilots' submit file, such as `{ "+batch_queue" = '"long"' }`. They override ours."""
+    """More lines for the pilots' submit file, such as `{ "+batch_queue" = '"long"' }`. They
+    override ours."""
 
 
 class CeSite(CeIdentity, Site):
+    """The settings of a site that is reached through an HTCondor-CE or a remote schedd."""
+
     host: Annotated[str, matching(r"\w[\w.-]*(:\d+)?", "a host such as ce.example.org:9619")]
-    """The CE, or the collector that knows the schedd, as `host` or `host:port`. The port is 9619 unless given."""
+    """The CE, or the collector that knows the schedd, as `host` or `host:port`. The port is 9619
+    unless given."""
     schedd: Line | None = None
     """The schedd's name. Unset, the host's, as on an HTCondor-CE."""
     ca: FullPath | None = None
-    """The CAs that vouch for it, as a folder or a file. Unset, the grid's CA folder, else the system's."""
+    """The CAs that vouch for it, as a folder or a file. Unset, the grid's CA folder, else the
+    system's."""
     per_vo: dict[Name, CeIdentity] = {}
 
     @model_validator(mode="after")
@@ -44,6 +51,8 @@ class CeSite(CeIdentity, Site):
 
 
 class Ce(Schedd):
+    """Runs HTCondor's tools against a remote schedd, with a bearer token."""
+
     Settings = CeSite
     settings: CeSite
     credential: credentials.Credential
@@ -56,15 +65,13 @@ class Ce(Schedd):
 
     def lines(self, request: Request) -> dict[str, object]:
         asked = request.pilot.asked
+        exclusions = [f"Machine =!= {classad2.quote(node)}" for node in sorted(request.avoid)]
         return {
             "request_cpus": asked.cores,
             "request_memory": asked.memory,
             "request_disk": f"{self.settings.min_scratch} MB",
             "request_gpus": asked.gpus or None,
-            "requirements": " && ".join(
-                f"Machine =!= {classad2.quote(n)}" for n in sorted(request.avoid)
-            )
-            or None,
+            "requirements": " && ".join(exclusions) or None,
             # A CE's job router reads these three; a bare schedd reads the requests.
             "+xcount": asked.cores,
             "+maxMemory": asked.memory,
@@ -74,46 +81,33 @@ class Ce(Schedd):
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
         if wanted := [pilot for pilot in pilots if pilot.tag in outputs]:
-            self.tool(
-                "condor_transfer_data",
-                "-constraint",
-                f"JobStatus == 4 && {among(wanted)}",
-                check=False,
-            )
+            completed = f"JobStatus == 4 && {among(wanted)}"
+            self.tool("condor_transfer_data", "-constraint", completed, check=False)
         return super().collect(pilots, outputs)
 
     def tool(self, name: str, *arguments: str, stdin: str = "", check: bool = True) -> str:
         site = self.settings
         host, _, port = site.host.partition(":")
-        where = [
-            "-pool",
-            f"{host}:{port or CE_PORT}",
-            "-remote" if name == "condor_submit" else "-name",
-        ]
-        command = [
-            *unix_accounts.disguise(),
-            f"{self.home.runtime}/bin/{name}",
-            *where,
-            site.schedd or host,
-        ]
+        collector = f"{host}:{port or CE_PORT}"
+        schedd = site.schedd or host
+        schedd_option = "-remote" if name == "condor_submit" else "-name"
+        program = [*unix_accounts.disguise(), f"{self.home.runtime}/bin/{name}"]
+        command = [*program, "-pool", collector, schedd_option, schedd, *arguments]
         env = self._environment()
         try:
-            return programs.run(
-                [*command, *arguments],
-                name=name,
-                stdin=stdin,
-                env=env,
-                timeout=site.timeout,
-                check=check,
-            ).stdout
+            done = programs.run(
+                command, name=name, stdin=stdin, env=env, timeout=site.timeout, check=check
+            )
         except programs.ProgramError as error:
             if re.search("unknown host|[Cc]an't find address", str(error)):
-                lost = f"no collector at {where[1]} knows the schedd {site.schedd or host}; check host and schedd"
-                raise GlidepoolError(lost) from error
+                raise GlidepoolError(
+                    f"no collector at {collector} knows the schedd {schedd}; check host and schedd"
+                ) from error
             raise
+        return done.stdout
 
     def _environment(self) -> dict[str, str]:
-        """A configuration that knows nothing of our own pool."""
+        """The tools' environment, with a configuration that knows nothing of our own pool."""
         self.credential.read()
         config = {
             "SEC_CLIENT_AUTHENTICATION_METHODS": "SCITOKENS",
@@ -124,9 +118,7 @@ class Ce(Schedd):
             "USER_CONFIG_FILE": "",
         }
         if cas := credentials.trusted_cas(self.settings.ca):
-            config["AUTH_SSL_CLIENT_CADIR" if os.path.isdir(cas) else "AUTH_SSL_CLIENT_CAFILE"] = (
-                cas
-            )
-        return {"CONDOR_CONFIG": NO_LOOKUP, "PATH": os.environ.get("PATH", os.defpath)} | {
-            f"_CONDOR_{key}": value for key, value in config.items()
-        }
+            is_folder = os.path.isdir(cas)  # noqa: PTH112 - this one never raises
+            config["AUTH_SSL_CLIENT_CADIR" if is_folder else "AUTH_SSL_CLIENT_CAFILE"] = cas
+        env = {"CONDOR_CONFIG": NO_LOOKUP, "PATH": os.environ.get("PATH", os.defpath)}
+        return env | {f"_CONDOR_{key}": value for key, value in config.items()}

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import psutil
 
@@ -23,19 +23,44 @@ from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import Host, Name, Section, Several, Site
 
 INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ")
+KILL_AFTER = 30  # seconds for which a pilot that is leaving is only asked to end
+
+# The pilots' processes by pid. They are kept until they are reaped, across reloads of the settings.
+_children: dict[int, subprocess.Popen[bytes]] = {}
+
+
+class _Record(TypedDict):
+    """What TAG.json says of a pilot's process, so that it is found again after a restart."""
+
+    pid: int
+    born: str | None
+    """What `_born` gave, which tells it from a later process with the same pid."""
+    place: dict[str, str]
+    """The environment variables that name its node and its GPUs."""
+
+
+class _RunAs(TypedDict, total=False):
+    """The arguments of `Popen` that choose the account."""
+
+    user: int
+    group: int
+    extra_groups: list[int]
 
 
 class LocalSite(Site):
+    """The settings of a site whose pilots are processes on this machine."""
+
     per_vo: dict[Name, Section] = {}
     nodes: Several[Host] = ()
     """Pretend nodes, filled evenly, for trying things out."""
 
 
 def this_machine() -> str:
-    """Settings for one site that uses what we have of this machine, less some memory for the system."""
+    """Settings for one site with all that we have of this machine, less memory for the system."""
     everything = allocation.Allocation(os.cpu_count() or 1, sys.maxsize, float("inf"))
     ours = allocation.find(everything, time.time(), {})
-    memory = max(128, int(ours.memory * 0.9 / ours.cores) // 128 * 128)
+    per_core = int(ours.memory * 0.9 / ours.cores)
+    memory = max(128, per_core // 128 * 128)
     return (
         f'[sites.here]\nkind = "local"\ncores = {ours.cores}\nmemory_per_core = "{memory} MB"\n'
         f'walltime = "8 d"\nmax_cores = {ours.cores}\n'
@@ -43,6 +68,8 @@ def this_machine() -> str:
 
 
 class Local(Adapter):
+    """Starts each pilot as a process, and keeps a record of it in a file."""
+
     Settings = LocalSite
     settings: LocalSite
     poll = (0.2, 5)
@@ -69,8 +96,8 @@ class Local(Adapter):
                 )
             assert process.stdin
             with process.stdin:
-                # Recorded before it gets its script: if we die in between, it has nothing to run.
-                record = {"pid": process.pid, "born": _born(process.pid), "place": place}
+                # The record comes before the script, so that no pilot runs unrecorded if we die.
+                record = _Record(pid=process.pid, born=_born(process.pid), place=place)
                 files.write(self.folder / f"{tag}.json", json.dumps(record))
                 process.stdin.write(request.launcher.encode())
             _children[process.pid] = process
@@ -80,20 +107,24 @@ class Local(Adapter):
         for pid, child in tuple(_children.items()):
             if child.poll() is not None:
                 _children.pop(pid, None)
-        return {
-            tag: Seen(
-                str(record["pid"]), Condition.RUNNING if _is_alive(record) else Condition.ENDED
-            )
-            for tag, record in self._records().items()
-        }
+        found = {}
+        for tag, record in self._records().items():
+            condition = Condition.RUNNING if _is_alive(record) else Condition.ENDED
+            found[tag] = Seen(str(record["pid"]), condition)
+        return found
 
     def cancel(self, pilots: Sequence[Pilot]) -> None:
         records = self._records()
         for pilot in pilots:
+            record = records.get(pilot.tag)
+            if record is None or not _is_alive(record):
+                continue
             with suppress(psutil.NoSuchProcess):
-                if pilot.tag in records and _is_alive(records[pilot.tag]):
-                    process = psutil.Process(records[pilot.tag]["pid"])
-                    process.kill() if clock.now() - pilot.since > 30 else process.terminate()
+                process = psutil.Process(record["pid"])
+                if clock.now() - pilot.since > KILL_AFTER:
+                    process.kill()
+                else:
+                    process.terminate()
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
         texts = {
@@ -106,18 +137,19 @@ class Local(Adapter):
                 (self.folder / f"{pilot.tag}.{suffix}").unlink(missing_ok=True)
         return texts
 
-    def _records(self) -> dict[str, dict[str, Any]]:
+    def _records(self) -> dict[str, _Record]:
         return {path.stem: json.loads(path.read_text()) for path in self.folder.glob("*.json")}
 
     def _place(self, request: Request) -> dict[str, str]:
-        """The pilot's node and GPUs, as the variables that tell it."""
+        """Choose the pilot's node and GPUs, and return the environment variables that name them."""
         taken = [record["place"] for record in self._records().values() if _is_alive(record)]
         place = {}
         if self.settings.nodes:
             load = Counter(other.get("GLIDEPOOL_NODE") for other in taken)
-            place["GLIDEPOOL_NODE"] = request.pilot.node or min(
-                self.settings.nodes, key=lambda n: (n in request.avoid, load[n])
+            emptiest = min(
+                self.settings.nodes, key=lambda node: (node in request.avoid, load[node])
             )
+            place["GLIDEPOOL_NODE"] = request.pilot.node or emptiest
         if wanted := request.pilot.asked.gpus:
             busy = {
                 gpu for other in taken for gpu in other.get("CUDA_VISIBLE_DEVICES", "").split(",")
@@ -131,11 +163,6 @@ class Local(Adapter):
         return place
 
 
-_children: dict[
-    int, subprocess.Popen[bytes]
-] = {}  # kept until they are reaped, across reloads of the settings
-
-
 def _gpus() -> list[str]:
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return [gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu]
@@ -143,14 +170,16 @@ def _gpus() -> list[str]:
 
 
 def _environment() -> dict[str, str]:
-    """Little of ours, which may hold secrets. Our own Python is the last resort for the launcher."""
+    """A pilot's environment. It gets little of ours, which may hold secrets."""
+    # Our own Python comes last, for a launcher that finds no other.
     path = f"{os.environ.get('PATH', os.defpath)}:{Path(sys.executable).resolve().parent}"
     names = INHERITED if os.getuid() == 0 else (*INHERITED, "HOME", "USER")
     return {name: os.environ[name] for name in names if name in os.environ} | {"PATH": path}
 
 
-def _account() -> dict[str, Any]:
-    if os.getuid():
+def _account() -> _RunAs:
+    """Root runs its pilots as `nobody`. Anybody else runs them as themselves."""
+    if os.getuid() != 0:
         return {}
     nobody = pwd.getpwnam("nobody")
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
@@ -159,11 +188,16 @@ def _account() -> dict[str, Any]:
 def _born(pid: int) -> str | None:
     """When a live process started, in a form that no change of the clock alters."""
     with suppress(FileNotFoundError, ProcessLookupError):
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        # The fields are counted from the end of the command's name, which may hold spaces.
+        _, _, after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")
+        fields = after_name.split()
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return None if fields[0] == b"Z" else f"{boot} {int(fields[19])}"
+        if fields[0] == b"Z":  # a zombie
+            return None
+        ticks_since_boot = int(fields[19])
+        return f"{boot} {ticks_since_boot}"
     return None
 
 
-def _is_alive(record: dict[str, Any]) -> bool:
+def _is_alive(record: _Record) -> bool:
     return record["born"] is not None and _born(record["pid"]) == record["born"]

@@ -1,4 +1,4 @@
-"""Pilots that no batch system holds: those started by hand, and those of a site that has left the settings."""
+"""Pilots that no batch system holds: those started by hand, and those of a removed site."""
 
 from collections.abc import Container, Iterator, Sequence
 
@@ -10,7 +10,10 @@ UNUSED_FOR = 30 * 86400  # seconds after which a launcher that nobody has run is
 
 
 class Manual(Adapter):
-    """All that is known of them is what they tell the gateway, which also sends them away."""
+    """Stands in for the site of pilots that have none.
+
+    All that is known of them is what they tell the gateway, which also sends them away.
+    """
 
     poll = (0.2, 60)
 
@@ -18,17 +21,15 @@ class Manual(Adapter):
         return iter(())
 
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
-        return {
-            pilot.tag: Seen(
-                "by hand", Condition.QUEUED if pilot.state in IN_QUEUE else Condition.RUNNING
-            )
-            for pilot in pilots
-            if pilot.state is not State.LEAVING
-            and (
-                pilot.state not in IN_QUEUE
-                or (pilot.origin is Origin.HAND and clock.now() - pilot.created < UNUSED_FOR)
-            )
-        }
+        found = {}
+        for pilot in pilots:
+            if pilot.state is State.LEAVING:
+                continue
+            if pilot.state not in IN_QUEUE:
+                found[pilot.tag] = Seen("by hand", Condition.RUNNING)
+            elif pilot.origin is Origin.HAND and clock.now() - pilot.created < UNUSED_FOR:
+                found[pilot.tag] = Seen("by hand", Condition.QUEUED)
+        return found
 
     def cancel(self, pilots: Sequence[Pilot]) -> None:
         pass

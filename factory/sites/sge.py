@@ -14,95 +14,102 @@ from glidepool.pool.settings import Line
 
 
 class SgeSite(BatchSite):
+    """The settings of a site that runs Grid Engine."""
+
     parallel_environment: Line = "smp"
     """What gives a pilot several cores of one node."""
     memory_resource: Line | None = None
-    """The resource that asks for memory per core, such as `"h_rss"` or `"mem_free"`. Unset, none is asked for."""
+    """The resource that asks for memory per core, such as `"h_rss"` or `"mem_free"`. Unset, none is
+    asked for."""
     gpu_resource: Line = "gpu"
     """The resource that asks for GPUs."""
 
 
 class Sge(Batch):
+    """Builds Grid Engine's commands and reads their output. A job's name is its pilot's tag."""
+
     Settings = SgeSite
     settings: SgeSite
     submit_command = "qsub"
 
     def options(self, request: Request) -> list[str]:
-        pilot, site = request.pilot, self.settings
+        pilot = request.pilot
+        site = self.settings
         resources = {
             "h_rt": math.ceil(pilot.walltime),
             site.memory_resource: f"{pilot.asked.memory // pilot.asked.cores}M",
             site.gpu_resource: pilot.asked.gpus,
             "h": _hosts(request),
         }
+        wanted = [f"{name}={value}" for name, value in resources.items() if name and value]
         given = {
             "-N": pilot.tag,
             "-o": f"{pilot.tag}.out",
-            "-l": ",".join(
-                f"{name}={value}" for name, value in resources.items() if name and value
-            ),
+            "-l": ",".join(wanted),
             "-A": site.account,
             "-q": site.partition,
         }
-        cores = ["-pe", site.parallel_environment, str(pilot.asked.cores)] * (pilot.asked.cores > 1)
         # Without -notify, the first that a pilot learns of its end is SIGKILL.
-        fixed = ["-terse", "-cwd", "-j", "y", "-r", "n", "-notify", "-S", "/bin/sh"]
-        return [
-            *fixed,
-            *cores,
-            *(word for pair in given.items() if pair[1] for word in map(str, pair)),
-        ]
+        options = ["-terse", "-cwd", "-j", "y", "-r", "n", "-notify", "-S", "/bin/sh"]
+        if pilot.asked.cores > 1:
+            options += ["-pe", site.parallel_environment, str(pilot.asked.cores)]
+        for option, value in given.items():
+            if value:
+                options += [option, value]
+        return options
 
     def job_id(self, output: str) -> str | None:
-        return next(reversed(re.findall(r"^(\d+)\s*$", output, re.MULTILINE)), None)
+        numbers = re.findall(r"^(\d+)\s*$", output, re.MULTILINE)
+        return numbers[-1] if numbers else None
 
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
-        said = self.shell.run("qstat", 'qstat -xml -u "$(id -un)"')
-        try:
-            listing = ElementTree.fromstring(
-                said[said.index("<job_info") : said.rindex("</job_info>")] + "</job_info>"
-            )
-        except (ValueError, ElementTree.ParseError) as error:
-            raise GlidepoolError(
-                f"qstat gave no list of jobs: {' '.join(said.split())[:300]}"
-            ) from error
+        listing = _job_info(self.shell.run("qstat", 'qstat -xml -u "$(id -un)"'))
         found = {}
         for job in listing.iter("job_list"):
-            number, name, state = (
-                job.findtext(key, "") for key in ("JB_job_number", "JB_name", "state")
-            )
+            name = job.findtext("JB_name", "")
             if name.startswith(self.prefix):
-                found[name] = self._seen(number, state)
+                number = job.findtext("JB_job_number", "")
+                found[name] = self._seen(number, job.findtext("state", ""))
         return found
 
     def cancel(self, pilots: Sequence[Pilot]) -> None:
+        jobs = [pilot.site_id or pilot.tag for pilot in pilots]
         # qdel fails for a job that has just ended; the next listing tells whether it worked.
-        self.shell.run(
-            "qdel",
-            shlex.join(["qdel", *(pilot.site_id or pilot.tag for pilot in pilots)]) + " || true",
-        )
+        self.shell.run("qdel", shlex.join(["qdel", *jobs]) + " || true")
 
     def _seen(self, number: str, state: str) -> Seen:
+        """Read qstat's letters: E is an error, h held, q queued, and r, t, s, S or T on a node."""
         if "E" in state or state == "hqw":
             details = self.shell.run("qstat", f"qstat -j {shlex.quote(number)} || true")
-            reason = re.search(r"^error reason\s+\d*:\s*(.*)", details, re.MULTILINE)
-            return Seen(
-                number,
-                Condition.ERROR,
-                f"Grid Engine: {state} {reason[1] if reason else ''}".strip(),
-            )
+            found = re.search(r"^error reason\s+\d*:\s*(.*)", details, re.MULTILINE)
+            reason = found[1] if found else ""
+            return Seen(number, Condition.ERROR, f"Grid Engine: {state} {reason}".strip())
         on_a_node = "q" not in state and set(state) & set("rtsST")
-        return Seen(
-            number, Condition.RUNNING if on_a_node else Condition.QUEUED, f"Grid Engine: {state}"
-        )
+        condition = Condition.RUNNING if on_a_node else Condition.QUEUED
+        return Seen(number, condition, f"Grid Engine: {state}")
+
+
+def _job_info(output: str) -> ElementTree.Element:
+    """The XML in what qstat printed, among banners and warnings."""
+    closing = "</job_info>"
+    try:
+        start = output.index("<job_info")
+        end = output.rindex(closing)
+        return ElementTree.fromstring(output[start:end] + closing)
+    except (ValueError, ElementTree.ParseError) as error:
+        first_words = " ".join(output.split())[:300]
+        raise GlidepoolError(f"qstat gave no list of jobs: {first_words}") from error
 
 
 def _hosts(request: Request) -> str:
-    """Grid Engine may know a node by its full name."""
-    if request.pilot.origin is Origin.PROBE and (node := request.pilot.node):
-        return f"({node}|{node}.*)"
-    return (
-        f"!({'|'.join(f'{node}|{node}.*' for node in sorted(request.avoid))})"
-        if request.avoid
-        else ""
-    )
+    """A pattern for the nodes that the pilot may have, or nothing if any will do."""
+    if request.pilot.origin is Origin.PROBE and request.pilot.node:
+        return f"({_any_of([request.pilot.node])})"
+    if request.avoid:
+        return f"!({_any_of(sorted(request.avoid))})"
+    return ""
+
+
+def _any_of(nodes: Sequence[str]) -> str:
+    # Grid Engine may know a node by its full name.
+    return "|".join(f"{node}|{node}.*" for node in nodes)

@@ -1,4 +1,4 @@
-"""Running a batch system's commands on its submit host: this machine, or another through the user's own ssh."""
+"""Running a batch system's commands on its submit host."""
 
 import os
 import pwd
@@ -9,7 +9,8 @@ from pathlib import Path
 from glidepool.pool import programs
 from glidepool.pool.security import unix_accounts
 
-# What a batch system's commands need. The rest of our environment could hold secrets, and jobs inherit it.
+# A batch system's commands need these variables. The rest of our environment is dropped, because it
+# could hold secrets and jobs would inherit it.
 _KEPT = (
     "PATH",
     "LANG",
@@ -23,6 +24,8 @@ _BEGIN = "glidepool-begins-here"
 
 
 class Shell:
+    """Runs `sh` scripts on this machine, or on another through the user's own ssh."""
+
     def __init__(
         self,
         ssh: str | None,
@@ -31,28 +34,44 @@ class Shell:
         folder: Path,
         timeout: float,
     ) -> None:
-        self._ssh, self._options, self._user = ssh, options, user
-        self._folder, self._timeout = folder, timeout
+        self._ssh = ssh
+        self._options = options
+        self._user = user
+        self._folder = folder
+        self._timeout = timeout
 
     def run(self, name: str, script: str) -> str:
         """The standard output of a `sh` script, less whatever logging in printed before it."""
-        # In braces, the script is read whole before it runs, and no command can swallow the rest of it.
+        # In braces, the script is read whole before it runs, so no command can swallow the rest.
         script = f"{{\necho {_BEGIN}\n{script}\n}} </dev/null\n"
-        if self._ssh:
-            command = [*self._connect, self._ssh, "/bin/sh"]
-            where = f"{name} on {self._ssh}"
-            done = programs.run(
-                command, name=where, stdin=script, cwd=self._folder, timeout=self._timeout
-            )
-        else:
-            account = account_for(self._user)
-            env = {k: v for k, v in os.environ.items() if k in _KEPT or k.startswith("SGE_")}
-            env |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
-            command = [*unix_accounts.become(account) * (account.pw_uid != os.getuid()), "/bin/sh"]
-            done = programs.run(
-                command, name=name, stdin=script, env=env, cwd=Path("/"), timeout=self._timeout
-            )
-        return done.stdout.partition(f"{_BEGIN}\n")[2]
+        output = (
+            self._run_on(self._ssh, name, script) if self._ssh else self._run_here(name, script)
+        )
+        _, _, after_login = output.partition(f"{_BEGIN}\n")
+        return after_login
+
+    def _run_on(self, host: str, name: str, script: str) -> str:
+        command = [*self._connect, host, "/bin/sh"]
+        done = programs.run(
+            command, name=f"{name} on {host}", stdin=script, cwd=self._folder, timeout=self._timeout
+        )
+        return done.stdout
+
+    def _run_here(self, name: str, script: str) -> str:
+        account = account_for(self._user)
+        env = {
+            key: value
+            for key, value in os.environ.items()
+            if key in _KEPT or key.startswith("SGE_")
+        }
+        env |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+        command = ["/bin/sh"]
+        if account.pw_uid != os.getuid():
+            command = [*unix_accounts.become(account), *command]
+        done = programs.run(
+            command, name=name, stdin=script, env=env, cwd=Path("/"), timeout=self._timeout
+        )
+        return done.stdout
 
     def close(self) -> None:
         """End the shared connection, if it is ours."""
@@ -63,13 +82,15 @@ class Shell:
 
     @cached_property
     def _connect(self) -> list[str]:
+        """The `ssh` command up to the host's name. All calls share one connection."""
         assert self._ssh
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The first value of an option wins, so the check of the host's key cannot be turned off.
         ssh = ["ssh", "-T", "-oBatchMode=yes", "-oStrictHostKeyChecking=yes", *self._options]
         ssh += ["-oServerAliveInterval=15", "-oForwardAgent=no", "-oForwardX11=no"]
         # A shared connection of the user's own may have passed a second factor, which we cannot.
-        if "\ncontrolpath " in programs.run([*ssh, "-G", self._ssh], timeout=self._timeout).stdout:
+        configuration = programs.run([*ssh, "-G", self._ssh], timeout=self._timeout).stdout
+        if "\ncontrolpath " in configuration:
             return ssh
         # The socket's path is relative, because it may have 108 bytes only.
         return [*ssh, "-oControlMaster=auto", "-oControlPath=ssh-%C", "-oControlPersist=10m"]

@@ -16,9 +16,8 @@ BANNER = "echo 'Welcome to node 17'; echo 'Quota: 93 of 100 GB'; echo 404 >&2"
 
 
 def adapter(lab, kind, **keys):
-    settings = sites.parse_settings(site(kind=kind, folder=lab.public, **keys), Path("test")).sites[
-        "here"
-    ]
+    text = site(kind=kind, folder=lab.public, **keys)
+    settings = sites.parse_settings(text, Path("test")).sites["here"]
     return sites.adapter(kind)(Place(settings, lab.home, lab.home.sites, "gp1-"))
 
 
