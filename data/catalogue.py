@@ -16,35 +16,41 @@ from glidepool.pool.ledger import schema
 from glidepool.pool.places import SiteOrNode, list_text, parse_list
 from glidepool.pool.settings import nearest
 
-_SETS, _FILES, _SPLITS = schema.datasets.c, schema.files.c, schema.splits.c
+_SETS = schema.datasets.c
+_FILES = schema.files.c
+_SPLITS = schema.splits.c
 SOURCES = ("local", "cached", "fetched")
 
 
 class Dataset(NamedTuple):
+    """A set of files that was added together, and who may use it."""
+
     id: str
     name: str | None
     """None while it is being added, once it is forgotten, and for a bundle of software."""
     owner: int
     """The user id with which its files on the pool's machine are read."""
     vo: str
-    """Whose pilots may have it; nothing for any."""
+    """The VO whose pilots may have it. If empty, any pilot may."""
     created: float
 
 
 class Split(NamedTuple):
+    """One division of a dataset into parts. Its jobs name it by its `ticket`."""
+
     ticket: str
     dataset: str
     purpose: Purpose
     parts: int
     task: int | None
     local: int
-    """Bytes, as are the next two."""
+    """The bytes that jobs read in place. The next two are those from a cache and from afar."""
     cached: int
     fetched: int
 
 
 class Totals(NamedTuple):
-    """Of a dataset's files that have good replicas at the same places."""
+    """Sums over those of a dataset's files that have good replicas at the same places."""
 
     places: tuple[SiteOrNode, ...]
     files: int
@@ -54,10 +60,14 @@ class Totals(NamedTuple):
 
 
 class Catalogue:
+    """Reads and writes the ledger's tables of datasets, files, splits and parts."""
+
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._lock = engine, threading.Lock()
+        self._engine = engine
+        self._lock = threading.Lock()
 
     def begin(self, owner: int, vo: str) -> str:
+        """Make a dataset with no name and no files yet, and return its id."""
         key = secrets.token_hex(12)
         with self._engine.begin() as connection:
             connection.execute(
@@ -66,26 +76,27 @@ class Catalogue:
         return key
 
     def extend(self, dataset: str, first: int, files: Sequence[File]) -> None:
+        """Add files, numbered from `first` on."""
         with self._engine.begin() as connection:
             connection.execute(
                 schema.files.insert(),
-                [_row(dataset, n, file) for n, file in enumerate(files, first)],
+                [_row(dataset, number, file) for number, file in enumerate(files, first)],
             )
 
     def name(self, dataset: str, name: str | None) -> None:
+        """Give a dataset its name or, with None, forget it. If the name is taken it is dropped."""
         with self._lock, self._engine.begin() as connection:
-            # Read apart: SQLite refuses a transaction that turns from reading to writing once another has written.
-            taken = name in self.named()
-            connection.execute(
-                schema.datasets.update().filter_by(id=dataset), {"name": None if taken else name}
-            )
-            # Tasks that were split from one that is forgotten still need its files.
-            if (taken or not name) and not connection.execute(
-                select(_SPLITS.ticket).filter_by(dataset=dataset)
-            ).first():
+            # This reads on another connection, because SQLite refuses a transaction that turns
+            # from reading to writing once another has written.
+            is_taken = name in self.named()
+            new_name = None if is_taken else name
+            connection.execute(schema.datasets.update().filter_by(id=dataset), {"name": new_name})
+            # Tasks that were split from a forgotten dataset still need its files.
+            splits = select(_SPLITS.ticket).filter_by(dataset=dataset)
+            if not new_name and not connection.execute(splits).first():
                 connection.execute(schema.files.delete().filter_by(dataset=dataset))
                 connection.execute(schema.datasets.delete().filter_by(id=dataset))
-        if taken:
+        if is_taken:
             raise GlidepoolError(
                 f"there is a dataset {name} already. To forget it: glidepool data rm {name}"
             )
@@ -112,8 +123,8 @@ class Catalogue:
         with self._engine.connect() as connection:
             rows = connection.execute(query.group_by(_FILES.places))
             return [
-                Totals(parse_list(places), *(int(n or 0) for n in numbers))
-                for places, *numbers in rows
+                Totals(parse_list(places), files, int(size or 0), int(events or 0), int(bad or 0))
+                for places, files, size, events, bad in rows
             ]
 
     def entries(self, dataset: str) -> list[Entry]:
@@ -123,6 +134,7 @@ class Catalogue:
             .order_by(_FILES.number)
         )
         with self._engine.connect() as connection:
+            # A dataset may have millions of files, so we read straight from the driver's cursor.
             return list(map(Entry._make, connection.execute(query).cursor.fetchall()))
 
     def files(self, dataset: str, numbers: Sequence[int] | None = None) -> dict[int, File]:
@@ -133,51 +145,36 @@ class Catalogue:
         with self._engine.connect() as connection:
             rows = connection.execute(query.order_by(_FILES.number))
             return {
-                r.number: File(r.name, r.size, r.sha256, r.events, _replicas(r.replicas))
-                for r in rows
+                row.number: File(
+                    row.name, row.size, row.sha256, row.events, _replicas(row.replicas)
+                )
+                for row in rows
             }
 
     def with_sources(self, dataset: str) -> dict[int, File]:
-        """Those that have a URL, or a path on the pool's machine."""
-        return self._files(
-            select(schema.files)
-            .filter_by(dataset=dataset)
-            .where(cast(_FILES.replicas, Text).like('%["", "%'))
-        )
+        """The files that have a URL, or a path on the pool's machine."""
+        # Such a replica has no place, so its JSON begins with an empty string.
+        has_source = cast(_FILES.replicas, Text).like('%["", "%')
+        return self._files(select(schema.files).filter_by(dataset=dataset).where(has_source))
 
     def note(self, dataset: str, replicas: Iterable[tuple[int, Replica]]) -> None:
-        """Replicas that are new, or have been found good or bad."""
+        """Record replicas that are new, or were found good or bad, each with its file's number."""
         with self._lock:
             replicas = list(replicas)
             files = self.files(dataset, [number for number, _ in replicas])
             for number, replica in replicas:
-                kept = {str(other): other for other in files[number].replicas}
-                kept[str(replica)] = kept.get(str(replica), replica)._replace(
-                    problem=replica.problem
-                )
-                files[number] = files[number]._replace(replicas=tuple(kept.values()))
+                by_text = {str(other): other for other in files[number].replicas}
+                stored = by_text.get(str(replica), replica)
+                by_text[str(replica)] = stored._replace(problem=replica.problem)
+                files[number] = files[number]._replace(replicas=tuple(by_text.values()))
             self._save(dataset, files)
 
     def update(self, dataset: str, changes: Sequence[Change]) -> None:
-        """Each file becomes what that replica now holds. If that is something new, its other replicas are outdated."""
+        """Make each file what its changed replica now holds."""
         with self._lock:
             files = self.files(dataset, [change.number for change in changes])
             for change in changes:
-                file = files[change.number]
-                is_new = (change.size, change.sha256) != (file.size, file.sha256)
-                others = [replica for replica in file.replicas if str(replica) != change.replica]
-                if is_new:
-                    others = [replica._replace(problem="it is outdated") for replica in others]
-                updated = (
-                    time.time() if is_new else max(replica.updated for replica in file.replicas)
-                )
-                replicas = (
-                    Replica(ANYWHERE, change.replica, stamp=change.stamp, updated=updated),
-                    *others,
-                )
-                files[change.number] = file._replace(
-                    size=change.size, sha256=change.sha256, replicas=replicas
-                )
+                files[change.number] = _changed(files[change.number], change)
                 files[change.number].check()
             self._save(dataset, files)
 
@@ -190,28 +187,32 @@ class Catalogue:
                 )
 
     def add_split(self, dataset: str, purpose: Purpose, parts: Sequence[Sequence[int]]) -> str:
-        split = Split(secrets.token_hex(12), dataset, purpose, len(parts), None, 0, 0, 0)
+        """Store the parts, each as its files' numbers, and return the ticket for them."""
+        ticket = secrets.token_hex(12)
+        split = Split(ticket, dataset, purpose, len(parts), task=None, local=0, cached=0, fetched=0)
         with self._engine.begin() as connection:
             connection.execute(schema.splits.insert(), split._asdict())
             rows = [
-                {"ticket": split.ticket, "part": part, "files": files}
-                for part, files in enumerate(parts)
+                {"ticket": ticket, "part": part, "files": files} for part, files in enumerate(parts)
             ]
             connection.execute(schema.parts.insert(), rows)
-        return split.ticket
+        return ticket
 
     def split(self, **known: object) -> Split | None:
+        """The split whose fields have these values, if there is one."""
         with self._engine.connect() as connection:
             row = connection.execute(select(schema.splits).filter_by(**known)).first()
         return Split(*row) if row else None
 
     def parts(self, ticket: str, number: int | None = None) -> dict[int, list[int]]:
+        """The numbers of the files in each part, or only in the part with that `number`."""
         query = select(schema.parts).filter_by(ticket=ticket)
         with self._engine.connect() as connection:
             rows = connection.execute(query if number is None else query.filter_by(part=number))
             return {row.part: row.files for row in rows}
 
     def count(self, ticket: str, task: int, moved: Mapping[str, int]) -> None:
+        """Add the bytes `moved` from each source to a split, and note its task if it has none."""
         sums = {source: _SPLITS[source] + moved.get(source, 0) for source in SOURCES}
         with self._engine.begin() as connection:
             connection.execute(
@@ -219,6 +220,18 @@ class Catalogue:
                 .filter_by(ticket=ticket)
                 .values(task=func.coalesce(_SPLITS.task, task), **sums)
             )
+
+
+def _changed(file: File, change: Change) -> File:
+    """The file after a change. If its content is new, its other replicas are outdated."""
+    others = [replica for replica in file.replicas if str(replica) != change.replica]
+    if change.size != file.size or change.sha256 != file.sha256:
+        others = [replica._replace(problem="it is outdated") for replica in others]
+        updated = time.time()
+    else:
+        updated = max(replica.updated for replica in file.replicas)
+    source = Replica(ANYWHERE, change.replica, stamp=change.stamp, updated=updated)
+    return file._replace(size=change.size, sha256=change.sha256, replicas=(source, *others))
 
 
 def _row(dataset: str, number: int, file: File) -> dict[str, object]:

@@ -11,10 +11,12 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.places import NO_PLACE, SiteOrNode
 
 ANYWHERE = NO_PLACE  # the place of a URL, and of a file on the pool's machine
-_LOCATION = re.compile(r"(?:(\w[\w-]*(?:/\w[\w.-]*)?):)?(/.+)", re.ASCII)
+_LOCATION = re.compile(r"(?:(?P<place>\w[\w-]*(?:/\w[\w.-]*)?):)?(?P<path>/.+)", re.ASCII)
 
 
 class Replica(NamedTuple):
+    """One copy of a file."""
+
     place: SiteOrNode
     """Where it can be read. ANYWHERE if any pilot can fetch it."""
     location: str
@@ -22,7 +24,7 @@ class Replica(NamedTuple):
     problem: str = ""
     """Why it is taken to be bad. It is then tried last."""
     stamp: str = ""
-    """What its file system or server said of it when it was measured. That changes when it does."""
+    """What its file system or server said when it was measured. A new content gives a new stamp."""
     updated: float = 0
     """When new content was taken in from it."""
 
@@ -37,14 +39,18 @@ class Replica(NamedTuple):
     def parse(cls, text: str) -> "Replica":
         if re.fullmatch(r"https?://[^\s/@]+/.*", text):
             return cls(ANYWHERE, quote(text, safe=string.punctuation))
-        if not (found := _LOCATION.fullmatch(text)) or found[2].startswith("//"):
+        found = _LOCATION.fullmatch(text)
+        if not found or found["path"].startswith("//"):
             raise GlidepoolError(
-                f"{text!r} is not an HTTP(S) URL without a password, /path, SITE:/path or SITE/NODE:/path"
+                f"{text!r} is not an HTTP(S) URL without a password, "
+                "/path, SITE:/path or SITE/NODE:/path"
             )
-        return cls(SiteOrNode.parse(found[1] or ""), found[2])
+        return cls(SiteOrNode.parse(found["place"] or ""), found["path"])
 
 
 class File(NamedTuple):
+    """A file of a dataset: its content's size and checksum, and the copies of it."""
+
     name: str
     size: int
     sha256: str
@@ -52,13 +58,10 @@ class File(NamedTuple):
     replicas: tuple[Replica, ...]
 
     def check(self) -> None:
-        """Its name goes into jobs' arguments and folders."""
+        """Raise unless it is well formed. Its name will go into jobs' arguments and folders."""
         path = PurePosixPath(self.name)
-        if (
-            not self.name.isprintable()
-            or re.search(r"""["'$\\]""", self.name)
-            or len(self.name.encode()) > 1000
-        ):
+        is_unsafe = not self.name.isprintable() or re.search(r"""["'$\\]""", self.name)
+        if is_unsafe or len(self.name.encode()) > 1000:
             raise GlidepoolError(
                 f"{self.name!r}: a file's name can have no quote, backslash, $ or control character"
             )
@@ -101,9 +104,18 @@ class Change(NamedTuple):
     """False if it was only touched."""
 
 
+class Measurement(NamedTuple):
+    """What reading a replica to its end has shown."""
+
+    size: int
+    sha256: str
+    stamp: str
+
+
 def measure(file: BinaryIO) -> tuple[int, str]:
-    """Its size and its checksum."""
-    size, digest = 0, hashlib.sha256()
+    """The size and the SHA-256 of what is left to read."""
+    size = 0
+    digest = hashlib.sha256()
     while chunk := file.read(1 << 20):
         size += len(chunk)
         digest.update(chunk)

@@ -8,16 +8,22 @@ from glidepool.pool.ledger import schema
 
 SWEEP_EVERY = 3600  # seconds
 LONGEST_ADDING = 7 * 86400  # seconds for which a dataset may have no name yet
-_SETS, _SPLITS = schema.datasets.c, schema.splits.c
+_SETS = schema.datasets.c
+_SPLITS = schema.splits.c
 
 
 class Sweeper:
-    """A split that belongs to a task goes with that task's jobs, when the ledger is pruned. This drops the rest."""
+    """Drops the splits that never got a task, and the nameless datasets that no split uses.
+
+    A split that belongs to a task goes with that task's jobs, when the ledger is pruned.
+    """
 
     def __init__(self, engine: Engine, is_queued: Callable[[str], bool]) -> None:
         """`is_queued` tells whether any job in the queue has this ticket."""
-        self._engine, self._is_queued = engine, is_queued
+        self._engine = engine
+        self._is_queued = is_queued
         self._unused: set[str] = set()
+        """The tickets that the last sweep found unused."""
         self._swept_at = 0.0
 
     def sweep_if_due(self, now: float) -> None:
@@ -26,7 +32,11 @@ class Sweeper:
             self.sweep(now)
 
     def sweep(self, now: float) -> None:
-        """A split goes when two sweeps in a row find it unused: the first may come in the midst of a submission."""
+        """Drop what is unused.
+
+        A split goes only when two sweeps in a row find it unused, because the first may come in
+        the midst of a submission.
+        """
         with self._engine.connect() as connection:
             taskless = connection.scalars(
                 select(_SPLITS.ticket).where(_SPLITS.task.is_(None))

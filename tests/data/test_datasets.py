@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glidepool.data import listing
-from glidepool.data.files import File, Replica
+from glidepool.data.files import ANYWHERE, File, Replica
 from glidepool.data.splitting import Entry, aim, split, spread
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.places import SiteOrNode, list_text, parse_list
 from glidepool.pool.task_files.store import stamp
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -26,39 +27,35 @@ def test_each_file_is_in_one_part_with_its_neighbours_and_no_part_is_too_large(l
     parts = split(listed, by, most)
     assert sorted(entry for part in parts for entry in part.files) == listed
     for part in parts:
-        assert {entry.places for entry in part.files} == {part.near}
-        assert (
-            len(part.files) == 1
-            or sum(1 if by == "files" else entry.size for entry in part.files) <= most
-        )
+        assert {parse_list(entry.places) for entry in part.files} == {part.near}
+        amount = sum(1 if by == "files" else entry.size for entry in part.files)
+        assert len(part.files) == 1 or amount <= most
 
 
 @seeded
 @given(entries, st.integers(1, 3))
 def test_spreading_makes_just_the_copies_that_are_lacking(listed, copies):
-    wanted = spread(listed, ["a", "b", "c"], copies)
+    places = parse_list("a,b,c")
+    wanted = spread(listed, places, copies)
     for entry in listed:
-        have, new = (
-            {*entry.places.split(",")} & {"a", "b", "c"},
-            {place for place in wanted if entry in wanted[place]},
-        )
-        assert (len(have | new), have & new) == (max(copies, len(have)), set())
+        have = set(parse_list(entry.places)) & set(places)
+        new = {place for place in wanted if entry in wanted[place]}
+        assert len(have | new) == max(copies, len(have))
+        assert not have & new
 
 
 def test_a_part_runs_where_all_its_files_are_and_names_those_that_are_nowhere():
+    def replica(place):
+        """A place that ends in "!" has a bad one."""
+        problem = "bad" if place.endswith("!") else ""
+        return Replica(SiteOrNode.parse(place.rstrip("!")), "/x", problem)
+
     def file(name, *places):
-        return File(
-            name,
-            1,
-            "",
-            None,
-            tuple(
-                Replica(place.rstrip("!"), "/x", "bad" * place.endswith("!")) for place in places
-            ),
-        )
+        return File(name, 1, "", None, tuple(map(replica, places)))
 
     def where(*files, lost="", impatient=False):
-        return aim(files, lambda place: place != lost, impatient)
+        near, missing = aim(files, lambda place: str(place) != lost, impatient)
+        return list_text(near), missing
 
     assert where(file("x", "s/1", "s/2"), file("y", "s/2", "s/3")) == ("s/2", [])
     assert where(file("x", "s/1"), file("y", "s")) == ("s/1", [])
@@ -74,15 +71,8 @@ def test_a_list_as_people_save_it_gives_the_same_files_or_names_the_line(tmp_pat
 
     (tmp_path / "é b").write_text("abc")
     digest = hashlib.sha256(b"abc").hexdigest()
-    clean = [
-        File(
-            "é b",
-            3,
-            digest,
-            7,
-            (Replica("", str(tmp_path / "é b"), stamp=stamp(tmp_path / "é b")),),
-        )
-    ]
+    replica = Replica(ANYWHERE, str(tmp_path / "é b"), stamp=stamp(tmp_path / "é b"))
+    clean = [File("é b", 3, digest, 7, (replica,))]
     for text in (
         "replica,events\né b,7\n",
         '\ufeff\r\n"Events";"Replica"\r\n7;"é b"\r\n;\r\n',
