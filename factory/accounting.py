@@ -27,7 +27,7 @@ POINTS = 60  # of a chart, at most
 
 
 class Accounting:
-    """The cycle keeps the sums, and commands' threads read them."""
+    """The history of core-hours and job counts. The cycle adds to it, and commands read it."""
 
     def __init__(
         self, state: FactoryState, ledger: Ledger, history: HistoryImport, sees_endings: bool
@@ -40,13 +40,21 @@ class Accounting:
         self._load = job_counts.JobCountHistory(ledger.engine)
         self._kept_up_at = 0.0
         self.jobs: Counter[tuple[str, str]] | None = None
-        """Now, by site and VO; None while the queue cannot be read. Those that wait have no site."""
-        self._seen = 0.0
+        """The jobs now, by site and VO, or None while the queue cannot be read.
+
+        Those that wait have no site.
+        """
+        self._observed_at = 0.0
         self._queued: Container[int] = ()
 
     def observe(self, demand: Demand | None, now: float) -> None:
-        """What was there at the last look is taken to have been there until this one, unless that was long ago."""
-        before, since = self.jobs, max(self._seen, now - LONGEST_GAP)
+        """Note the jobs that wait and run now.
+
+        Those of the last observation are taken to have been there until this one, but for no
+        longer than LONGEST_GAP.
+        """
+        before = self.jobs
+        since = max(self._observed_at, now - LONGEST_GAP)
         if not demand:
             self.jobs = None
             return
@@ -56,7 +64,9 @@ class Accounting:
         for tag, running in demand.running.on.items():
             if pilot := self._ledger.get(tag):
                 jobs[pilot.site, pilot.vo] += running.total()
-        self.jobs, self._seen, self._queued = jobs, now, demand.tasks.keys()
+        self.jobs = jobs
+        self._observed_at = now
+        self._queued = demand.tasks.keys()
         if before is not None:
             self._load.add({**before, job_counts.WATCHED: 1}, since, now)
 
@@ -68,87 +78,109 @@ class Accounting:
             self.roll_up(clock.now())
 
     def roll_up(self, now: float) -> None:
-        """After an upgrade or a long stop there is more than one cycle has time for."""
-        settings, more = self._state.settings.pool, True
-        before = now - max(
-            settings.keep_details, settings.keep_failed
-        )  # a retry needs its task's other jobs
-        knows_queue = now - self._seen < tuning.REST
-        while more and clock.now() < now + tuning.ROLLING_UP:
+        """Add the ledger's rows to the hourly sums, and then prune the old ones.
+
+        It stops after a while, because an upgrade or a long stop leaves more work than one cycle
+        has time for.
+        """
+        settings = self._state.settings.pool
+        # A failed job may be retried, and that needs its task's other jobs too.
+        prune_before = now - max(settings.keep_details, settings.keep_failed)
+        knows_queue = now - self._observed_at < tuning.REST
+        has_more = True
+        while has_more and clock.now() < now + tuning.ROLLING_UP:
             with self._history.lock:
-                more = self._hours.roll_up(now)
-                more = more or (
-                    knows_queue and pruning.prune(self._ledger.engine, before, self._queued, now)
-                )
+                has_more = self._hours.roll_up(now)
+                if not has_more and knows_queue:
+                    has_more = pruning.prune(self._ledger.engine, prune_before, self._queued, now)
 
     def core_hours(self, call: GetCoreHours) -> CoreHours:
-        since, until, by = call.since, call.until, call.by
         if not self._sees_endings:
             raise GlidepoolError(
                 "this factory feeds an existing pool, and so cannot see how its jobs end"
             )
-        for key in by:
+        for key in call.by:
             if key not in KEYS:
                 raise GlidepoolError(f"a report cannot be by {key!r}; {nearest(key, KEYS)}")
-        now, keys = clock.now(), list(dict.fromkeys(by))
-        if not since < min(until, now):
-            begin = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(since))
-            fault = (
-                "ends before it begins: its end is not a part of it"
-                if until <= since
-                else "has not begun"
-            )
-            raise GlidepoolError(f"the period since {begin} {fault}")
+        now = clock.now()
+        _check_period(call.since, call.until, now)
         self._history.read_attempts()
         # Where only the sums are left, the period grows to whole hours.
-        summed = now - self._state.settings.pool.keep_details + HOUR
-        since = since // HOUR * HOUR if since < summed else since
-        until = math.ceil(until / HOUR) * HOUR if until < summed else min(until, now)
+        details_begin = now - self._state.settings.pool.keep_details + HOUR
+        since = call.since
+        if since < details_begin:
+            since = since // HOUR * HOUR
+        if call.until < details_begin:
+            until: float = math.ceil(call.until / HOUR) * HOUR
+        else:
+            until = min(call.until, now)
+        keys = list(dict.fromkeys(call.by))
         groups: dict[tuple[str, ...], Counter[Use]] = defaultdict(Counter)
-        for key_of_row, uses in self._hours.totals(since, until, now).items():
-            groups[tuple(key_of_row[KEYS.index(key)] for key in keys)].update(uses)
+        for site_vo_user, uses in self._hours.totals(since, until, now).items():
+            named = dict(zip(KEYS, site_vo_user, strict=True))
+            groups[tuple(named[key] for key in keys)].update(uses)
         rows = [
-            _row(dict(zip(keys, key, strict=True)), uses) for key, uses in sorted(groups.items())
+            _row(dict(zip(keys, group, strict=True)), uses)
+            for group, uses in sorted(groups.items())
         ]
         return CoreHours(since, until, [row for row in rows if row["allocated"]])
 
     def load(self, call: GetLoad) -> JobLoad:
-        """Mean numbers of jobs, for each step that is over, and lastly the numbers now. None where nobody looked."""
-        seconds = call.seconds
-        unit = job_counts.MINUTE if seconds <= 86400 else HOUR
-        step = math.ceil(seconds / POINTS / unit) * unit
-        count, now = math.ceil(seconds / step), clock.now()
+        """The mean numbers of jobs in each step of time, and lastly the numbers now.
+
+        A mean is None for a step in which the queue was not read.
+        """
+        unit = job_counts.MINUTE if call.seconds <= 86400 else HOUR
+        step = math.ceil(call.seconds / POINTS / unit) * unit
+        count = math.ceil(call.seconds / step)
+        now = clock.now()
         since = int(now // step - count) * step
-        sums: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * (count + 2))
+        # A row has the job-seconds of the steps that are over and of the one under way, and then
+        # the present, which counts as a step of one second.
+        points = count + 2
+        sums: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * points)
         for number, site, vo, job_seconds in self._load.sums(since, step):
             if number <= count:
                 sums[site, vo][number] = job_seconds
         jobs = self.jobs
-        for key, running in ({**jobs, job_counts.WATCHED: 1} if jobs is not None else {}).items():
-            sums[key][-1] = running
-        watched = sums.pop(job_counts.WATCHED, [0.0] * (count + 2))
-        # A step from before the ledger kept that has only its jobs to show that it was watched.
-        watched = [
-            length or (step if any(row[n] for row in sums.values()) else 0)
-            for n, length in enumerate(watched)
-        ]
-        rows: list[JobSeries] = [
-            {
-                "site": site,
-                "vo": vo,
-                "jobs": [round(n / w, 2) if w else None for n, w in zip(row, watched, strict=True)],
-            }
+        if jobs is not None:
+            for key, present in {**jobs, job_counts.WATCHED: 1}.items():
+                sums[key][-1] = present
+        watched = sums.pop(job_counts.WATCHED, [0.0] * points)
+        # Older ledgers do not record the time watched. There, a step with jobs was watched whole.
+        for number, seconds in enumerate(watched):
+            if not seconds and any(row[number] for row in sums.values()):
+                watched[number] = step
+        series = [
+            JobSeries(site=site, vo=vo, jobs=_means(row, watched))
             for (site, vo), row in sorted(sums.items())
         ]
         return {
             "times": [*range(since, since + count * step + 1, step), now],
-            "series": rows,
-            "known": list(map(bool, watched)),
+            "series": series,
+            "known": [bool(seconds) for seconds in watched],
         }
+
+
+def _check_period(since: float, until: float, now: float) -> None:
+    if since < min(until, now):
+        return
+    begin = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(since))
+    if until <= since:
+        raise GlidepoolError(
+            f"the period since {begin} ends before it begins: its end is not a part of it"
+        )
+    raise GlidepoolError(f"the period since {begin} has not begun")
+
+
+def _means(job_seconds: list[float], watched: list[float]) -> list[float | None]:
+    return [
+        round(total / seconds, 2) if seconds else None
+        for total, seconds in zip(job_seconds, watched, strict=True)
+    ]
 
 
 def _row(keys: dict[str, str], uses: Counter[Use]) -> CoreHoursRow:
     hours = {use.value: round(uses[use] / HOUR, 6) for use in Use}
-    return msgspec.convert(
-        {**keys, "allocated": round(sum(hours.values()), 6), **hours}, CoreHoursRow
-    )
+    allocated = round(sum(hours.values()), 6)
+    return msgspec.convert({**keys, "allocated": allocated, **hours}, CoreHoursRow)

@@ -1,5 +1,6 @@
 """The factory's log: a JSON object on each line, in files that rotate."""
 
+import io
 import json
 import logging
 import logging.handlers
@@ -7,22 +8,28 @@ import os
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-LARGEST, KEPT = 10_000_000, 3  # bytes; older files
+if TYPE_CHECKING:
+    from glidepool.pool.ledger.records import Pilot
+
+LARGEST = 10_000_000  # bytes in one file
+KEPT = 3  # older files
 FIELDS = ("pilot", "site", "vo", "node", "user", "ending")
 
 
 def start(path: Path, echo: bool) -> None:
-    """With `echo`, plain lines go to standard error too."""
+    """Begin logging to `path`. With `echo`, plain lines go to standard error too."""
     file = _Private(path, maxBytes=LARGEST, backupCount=KEPT, encoding="utf-8")
     file.setFormatter(_Json())
-    handlers: list[logging.Handler] = [file, *[logging.StreamHandler(sys.stderr)] * echo]
+    handlers: list[logging.Handler] = [file]
+    if echo:
+        handlers.append(logging.StreamHandler(sys.stderr))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
     logging.getLogger("glidepool").setLevel(logging.INFO)
 
 
-def about(pilot: Any) -> dict[str, Any]:
+def about(pilot: "Pilot") -> dict[str, str | None]:
     """The `extra` of a line on a pilot."""
     return {
         "pilot": pilot.tag,
@@ -34,21 +41,24 @@ def about(pilot: Any) -> dict[str, Any]:
 
 
 class _Private(logging.handlers.RotatingFileHandler):
-    def _open(self) -> Any:
+    """Writes rotating files that only their owner can read."""
+
+    def _open(self) -> io.TextIOWrapper:
         stream = super()._open()
         os.fchmod(stream.fileno(), 0o600)
         return stream
 
 
 class _Json(logging.Formatter):
+    """Formats a record as one JSON object, with those of FIELDS that it has."""
+
     def format(self, record: logging.LogRecord) -> str:
-        moment = (
-            datetime.fromtimestamp(record.created, UTC)
-            .isoformat(timespec="milliseconds")
-            .replace("+00:00", "Z")
-        )
+        created = datetime.fromtimestamp(record.created, UTC)
+        moment = created.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         line = {"time": moment, "level": record.levelname.lower(), "message": record.getMessage()}
-        line |= {name: value for name in FIELDS if (value := getattr(record, name, None))}
-        return json.dumps(
-            line | ({"traceback": self.formatException(record.exc_info)} if record.exc_info else {})
-        )
+        for name in FIELDS:
+            if value := getattr(record, name, None):
+                line[name] = value
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)

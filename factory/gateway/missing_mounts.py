@@ -1,4 +1,4 @@
-"""Telling a site's lost replicas from one node that lacks the site's mount. It takes a second node's word."""
+"""Telling a site's lost replicas from one node that lacks the site's mount."""
 
 import threading
 from typing import NamedTuple
@@ -16,12 +16,27 @@ from glidepool.pool.ledger.store import Ledger
 REASON = "it cannot see the folder in which the site keeps a dataset's files"
 
 
+class _PartAtSite(NamedTuple):
+    """One part of a split dataset, as the nodes of one site see it."""
+
+    site: str
+    ticket: str
+    part: int
+
+
 class _Doubt(NamedTuple):
+    """The first node that could not see a part's folder, and when its ban for that ends."""
+
     node: str
     until: float
 
 
 class MissingMounts:
+    """Takes replicas for lost only once a second node cannot see their folder either.
+
+    Meanwhile the first node is banned for the user, so that the part is tried on another.
+    """
+
     def __init__(
         self, state: FactoryState, health: NodeHealth, sites: SiteThreads, ledger: Ledger
     ) -> None:
@@ -30,40 +45,44 @@ class MissingMounts:
         self._sites = sites
         self._ledger = ledger
         self._lock = threading.Lock()
-        self._doubts: dict[tuple[str, str, int], _Doubt] = {}
-        """By site, ticket and part: the first node that saw nothing of its folder."""
+        self._doubts: dict[_PartAtSite, _Doubt] = {}
+        """The oldest first."""
 
     def confirms(self, pilot: Pilot, report: Staged, sees_no_folder: bool) -> bool:
         """Whether replicas whose folder this pilot cannot see are to be taken for lost."""
-        site, node, now = pilot.site, pilot.node or "", clock.now()
-        key = site, report.ticket, report.part
+        site = pilot.site
+        node = pilot.node or ""
+        now = clock.now()
+        key = _PartAtSite(site, report.ticket, report.part)
         with self._lock:
             first = self._doubts.get(key)
             if sees_no_folder and not first:
                 self._doubts[key] = _Doubt(node, now + self._state.settings.pool.first_ban)
                 if len(self._doubts) > tuning.ATTEMPTS_RECALLED:
-                    del self._doubts[next(iter(self._doubts))]
+                    oldest = next(iter(self._doubts))
+                    del self._doubts[oldest]
         if not sees_no_folder:
             if first and first.node != node and report.local:
-                self._ledger.attempts.blame(
-                    [f"{report.task}.{report.part}"], site, first.node, Blame.NODE
-                )
+                # This node has read the files in place, so the fault was the first node's.
+                job = f"{report.task}.{report.part}"
+                self._ledger.attempts.blame([job], site, first.node, Blame.NODE)
             return False
+        is_only_node = self._sites.of(pilot).adapter.nodes() == (node,)
         # If the same node is back after its ban, no other has taken the part meanwhile.
-        if self._sites.of(pilot).adapter.nodes() == (node,) or (
-            first and (first.node != node or now > first.until)
-        ):
+        is_second_opinion = first and (first.node != node or now > first.until)
+        if is_only_node or is_second_opinion:
             if first:
-                self._health.lift(
-                    lambda ban: (ban.site, ban.nodes, ban.until) == (site, first.node, first.until)
-                )
+                self._lift_ban(site, first)
             return True
         if report.unstaged and not self._health.bans.bars(report.user, site, node):
-            until, evidence = (
-                self._doubts[key].until,
-                next(f.location for f in report.found if f.no_folder),
-            )
+            until = self._doubts[key].until
+            evidence = next(found.location for found in report.found if found.no_folder)
             self._health.impose(
                 Ban(site, node, report.user, BanCause.JOBS, REASON, now, until, evidence=evidence)
             )
         return False
+
+    def _lift_ban(self, site: str, doubt: _Doubt) -> None:
+        self._health.lift(
+            lambda ban: ban.site == site and ban.nodes == doubt.node and ban.until == doubt.until
+        )

@@ -1,4 +1,4 @@
-"""Passing a remote user's call to a process that runs it as that user, so that it has their rights and no more."""
+"""Passing a remote user's call to a process that runs it with that user's rights and no more."""
 
 import asyncio
 import sys
@@ -17,15 +17,21 @@ CALLS_AT_ONCE = 8  # of one user
 
 
 class RemoteUsers:
+    """Checks a remote user's token and limits, and relays their call to an agent process.
+
+    `refused` is told the address of each caller with a bad token. `long_lived` holds the
+    connections that the server must not close for their age.
+    """
+
     def __init__(self, home: Home, refused: Callable[[str], None], long_lived: set[object]) -> None:
-        self._home, self._refused = home, refused
+        self._home = home
+        self._refused = refused
         self._long_lived = long_lived
         self._calls: Counter[str] = Counter()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        user, _, secret = (
-            request.headers.get("Authorization", "").removeprefix("Bearer ").partition(":")
-        )
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        user, _, secret = token.partition(":")
         if not user_tokens.is_valid(self._home, user, secret):
             self._refused(request.remote or "")
             raise web.HTTPForbidden(
@@ -46,10 +52,9 @@ class RemoteUsers:
             self._long_lived.discard(request.protocol)
 
     async def _relay(self, request: web.Request, user: str) -> web.StreamResponse:
-        pipe, command = (
-            asyncio.subprocess.PIPE,
-            (sys.executable, "-P", "-m", AGENT, str(self._home.path), user),
-        )
+        """Feed the request's body to a new agent, and stream back what the agent prints."""
+        command = (sys.executable, "-P", "-m", AGENT, str(self._home.path), user)
+        pipe = asyncio.subprocess.PIPE
         agent = await asyncio.create_subprocess_exec(
             *command, stdin=pipe, stdout=pipe, start_new_session=True
         )

@@ -32,15 +32,16 @@ from glidepool.pool.places import SiteOrNode
 from glidepool.pool.settings import Settings
 
 log = logging.getLogger(__name__)
-_TESTABLE = (
-    BanCause.CHECK,
-    BanCause.PROBE,
-    BanCause.PILOTS,
-)  # a probe that passes on the node lifts such a ban
+# A probe that passes on the node lifts a ban with one of these causes.
+_TESTABLE = (BanCause.CHECK, BanCause.PROBE, BanCause.PILOTS)
 
 
 class NodeHealth:
-    """It has attempts read in a thread of its own, because a bad node eats jobs faster than the factory cycles."""
+    """Bans nodes and sites that fail jobs or pilots, and publishes the bans in force.
+
+    It has attempts read in a thread of its own, because a bad node fails jobs faster than the
+    factory cycles.
+    """
 
     def __init__(
         self,
@@ -60,10 +61,15 @@ class NodeHealth:
         self._lock = threading.RLock()
         self._stopped = threading.Event()
         self._records: dict[str, TrackRecord] = defaultdict(TrackRecord)
+        """By user."""
         self._last_failure: dict[tuple[str, NodeOrSite], float] = {}
+        """By user and place."""
         self._last_breakdown: dict[str, float] = {}
+        """By site, when an attempt was last cut off through the fault of a node or the site."""
         self._suspensions: dict[str, list[Ban]] = {}
+        """By user. They rest on suspicion alone, and are not kept in the ledger."""
         self._failed_check_at: dict[str, float] = {}
+        """By tag."""
         self._judged: set[str] = set()
         """Live pilots whose failure has been dealt with."""
 
@@ -75,22 +81,25 @@ class NodeHealth:
         self._stopped.set()
 
     def settings_changed(self, before: Settings, settings: Settings) -> None:
-        """Nodes that failed a check get another chance when the checks or their site's settings change."""
+        """Give nodes that failed a check another chance, if the checks or their site changed."""
         same = {name for name, site in settings.sites.items() if before.sites.get(name) == site}
-        self.lift(
-            lambda ban: (
-                ban.ground is BanCause.CHECK
-                and (ban.site not in same or before.checks != settings.checks)
-            )
-        )
+
+        def is_outdated(ban: Ban) -> bool:
+            if ban.ground is not BanCause.CHECK:
+                return False
+            return ban.site not in same or before.checks != settings.checks
+
+        self.lift(is_outdated)
 
     def failed_at(self, pilot: Pilot) -> float:
-        """A pilot that fails a check may go on for hours, until its jobs have ended."""
+        """When the pilot failed. After a failed check it may run for hours, until its jobs end."""
         return self._failed_check_at.get(pilot.tag, pilot.since)
 
     def is_usable(self, place: SiteOrNode) -> bool:
         """Whether a pilot could go there."""
-        if place.site not in self._state.settings.sites or self.bans.for_everybody(*place):
+        if place.site not in self._state.settings.sites:
+            return False
+        if self.bans.for_everybody(place.site, place.node):
             return False
         known = self._sites.known_nodes(place.site)
         return not place.node or not known or place.node in known
@@ -99,13 +108,9 @@ class NodeHealth:
         with self._lock:
             self._ledger.bans.put(ban)
             about = {"site": ban.site, "node": ban.nodes, "user": ban.user}
+            whom = ban.user or "everybody"
             log.warning(
-                "banned %s/%s for %s: %s",
-                ban.site,
-                ban.nodes,
-                ban.user or "everybody",
-                ban.reason,
-                extra=about,
+                "banned %s/%s for %s: %s", ban.site, ban.nodes, whom, ban.reason, extra=about
             )
             self._publish()
 
@@ -113,51 +118,54 @@ class NodeHealth:
         """End these bans and suspensions, and forget the evidence for them."""
         with self._lock:
             lifted = self._ledger.bans.drop(which)
-            lifted += [ban for bans in self._suspensions.values() for ban in bans if which(ban)]
+            lifted += [ban for ban in self._all_suspensions() if which(ban)]
             for ban in lifted:
                 if ban.holds(clock.now()):
-                    log.info(
-                        "unbanned %s/%s",
-                        ban.site,
-                        ban.nodes,
-                        extra={"site": ban.site, "node": ban.nodes},
-                    )
+                    about = {"site": ban.site, "node": ban.nodes}
+                    log.info("unbanned %s/%s", ban.site, ban.nodes, extra=about)
                 if ban.user:
                     self._records[ban.user].pardon(NodeOrSite(ban.site, ban.nodes))
-                    self._suspensions[ban.user] = [
-                        b for b in self._suspensions.get(ban.user, []) if not which(b)
-                    ]
+                    suspensions = self._suspensions.get(ban.user, [])
+                    self._suspensions[ban.user] = [kept for kept in suspensions if not which(kept)]
             self._publish()
             return lifted
 
     def turns_away(self, pilot: Pilot, node: str) -> Ban | None:
-        """A probe runs nobody's jobs, so it may find out whether a node that was banned by itself is mended."""
+        """The ban that keeps this pilot off the node, if any.
+
+        A probe runs nobody's jobs, so it is let in to find out whether a node that was banned
+        automatically is mended.
+        """
         for ban in self.bans.on(pilot.site, node):
-            if ban.user == EVERYBODY and not (
-                pilot.origin is Origin.PROBE and ban.ground in _TESTABLE
-            ):
+            may_test = pilot.origin is Origin.PROBE and ban.ground in _TESTABLE
+            if ban.user == EVERYBODY and not may_test:
                 return ban
         return None
 
     def site_is_failing(self, site: str) -> bool:
-        """So many nodes fail that the cause is the site's. It is then backed off, and its nodes are not banned."""
-        known = self._sites.known_nodes(site)
-        enough = min(tuning.NODES_FAILING, len(known or ()) or tuning.NODES_FAILING)
+        """Whether so many nodes fail that the cause is the site's.
+
+        The site is then backed off, and its nodes are not banned.
+        """
+        enough = tuning.NODES_FAILING
+        if known := self._sites.known_nodes(site):
+            enough = min(enough, len(known))
         return len(ban_terms.failing_nodes(self._ledger.history(site))) >= enough
 
     def nodes_to_avoid(self, pilot: Pilot, waiting: Iterable[Shape]) -> frozenset[str]:
-        """Those that are of no use to anybody whom the pilot is for."""
-        site, history = pilot.site, self._ledger.history(pilot.site)
+        """The nodes that are of no use to anybody whom the pilot is for."""
+        site = pilot.site
+        history = self._ledger.history(site)
         lately = [other for other in history if clock.now() - other.since < tuning.AVOID_NODE]
         failing = ban_terms.failing_nodes(lately) if self.site_is_failing(site) else set()
-        known = {
-            *(other.node for other in history if other.node),
-            *(self._sites.of(pilot).adapter.nodes() or ()),
-        }
-        useless = self.bans.useless(site, known, [s for s in waiting if s.vo == pilot.vo])
+        known = {other.node for other in history if other.node}
+        known.update(self._sites.of(pilot).adapter.nodes() or ())
+        shapes = [shape for shape in waiting if shape.vo == pilot.vo]
+        useless = self.bans.useless(site, known, shapes)
         return frozenset((failing | useless) - {pilot.node})
 
     def _run(self) -> None:
+        """Have new attempts read as they appear, and drop bans as they expire."""
         seen = None
         while not self._stopped.wait(tuning.HEALTH_WATCH):
             try:
@@ -172,129 +180,150 @@ class NodeHealth:
                 self._stopped.wait(tuning.REST)
 
     def attempts_read(self, attempts: list[AttemptRecord]) -> None:
-        for site, tag in {(a.site, a.pilot) for a in attempts if a.end and a.exit_code is None}:
+        cut_off = {
+            (attempt.site, attempt.pilot)
+            for attempt in attempts
+            if attempt.end and attempt.exit_code is None
+        }
+        for site, tag in cut_off:
             for pilot in self._ledger.recent(site):
                 if pilot.tag == tag:
                     self._close_attempts(pilot)
         self._weigh(attempts)
 
     def _weigh(self, attempts: Iterable[AttemptRecord]) -> None:
+        """Add ended attempts to their users' track records, and judge those records again."""
         with self._lock:
             users = set()
             for attempt in attempts:
-                ok = attempt.blame is Blame.NOBODY and attempt.exit_code is not None
-                if (
-                    attempt.end
-                    and attempt.began
-                    and (ok or self._is_evidence(attempt, attempt.end))
-                ):
-                    place = NodeOrSite(attempt.site, attempt.node)
-                    self._records[attempt.user].add(
-                        JobResult(f"{attempt.task}.{attempt.number}", attempt.task, place, ok)
-                    )
-                    users.add(attempt.user)
-                    for at_fault in () if ok else (place, NodeOrSite(attempt.site, WHOLE_SITE)):
-                        self._last_failure[attempt.user, at_fault] = attempt.end
+                if not attempt.end or not attempt.began:
+                    continue
+                succeeded = attempt.blame is Blame.NOBODY and attempt.exit_code is not None
+                if not succeeded and not self._is_evidence(attempt, attempt.end):
+                    continue
+                job = f"{attempt.task}.{attempt.number}"
+                place = NodeOrSite(attempt.site, attempt.node)
+                self._records[attempt.user].add(JobResult(job, attempt.task, place, succeeded))
+                users.add(attempt.user)
+                if not succeeded:
+                    self._last_failure[attempt.user, place] = attempt.end
+                    self._last_failure[attempt.user, place.whole_site()] = attempt.end
             for user in users:
                 self._judge(user, clock.now())
             self._publish()
 
     def _is_evidence(self, attempt: AttemptRecord, end: float) -> bool:
-        """A failure is, unless a ban has answered for it already. Attempts that go down together count once."""
+        """Whether an attempt that did not succeed counts against its node and its site.
+
+        Attempts that one breakdown cuts off together count once. A failure from before the end
+        of a ban does not count, because that ban has answered for it already.
+        """
         if attempt.exit_code is None and attempt.blame in (Blame.NODE, Blame.SITE):
             if attempt.start < self._last_breakdown.get(attempt.site, 0):
                 return False
             self._last_breakdown[attempt.site] = end
-        places = (
-            (nodes, user)
-            for nodes in (attempt.node, WHOLE_SITE)
-            for user in (attempt.user, EVERYBODY)
-        )
-        bans = filter(
-            None, (self._ledger.bans.find(attempt.site, nodes, user) for nodes, user in places)
-        )
-        return attempt.blame not in (None, Blame.NOBODY) and all(
-            ban.until and end >= int(ban.until) for ban in bans
-        )
+        if attempt.blame in (None, Blame.NOBODY):
+            return False
+        for nodes in (attempt.node, WHOLE_SITE):
+            for user in (attempt.user, EVERYBODY):
+                ban = self._ledger.bans.find(attempt.site, nodes, user)
+                if ban and (not ban.until or end < int(ban.until)):
+                    return False
+        return True
 
     def _judge(self, user: str, now: float) -> None:
-        bans = self._ledger.bans.all
-        tried = (
-            ban
-            for ban in bans
+        """Ban the places that the user's record convicts, and suspend those that it suspects."""
+        on_probation = frozenset(
+            NodeOrSite(ban.site, ban.nodes)
+            for ban in self._ledger.bans.all
             if ban.user in (user, EVERYBODY) and ban_terms.on_probation(ban, now)
         )
         suspensions = []
-        for place, verdict in (
-            self._records[user].judge(frozenset(NodeOrSite(b.site, b.nodes) for b in tried)).items()
-        ):
+        for place, verdict in self._records[user].judge(on_probation).items():
             if verdict.finding is Judgement.GUILTY:
                 self._convict(user, place, verdict, now)
             else:
-                reason = f"it failed {len(verdict.jobs)} jobs of {user} in a row, while others succeed elsewhere"
-                until = self._last_failure[user, place] + self._state.settings.pool.first_ban
-                suspensions.append(
-                    Ban(
-                        *place,
-                        user,
-                        BanCause.SUSPICION,
-                        reason,
-                        now,
-                        until,
-                        evidence=_evidence(verdict),
-                    )
-                )
+                suspensions.append(self._suspension(user, place, verdict, now))
         self._suspensions[user] = suspensions
 
-    def _convict(self, user: str, place: NodeOrSite, verdict: Verdict, now: float) -> None:
-        whole = place.node == WHOLE_SITE
-        blame = Blame.SITE if whole else Blame.NODE
-        self._ledger.attempts.blame(verdict.jobs, place.site, None if whole else place.node, blame)
-        self._records[user].pardon(place)
-        if whole:
-            superseded = place.site, user, BanCause.JOBS
-            self._ledger.bans.drop(
-                lambda b: (b.site, b.user, b.ground) == superseded and b.nodes != WHOLE_SITE
-            )
-        reason = (
-            f"it failed {len(verdict.jobs)} jobs of {user} in a row that then succeeded elsewhere"
+    def _suspension(self, user: str, place: NodeOrSite, verdict: Verdict, now: float) -> Ban:
+        failed = len(verdict.jobs)
+        return Ban(
+            place.site,
+            place.node,
+            user,
+            BanCause.SUSPICION,
+            reason=f"it failed {failed} jobs of {user} in a row, while others succeed elsewhere",
+            since=now,
+            until=self._last_failure[user, place] + self._state.settings.pool.first_ban,
+            evidence=_evidence(verdict),
         )
-        self._sentence(*place, user, BanCause.JOBS, reason, _evidence(verdict))
-        accusers = {
+
+    def _convict(self, user: str, place: NodeOrSite, verdict: Verdict, now: float) -> None:
+        """Ban a place for one user, and for everybody once it has failed a second user."""
+        is_whole_site = place.node == WHOLE_SITE
+        if is_whole_site:
+            self._ledger.attempts.blame(verdict.jobs, place.site, None, Blame.SITE)
+        else:
+            self._ledger.attempts.blame(verdict.jobs, place.site, place.node, Blame.NODE)
+        self._records[user].pardon(place)
+        if is_whole_site:
+            self._drop_node_bans(place.site, user)
+        evidence = _evidence(verdict)
+        failed = len(verdict.jobs)
+        reason = f"it failed {failed} jobs of {user} in a row that then succeeded elsewhere"
+        self._sentence(place, user, BanCause.JOBS, reason, evidence)
+        accusers = self._accusers(place, now)
+        if len(accusers) > 1:
+            names = " and ".join(sorted(accusers))
+            reason = f"it failed jobs of {names} that then succeeded elsewhere"
+            self._sentence(place, EVERYBODY, BanCause.JOBS, reason, evidence)
+
+    def _drop_node_bans(self, site: str, user: str) -> None:
+        """Drop the bans on single nodes that a user's ban from their whole site supersedes."""
+
+        def is_superseded(ban: Ban) -> bool:
+            is_for_a_node = ban.site == site and ban.nodes != WHOLE_SITE
+            return is_for_a_node and ban.user == user and ban.ground == BanCause.JOBS
+
+        self._ledger.bans.drop(is_superseded)
+
+    def _accusers(self, place: NodeOrSite, now: float) -> set[str]:
+        """The users for whose failed jobs the place is banned, or on probation."""
+        return {
             ban.user
             for ban in self._ledger.bans.all
-            if (ban.site, ban.nodes, ban.ground) == (*place, BanCause.JOBS) and ban.user
+            if ban.user and ban.ground == BanCause.JOBS and NodeOrSite(ban.site, ban.nodes) == place
             if ban.holds(now) or ban_terms.on_probation(ban, now)
         }
-        if len(accusers) > 1:
-            reason = (
-                f"it failed jobs of {' and '.join(sorted(accusers))} that then succeeded elsewhere"
-            )
-            self._sentence(*place, EVERYBODY, BanCause.JOBS, reason, _evidence(verdict))
 
     def pilot_changed(self, pilot: Pilot) -> None:
         with self._lock:
             if pilot.joined and not pilot.ending:
                 self._sites.of(pilot).backoff.recover()
             # A pilot that never called home is explained only once it has ended.
-            known = pilot.ending is not Ending.SILENT or pilot.detail or pilot.state is State.ENDED
-            if pilot.ending and known and pilot.tag not in self._judged:
+            is_explained = (
+                pilot.ending is not Ending.SILENT or pilot.detail or pilot.state is State.ENDED
+            )
+            if pilot.ending and is_explained and pilot.tag not in self._judged:
                 self._judged.add(pilot.tag)
-                if pilot.ending.is_failure or pilot.ending is Ending.LOST:
+                if site_reports.has_failed(pilot):
                     self._note_failure(pilot)
                     self._pilot_failed(pilot)
                 elif pilot.ending is Ending.PROBED:
-                    self.lift(
-                        lambda ban: (
-                            (ban.site, ban.nodes) == (pilot.site, pilot.node)
-                            and ban.ground in _TESTABLE
-                        )
-                    )
+                    self._probe_passed(pilot)
             if pilot.state is State.ENDED:
                 self._judged.discard(pilot.tag)
                 self._close_attempts(pilot)
 
+    def _probe_passed(self, probe: Pilot) -> None:
+        def is_disproved(ban: Ban) -> bool:
+            return ban.site == probe.site and ban.nodes == probe.node and ban.ground in _TESTABLE
+
+        self.lift(is_disproved)
+
     def _note_failure(self, pilot: Pilot) -> None:
+        """Remember when a pilot that had joined failed a check, for `failed_at`."""
         if pilot.ending is Ending.CHECK and pilot.joined:
             now = clock.now()
             kept = {
@@ -308,72 +337,71 @@ class NodeHealth:
             self._ledger.attempts.close(pilot.tag, pilot.since, blame, "its pilot was lost")
 
     def _pilot_failed(self, pilot: Pilot) -> None:
-        what, banned = site_reports.describe(pilot), False
-        if pilot.node and pilot.ending is not Ending.LOST and self.site_is_failing(pilot.site):
-            failing = ban_terms.failing_nodes(self._ledger.history(pilot.site))
-            self.lift(
-                lambda ban: (
-                    ban.site == pilot.site and ban.nodes in failing and ban.ground is BanCause.CHECK
-                )
-            )
+        """Ban the pilot's node, or else back off from its site unless the pilot was only lost."""
+        description = site_reports.describe(pilot)
+        is_lost = pilot.ending is Ending.LOST
+        is_banned = False
+        if pilot.node and not is_lost and self.site_is_failing(pilot.site):
+            self._clear_failing_nodes(pilot.site)
         elif pilot.node:
-            banned = self._ban_for(pilot, pilot.node, what)
-        if not banned and pilot.ending is not Ending.LOST:
-            self._sites.of(pilot).backoff.fail(what, pilot.created, clock.now())
+            is_banned = self._ban_for(pilot, pilot.node, description)
+        if not is_banned and not is_lost:
+            self._sites.of(pilot).backoff.fail(description, pilot.created, clock.now())
 
-    def _ban_for(self, pilot: Pilot, node: str, what: str) -> bool:
+    def _clear_failing_nodes(self, site: str) -> None:
+        """Lift the bans for failed checks, now that the fault has turned out to be the site's."""
+        failing = ban_terms.failing_nodes(self._ledger.history(site))
+        self.lift(
+            lambda ban: ban.site == site and ban.nodes in failing and ban.ground is BanCause.CHECK
+        )
+
+    def _ban_for(self, pilot: Pilot, node: str, description: str) -> bool:
+        """Ban the node if this failure is reason enough. Returns whether it is banned now."""
         earlier = self._ledger.bans.find(pilot.site, node, EVERYBODY)
         if earlier and earlier.holds(clock.now()):
             return True
-        killed = ban_terms.pilots_killed(
-            self._ledger.history(pilot.site), node, since=earlier.since if earlier else 0
-        )
+        since = earlier.since if earlier else 0
+        killed = ban_terms.pilots_killed(self._ledger.history(pilot.site), node, since)
+        place = NodeOrSite(pilot.site, node)
         if pilot.ending is Ending.CHECK:
-            self._sentence(pilot.site, node, EVERYBODY, BanCause.CHECK, what, pilot.detail)
+            self._sentence(place, EVERYBODY, BanCause.CHECK, description, pilot.detail)
         elif pilot.origin is Origin.PROBE and pilot.step == Step.JOB:
-            self._sentence(
-                pilot.site,
-                node,
-                EVERYBODY,
-                BanCause.PROBE,
-                f"a probe's job {pilot.detail}",
-                pilot.tag,
-            )
+            reason = f"a probe's job {pilot.detail}"
+            self._sentence(place, EVERYBODY, BanCause.PROBE, reason, pilot.tag)
         elif killed >= tuning.PILOTS_KILLED and self._sites.of(pilot).adapter.nodes() != (node,):
-            self._sentence(
-                pilot.site,
-                node,
-                EVERYBODY,
-                BanCause.PILOTS,
-                f"it killed {units.count(killed, 'pilot')} in a row",
-                what,
-            )
+            reason = f"it killed {units.count(killed, 'pilot')} in a row"
+            self._sentence(place, EVERYBODY, BanCause.PILOTS, reason, description)
         else:
             return False
         return True
 
     def _sentence(
-        self, site: str, nodes: str, user: str, ground: BanCause, reason: str, evidence: str
+        self, place: NodeOrSite, user: str, ground: BanCause, reason: str, evidence: str
     ) -> None:
-        earlier, now = self._ledger.bans.find(site, nodes, user), clock.now()
-        if not (earlier and earlier.holds(now)):
-            ban = ban_terms.sentence(
-                earlier, site, nodes, user, ground, reason, self._state.settings.pool.first_ban, now
-            )
-            self.impose(replace(ban, evidence=evidence))
+        """Impose a ban for its due term, unless the same one holds already."""
+        earlier = self._ledger.bans.find(place.site, place.node, user)
+        now = clock.now()
+        if earlier and earlier.holds(now):
+            return
+        term = self._state.settings.pool.first_ban
+        ban = ban_terms.sentence(earlier, place.site, place.node, user, ground, reason, term, now)
+        self.impose(replace(ban, evidence=evidence))
+
+    def _all_suspensions(self) -> list[Ban]:
+        return [ban for bans in self._suspensions.values() for ban in bans]
 
     def _publish(self) -> None:
         with self._lock:
-            suspended = (ban for bans in self._suspensions.values() for ban in bans)
-            before, self.bans = (
-                self.bans,
-                ActiveBans((*self._ledger.bans.all, *suspended), clock.now()),
-            )
-            if _gist(before) != _gist(self.bans):
+            before = self.bans
+            self.bans = ActiveBans((*self._ledger.bans.all, *self._all_suspensions()), clock.now())
+            if _who_and_where(before) != _who_and_where(self.bans):
                 self._enforce()
 
     def _enforce(self) -> None:
-        """At once, and not at the next cycle: a ban for everybody retires pilots, and the others learn whom to bar."""
+        """Act on changed bans at once, without waiting for the next cycle.
+
+        A ban for everybody retires the pilots on its nodes. The other pilots learn whom to bar.
+        """
         for pilot in self._ledger.live():
             if pilot.state is State.RUNNING and (ban := self.turns_away(pilot, pilot.node or "")):
                 dispatch.dismiss(self._ledger, [pilot], f"its node is banned: {ban.reason}")
@@ -381,11 +409,15 @@ class NodeHealth:
         self._state.wake.set()
 
 
-def _gist(barriers: ActiveBans) -> set[tuple[str, str, str]]:
-    return {(ban.site, ban.nodes, ban.user) for ban in barriers.bans}
+def _who_and_where(active: ActiveBans) -> set[tuple[str, str, str]]:
+    return {(ban.site, ban.nodes, ban.user) for ban in active.bans}
 
 
 def _evidence(verdict: Verdict) -> str:
-    test = f"; p = {verdict.p:.1g}" if verdict.finding is Judgement.GUILTY else ""
-    elsewhere = f"{verdict.successes_elsewhere} successes and {verdict.failures_elsewhere} failures elsewhere"
-    return f"jobs {', '.join(verdict.jobs[:10])}; {elsewhere}{test}"
+    text = (
+        f"jobs {', '.join(verdict.jobs[:10])}; {verdict.successes_elsewhere} successes "
+        f"and {verdict.failures_elsewhere} failures elsewhere"
+    )
+    if verdict.finding is Judgement.GUILTY:
+        text += f"; p = {verdict.p:.1g}"
+    return text

@@ -1,19 +1,21 @@
 """Judging places by the jobs that they fail. No clock and no I/O; run time plays no part.
 
-A place is a node or a whole site. Its *run* is one user's failures there since that user's last success there. A
-failure is *confirmed* when the same job succeeds somewhere else, and *refuted* when it fails somewhere else too.
+A place is a node or a whole site. Its *run* is one user's failures there since that user's last
+success there. A failure is *confirmed* when the same job succeeds somewhere else, and *refuted*
+when it fails somewhere else too. A *fluke* is a failure of a job that has also succeeded.
 
-The test is Fisher's exact test, one-sided, of the run's confirmed failures against the user's record elsewhere: how
-often a job that could succeed failed there. It must hold for the whole record, and again for the time since the run
-began, because failures come in spells. Jobs that fail everywhere are in neither count, so bad inputs convict
-nobody. Until the reruns come back, a run that the user's other results do not explain only suspends the place.
+The test is Fisher's exact test, one-sided, of the run's confirmed failures against the user's
+record elsewhere: how often a job that could succeed failed there. It must hold for the whole
+record, and again for the time since the run began, because failures come in spells. Jobs that fail
+everywhere are in neither count, so bad inputs convict nobody. Until the reruns come back, a run
+that the user's other results do not explain only suspends the place.
 """
 
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 SIGNIFICANCE = 5e-6  # so a job that fails at random leads to a ban less than once in 200,000
 ON_PROBATION = 1e-2  # a place that has been banned before needs less
@@ -22,13 +24,22 @@ SHORTEST_RUN = 3
 WINDOW = 2000  # a user's latest attempts stand for their work
 WHOLE_SITE = "*"
 
+_Kind = Literal["ok", "failed", "fluke"]
+
 
 class NodeOrSite(NamedTuple):
+    """A place that is judged. As in a ban, its node is WHOLE_SITE for all of a site."""
+
     site: str
     node: str
 
+    def whole_site(self) -> "NodeOrSite":
+        return NodeOrSite(self.site, WHOLE_SITE)
+
 
 class JobResult(NamedTuple):
+    """How one attempt at a job ended, and where."""
+
     job: str
     task: int
     place: NodeOrSite
@@ -36,18 +47,29 @@ class JobResult(NamedTuple):
 
 
 class Judgement(StrEnum):
+    """A suspect place is suspended until the reruns tell. A guilty one is banned."""
+
     SUSPECT = "suspect"
     GUILTY = "guilty"
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a place's run of failures amounts to, with the evidence."""
+
     finding: Judgement
     jobs: tuple[str, ...]
     """The run: for a guilty place, those that then succeeded elsewhere."""
     successes_elsewhere: int
     failures_elsewhere: int
     p: float = 1
+
+
+class _Baseline(NamedTuple):
+    """How jobs that can succeed have fared away from the place that is judged."""
+
+    successes: int
+    flukes: int
 
 
 def fisher(run: int, failures: int, successes: int) -> float:
@@ -65,15 +87,16 @@ class TrackRecord:
     _window: deque[JobResult] = field(default_factory=deque)
     _of_job: dict[str, list[JobResult]] = field(default_factory=lambda: defaultdict(list))
     _runs: dict[NodeOrSite, list[JobResult]] = field(default_factory=dict)
-    _tally: Counter[tuple[object, ...]] = field(default_factory=Counter)
-    """Outcomes by what they count as, by task (None for all), and by place (None for everywhere)."""
+    _tally: Counter[tuple[_Kind, int | None, NodeOrSite | None]] = field(default_factory=Counter)
+    """Outcomes by kind, by task (None for all), and by place (None for everywhere)."""
 
     def add(self, outcome: JobResult) -> None:
+        # A success turns the job's earlier failures into flukes, so the job is counted afresh.
         self._count(outcome.job, -1)
         self._window.append(outcome)
         self._of_job[outcome.job].append(outcome)
         self._count(outcome.job, 1)
-        for place in (outcome.place, NodeOrSite(outcome.place.site, WHOLE_SITE)):
+        for place in (outcome.place, outcome.place.whole_site()):
             if outcome.ok:
                 self._runs.pop(place, None)
             else:
@@ -82,7 +105,10 @@ class TrackRecord:
             self._forget(self._window.popleft())
 
     def pardon(self, place: NodeOrSite) -> None:
-        """A run that has led to a ban, or that the operator has dismissed, counts no further, for or against."""
+        """Forget a run that has led to a ban, or that the operator has dismissed.
+
+        It counts no further, either against this place or in favour of others.
+        """
         gone = {
             id(outcome)
             for other, run in self._runs.items()
@@ -98,23 +124,26 @@ class TrackRecord:
             self.add(outcome)
 
     def judge(self, on_probation: frozenset[NodeOrSite] = frozenset()) -> dict[NodeOrSite, Verdict]:
-        """A site is judged in place of its nodes once a run spans several of them."""
+        """The verdicts on all places. A site replaces its nodes once a run spans several."""
         verdicts = {}
         for place, run in self._runs.items():
-            several = place.node != WHOLE_SITE or len({outcome.place for outcome in run}) > 1
-            if several and (verdict := self._judge(place, run, place in on_probation)):
+            if place.node == WHOLE_SITE and len({outcome.place for outcome in run}) <= 1:
+                continue
+            if verdict := self._judge(place, run, place in on_probation):
                 verdicts[place] = verdict
-        sites = {place.site for place in verdicts if place.node == WHOLE_SITE}
+        judged_sites = {place.site for place in verdicts if place.node == WHOLE_SITE}
         return {
-            p: verdict
-            for p, verdict in verdicts.items()
-            if p.node == WHOLE_SITE or p.site not in sites
+            place: verdict
+            for place, verdict in verdicts.items()
+            if place.node == WHOLE_SITE or place.site not in judged_sites
         }
 
     def _judge(self, place: NodeOrSite, run: list[JobResult], on_probation: bool) -> Verdict | None:
         if len(run) < SHORTEST_RUN:
             return None
-        confirmed, open_ = {}, {}
+        # Both give each job's task. A refuted failure is in neither.
+        confirmed: dict[str, int] = {}
+        awaiting_rerun: dict[str, int] = {}
         for failure in run:
             elsewhere = [
                 other.ok for other in self._of_job[failure.job] if not _covers(place, other.place)
@@ -122,51 +151,74 @@ class TrackRecord:
             if any(elsewhere):
                 confirmed[failure.job] = failure.task
             elif not elsewhere:
-                open_[failure.job] = failure.task
-        successes, flukes = (
-            self._elsewhere("ok", None, place),
-            self._elsewhere("fluke", None, place),
-        )
+                awaiting_rerun[failure.job] = failure.task
+        significance = ON_PROBATION if on_probation else SIGNIFICANCE
+        guilty = self._conviction(place, run[0], tuple(confirmed), significance)
+        return guilty or self._suspicion(place, confirmed | awaiting_rerun)
+
+    def _conviction(
+        self, place: NodeOrSite, first: JobResult, confirmed: tuple[str, ...], significance: float
+    ) -> Verdict | None:
+        """Test the confirmed failures against the whole record, then against that since `first`."""
+        successes = self._elsewhere("ok", None, place)
+        flukes = self._elsewhere("fluke", None, place)
         p = fisher(len(confirmed), flukes, successes)
-        enough = ON_PROBATION if on_probation else SIGNIFICANCE
-        if len(confirmed) >= SHORTEST_RUN and p <= enough:
-            successes, flukes = self._meanwhile(run[0], place)
-            if (p := max(p, fisher(len(confirmed), flukes, successes))) <= enough:
-                return Verdict(Judgement.GUILTY, tuple(confirmed), successes, flukes, p)
-        unrefuted = confirmed | open_
+        if len(confirmed) < SHORTEST_RUN or p > significance:
+            return None
+        meanwhile = self._meanwhile(first, place)
+        p = max(p, fisher(len(confirmed), meanwhile.flukes, meanwhile.successes))
+        if p > significance:
+            return None
+        return Verdict(Judgement.GUILTY, confirmed, meanwhile.successes, meanwhile.flukes, p)
+
+    def _suspicion(self, place: NodeOrSite, unrefuted: dict[str, int]) -> Verdict | None:
+        """Suspect a run that is too long for the rate at which the same tasks fail elsewhere."""
         tasks = set(unrefuted.values())
-        successes, failures = (
-            sum(self._elsewhere(kind, task, place) for task in tasks) for kind in ("ok", "failed")
-        )
-        if (
-            len(unrefuted) >= SHORTEST_RUN
-            and successes
-            and (failures / (failures + successes)) ** len(unrefuted) <= SUSPICION
-        ):
-            return Verdict(Judgement.SUSPECT, tuple(unrefuted), successes, failures)
-        return None
+        successes = sum(self._elsewhere("ok", task, place) for task in tasks)
+        failures = sum(self._elsewhere("failed", task, place) for task in tasks)
+        if len(unrefuted) < SHORTEST_RUN or not successes:
+            return None
+        failure_rate = failures / (failures + successes)
+        if failure_rate ** len(unrefuted) > SUSPICION:
+            return None
+        return Verdict(Judgement.SUSPECT, tuple(unrefuted), successes, failures)
 
-    def _meanwhile(self, first: JobResult, place: NodeOrSite) -> tuple[int, int]:
-        """Successes and flukes elsewhere since a run began. A failure whose rerun is still to come may be a fluke."""
-        since = takewhile(lambda outcome: outcome is not first, reversed(self._window))
-        elsewhere = [outcome for outcome in since if not _covers(place, outcome.place)]
-        failures = (self._of_job[outcome.job] for outcome in elsewhere if not outcome.ok)
-        flukes = sum(len(tries) == 1 or any(other.ok for other in tries) for tries in failures)
-        return sum(outcome.ok for outcome in elsewhere), flukes
+    def _meanwhile(self, first: JobResult, place: NodeOrSite) -> _Baseline:
+        """The record elsewhere since a run began with `first`.
 
-    def _elsewhere(self, kind: str, task: int | None, place: NodeOrSite) -> int:
+        A failure whose rerun is still to come may be a fluke, and so counts as one.
+        """
+        successes = 0
+        flukes = 0
+        for outcome in takewhile(lambda outcome: outcome is not first, reversed(self._window)):
+            if _covers(place, outcome.place):
+                continue
+            if outcome.ok:
+                successes += 1
+                continue
+            tries = self._of_job[outcome.job]
+            if len(tries) == 1 or any(other.ok for other in tries):
+                flukes += 1
+        return _Baseline(successes, flukes)
+
+    def _elsewhere(self, kind: _Kind, task: int | None, place: NodeOrSite) -> int:
         return self._tally[kind, task, None] - self._tally[kind, task, place]
 
     def _count(self, job: str, sign: int) -> None:
-        """A fluke is a failure of a job that has also succeeded."""
+        """Add all of a job's outcomes to the tally, or with a `sign` of -1 take them out."""
         outcomes = self._of_job.get(job, [])
         can_succeed = any(outcome.ok for outcome in outcomes)
         for outcome in outcomes:
-            kinds = (
-                [("ok", None), ("ok", outcome.task)] if outcome.ok else [("failed", outcome.task)]
-            )
-            for kind, task in kinds + [("fluke", None)] * (can_succeed and not outcome.ok):
-                for place in (None, outcome.place, NodeOrSite(outcome.place.site, WHOLE_SITE)):
+            kinds: list[tuple[_Kind, int | None]]
+            if outcome.ok:
+                kinds = [("ok", None), ("ok", outcome.task)]
+            elif can_succeed:
+                kinds = [("failed", outcome.task), ("fluke", None)]
+            else:
+                kinds = [("failed", outcome.task)]
+            places = (None, outcome.place, outcome.place.whole_site())
+            for kind, task in kinds:
+                for place in places:
                     self._tally[kind, task, place] += sign
                     if not self._tally[kind, task, place]:
                         del self._tally[kind, task, place]
@@ -177,7 +229,7 @@ class TrackRecord:
         self._count(oldest.job, 1)
         if not self._of_job[oldest.job]:
             del self._of_job[oldest.job]
-        for place in (oldest.place, NodeOrSite(oldest.place.site, WHOLE_SITE)):
+        for place in (oldest.place, oldest.place.whole_site()):
             if (run := self._runs.get(place)) and run[0] is oldest:
                 del run[0]
                 if not run:

@@ -1,4 +1,7 @@
-"""Noticing when a VO gets none of its due, or a site's pilots come and go for nothing. No clock and no I/O."""
+"""Noticing when a VO gets none of its due, or a site's pilots come and go for nothing.
+
+No clock and no I/O.
+"""
 
 import threading
 from collections import Counter
@@ -12,7 +15,11 @@ from glidepool.pool.ledger.records import Origin, Pilot, State
 
 
 class Stalls:
-    """`sees_endings` says whether we can see how jobs end. If not, a job that runs counts as one that finishes."""
+    """Watches for starved VOs and for sites whose pilots finish no job.
+
+    `sees_endings` says whether we can see how jobs end. If not, a job that runs counts as one
+    that finishes.
+    """
 
     def __init__(self, sees_endings: bool = True) -> None:
         self.starved: Mapping[str, Starved] = {}
@@ -21,9 +28,10 @@ class Stalls:
         self._fruitless: Counter[str] = Counter()
         self._coreless_since: dict[str, float] = {}
         self._wanting: set[str] = set()
+        """The VOs with waiting jobs that have some hope of running."""
 
     def fruitless(self) -> dict[str, int]:
-        """By site, the pilots that have joined and ended, while jobs waited, since a job last finished there."""
+        """By site, the pilots that came and went while jobs waited, since a job last finished."""
         with self._lock:
             return dict(self._fruitless)
 
@@ -43,23 +51,18 @@ class Stalls:
         self._coreless_since = {vo: self._coreless_since.get(vo, now) for vo in coreless}
         starved = {}
         for vo, since in self._coreless_since.items():
-            if now - since > patience and now - since > _between_turns(snapshot, plan, vo):
-                starved[vo] = Starved(
-                    seconds=now - since,
-                    due=sum(dues.get(vo, 0) for dues in plan.site_dues.values()),
-                )
+            waited = now - since
+            if waited > patience and waited > _between_turns(snapshot, plan, vo):
+                due = sum(dues.get(vo, 0) for dues in plan.site_dues.values())
+                starved[vo] = Starved(seconds=waited, due=due)
         self.starved = starved
 
     def attempts_read(self, attempts: Iterable[AttemptRecord]) -> None:
         self._jobs_finished({attempt.site for attempt in attempts if attempt.exit_code is not None})
 
     def pilot_changed(self, pilot: Pilot) -> None:
-        if (
-            pilot.state is State.ENDED
-            and pilot.joined
-            and pilot.origin is Origin.PLANNER
-            and pilot.vo in self._wanting
-        ):
+        came_and_went = pilot.state is State.ENDED and pilot.joined
+        if came_and_went and pilot.origin is Origin.PLANNER and pilot.vo in self._wanting:
             with self._lock:
                 self._fruitless[pilot.site] += 1
 
@@ -70,13 +73,17 @@ class Stalls:
 
 
 def _between_turns(snapshot: Snapshot, plan: Plan, vo: str) -> float:
-    """The longest that the VO should wait at any site that it shares. It is endless if it shares none."""
+    """The longest that the VO should wait for a turn at a shared site; endless if it has none."""
     waits = [float("inf")]
     for site in snapshot.sites:
-        if vo in (dues := plan.site_dues.get(site.name, {})):
-            lag = site.vos[vo].lag
-            if lag is None:
-                waits.append(0)
-            elif lag >= 0:  # otherwise its last turn ran long, and is not yet paid for
-                waits.append(4 * tuning.lead(len(dues), site.wait + site.drain))
+        dues = plan.site_dues.get(site.name, {})
+        if vo not in dues:
+            continue
+        # A negative lag means that the VO's last turn ran long and is not yet paid for, so that
+        # site sets no limit.
+        lag = site.vos[vo].lag
+        if lag is None:
+            waits.append(0)
+        elif lag >= 0:
+            waits.append(4 * tuning.lead(len(dues), site.wait + site.drain))
     return min(waits)

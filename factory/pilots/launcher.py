@@ -1,4 +1,4 @@
-"""What is sent to a node: the `sh` launcher that a site runs, and the program that it then asks for."""
+"""What a node is sent: the `sh` launcher that a site runs, and the program that this asks for."""
 
 import json
 import shlex
@@ -24,13 +24,15 @@ _templates.filters["shell"] = shlex.quote
 
 
 def script(pilot: Pilot, site: Site, identity: Identity, keys: Keys) -> str:
+    """The launcher for one pilot. It holds that pilot's secret."""
     ticket = {
         "address": identity.address,
         "port": identity.gateway_port,
         "certificate": keys.certificate.read_text(),
         "tag": pilot.tag,
         "secret": keys.secret(pilot.tag),
-        # Long enough for a factory to restart, and short enough to explain itself before it is removed.
+        # This is long enough for a factory to restart, and short enough for the pilot to explain
+        # itself before it is removed.
         "patience": site.enrol_timeout / 3,
     }
     return _templates.get_template("launcher.sh.j2").render(
@@ -47,7 +49,9 @@ def script(pilot: Pilot, site: Site, identity: Identity, keys: Keys) -> str:
 @cache
 def program() -> dict[str, str]:
     """The source of each of the pilot's modules, by the name under which a node imports it."""
-    sources = (
-        file for file in resources.files("glidepool.pilot").iterdir() if file.name.endswith(".py")
-    )
-    return {f"pilot.{f.name[:-3]}".removesuffix(".__init__"): f.read_text("utf-8") for f in sources}
+    sources = {}
+    for file in resources.files("glidepool.pilot").iterdir():
+        if file.name.endswith(".py"):
+            module = f"pilot.{file.name.removesuffix('.py')}".removesuffix(".__init__")
+            sources[module] = file.read_text("utf-8")
+    return sources

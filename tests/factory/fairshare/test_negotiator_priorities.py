@@ -4,11 +4,12 @@ from glidepool.factory.fairshare.negotiator_priorities import changing_hands
 
 from support.snapshots import busy, jobs, snapshot
 
-ALICE, BOB = jobs(user="alice"), jobs(user="bob")
+ALICE = jobs(user="alice")
+BOB = jobs(user="bob")
 
 
 def chosen(*loads):
-    """Each load is a pilot of two cores, given as how many of them alice has. Bob has the rest; both are due half."""
+    """A load is how many of a pilot's two cores alice has. Bob has the rest; each is due half."""
     jobs_on = {f"a{number}": {ALICE: hers, BOB: 2 - hers} for number, hers in enumerate(loads)}
     running = {ALICE: sum(loads), BOB: 2 * len(loads) - sum(loads)}
     seen = snapshot({ALICE: 99, BOB: 99}, pilots=busy(len(loads), cores=2), running=running)

@@ -17,7 +17,9 @@ from glidepool.factory.health.failure_statistics import (
 )
 from glidepool.pool.ledger.records import BanCause
 
-HOLE, GOOD, FAR = NodeOrSite("a", "hole"), NodeOrSite("a", "good"), NodeOrSite("b", "far")
+HOLE = NodeOrSite("a", "hole")
+GOOD = NodeOrSite("a", "good")
+FAR = NodeOrSite("b", "far")
 numbers = count()
 
 
@@ -78,19 +80,22 @@ def test_probation_needs_less_and_a_site_stands_for_its_nodes():
 
 @pytest.mark.parametrize("flakiness", [0.02, 0.3])
 def test_jobs_that_fail_at_random_convict_no_node(flakiness):
-    dice, record = random.Random(1), TrackRecord()
+    dice = random.Random(1)
+    record = TrackRecord()
     places = [NodeOrSite("a", str(node)) for node in range(8)]
     for _ in range(3 * WINDOW):
         first, second = dice.sample(places, 2)
-        run(
-            record,
-            *([(first, True)] if dice.random() > flakiness else [(first, False), (second, True)]),
-        )
+        if dice.random() > flakiness:
+            run(record, (first, True))
+        else:
+            run(record, (first, False), (second, True))
         assert Judgement.GUILTY not in findings(record).values()
 
 
 def test_terms_grow_during_probation_and_start_afresh_after_it():
-    ban, now, terms = None, 0, []
+    ban = None
+    now = 0
+    terms = []
     for pause in (0, 1, 1, 1, 1, 1, 1, 30 * 86400):
         now += pause
         ban = ban_terms.sentence(ban, "a", "n", "", BanCause.CHECK, "why", 300, now)
