@@ -3,23 +3,23 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import click
 
+from glidepool.factory.protocol.status import BanRow, NodeRow, SiteStatus, Status, WaitReason
 from glidepool.frontend.admin import attention
 from glidepool.frontend.api import Outcome, Overview, Past, Summary, Why
 from glidepool.frontend.cli.common import say
 from glidepool.frontend.cli.tables import print_table
 from glidepool.pool import units
-from glidepool.pool.jobs import ENDED, Job, JobState
+from glidepool.pool.jobs import ENDED, FailureCause, Job, JobState
 
 IN_QUEUE = (JobState.WAITING, JobState.RUNNING, JobState.HELD)
 OUTCOMES = (*ENDED, JobState.HELD)
 CAUSES_SHOWN = 8
 
 
-def overview(seen: Overview, reasons: Sequence[dict[str, Any]]) -> None:
+def overview(seen: Overview, reasons: Sequence[WaitReason]) -> None:
     if not seen.tasks:
         say("The queue is empty. For jobs that have ended: glidepool history")
         return
@@ -36,7 +36,7 @@ def overview(seen: Overview, reasons: Sequence[dict[str, Any]]) -> None:
     _stale(seen.age)
 
 
-def queue(jobs: Sequence[Job], reasons: Sequence[dict[str, Any]]) -> None:
+def queue(jobs: Sequence[Job], reasons: Sequence[WaitReason]) -> None:
     if not jobs:
         say("No such job is in the queue. For those that have ended: glidepool history")
         return
@@ -107,16 +107,18 @@ def outcome(result: Outcome, err: bool = False) -> None:
         say(f"To see more: glidepool why {amiss[0].task}")
 
 
-def _failures(causes: Sequence[dict[str, Any]], err: bool = False) -> None:
+def _failures(causes: Sequence[FailureCause], err: bool = False) -> None:
     lines = []
     for cause in causes:
         jobs = cause["first"] + (f" and {cause['jobs'] - 1:,} more" if cause["jobs"] > 1 else "")
-        lines.append(": ".join(filter(None, (f"{jobs} failed", cause["reason"], cause["said"]))))
+        lines.append(
+            ": ".join(filter(None, (f"{jobs} failed", cause["reason"], cause.get("said"))))
+        )
     for line in _few(lines):
         _wrapped(line, err)
 
 
-def status(report: dict[str, Any]) -> None:
+def status(report: Status) -> None:
     if text := attention.standstill(report):
         click.echo(click.style(f"{text[0].upper()}{text[1:]}.\n", bold=True))
     columns = (
@@ -131,7 +133,7 @@ def status(report: dict[str, Any]) -> None:
         "max_cores",
     )
     rows = [
-        ["?" if site[column] is None else site[column] for column in columns]
+        ["?" if site.get(column) is None else site.get(column) for column in columns]
         for site in report["sites"]
     ]
     print_table(
@@ -153,7 +155,7 @@ def status(report: dict[str, Any]) -> None:
     _stale(report["age"])
 
 
-def sites(listed: Sequence[dict[str, Any]]) -> None:
+def sites(listed: Sequence[SiteStatus]) -> None:
     rows = [
         (
             s["name"],
@@ -170,7 +172,7 @@ def sites(listed: Sequence[dict[str, Any]]) -> None:
     print_table(("site", "kind", "vos", "queued", "running", "probes", "state"), rows)
 
 
-def _site_state(site: dict[str, Any]) -> list[str]:
+def _site_state(site: SiteStatus) -> list[str]:
     if site["state"] == "banned":
         return ["all its nodes are banned"]
     word = "open" if site["state"] == "ready" else site["state"]
@@ -181,7 +183,7 @@ def _site_state(site: dict[str, Any]) -> list[str]:
     )
 
 
-def nodes(listed: Sequence[dict[str, Any]]) -> None:
+def nodes(listed: Sequence[NodeRow]) -> None:
     if not listed:
         say("No pilot has been on a node yet.")
         return
@@ -202,7 +204,7 @@ def nodes(listed: Sequence[dict[str, Any]]) -> None:
     print_table(("node", "site", "state", "for", "ends in"), rows)
     why = [_ban(ban) for node in listed for ban in node["bans"]]
     for node in listed:
-        if node["state"] == "failing":
+        if node["state"] == "failing" and node["failed_check"]:
             why.append(
                 f"{node['name']}: check {node['failed_check']['name']!r} failed: {_end(node['failed_check']['output'])}"
             )
@@ -210,7 +212,7 @@ def nodes(listed: Sequence[dict[str, Any]]) -> None:
         _section("Why", list(dict.fromkeys(why)), most=len(why))
 
 
-def _ban(ban: dict[str, Any]) -> str:
+def _ban(ban: BanRow) -> str:
     text = f"{ban['site'] if ban['nodes'] == '*' else ban['nodes']}: {ban['reason']}"
     return (
         text
@@ -235,7 +237,7 @@ def _title(row: Summary) -> str:
     return f"{row.command} ({row.dag})" if row.dag else row.command
 
 
-def _waits(reasons: Sequence[dict[str, Any]]) -> None:
+def _waits(reasons: Sequence[WaitReason]) -> None:
     for line in _few(
         [f"{units.count(reason['jobs'], 'job')} waiting: {reason['reason']}" for reason in reasons]
     ):

@@ -6,12 +6,12 @@ import time
 from collections import Counter
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
+from glidepool.factory.protocol.status import NodeRow, Status
 from glidepool.frontend.api import JobState, Pool, Tally
 from glidepool.frontend.cli import progress_bars
 from glidepool.frontend.demo import work
@@ -66,7 +66,7 @@ def _watch(pool: Pool, tasks: list[int]) -> None:
         pool.wait(*tasks, timeout=PATIENCE, progress=show)
 
 
-def _news(status: dict[str, Any], nodes: list[dict[str, Any]]) -> list[str]:
+def _news(status: Status, nodes: list[NodeRow]) -> list[str]:
     bad = {
         "suspect": "is suspended: jobs fail there, and run again elsewhere",
         "banned": "is banned: ",
@@ -84,12 +84,13 @@ def _news(status: dict[str, Any], nodes: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def _table(status: dict[str, Any], tally: Tally) -> Table:
+def _table(status: Status, tally: Tally) -> Table:
     ended = 2 * work.JOBS - tally.waiting - tally.running
     caption = f"{tally.waiting} waiting, {tally.running} running, {ended} done"
     table = Table("pilot", "site", "node", "VO", "state", "jobs on its cores", caption=caption)
     for pilot in status["pilots"]:
-        cores = "■" * pilot["jobs"] + "□" * (pilot["cores"] - pilot["jobs"])
+        busy = pilot["jobs"] or 0
+        cores = "■" * busy + "□" * (pilot["cores"] - busy)
         state = {"starting": "checking its node"}.get(pilot["state"], pilot["state"])
         table.add_row(
             pilot["tag"][-6:], pilot["site"], pilot["node"] or "", pilot["vo"], state, cores

@@ -25,7 +25,9 @@ def attempt_rows(jobs: Iterable[Job]) -> Iterator[list[object]]:
 
 def write_report(file: TextIO, report: Report, keys: Sequence[str]) -> None:
     columns = (*keys, *AMOUNTS)
-    rows = ([report.since, report.until, *(row[name] for name in columns)] for row in report.rows)
+    rows = (
+        [report.since, report.until, *(row.get(name) for name in columns)] for row in report.rows
+    )
     write_csv(file, ("since", "until", *columns), rows)
 
 

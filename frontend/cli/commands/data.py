@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +11,9 @@ from glidepool.frontend.cli.commands.follow import wait_for
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
 from glidepool.frontend.cli.tables import print_table
 from glidepool.pool import units
+
+if TYPE_CHECKING:
+    from glidepool.factory.protocol.dataset_calls import DatasetFileRow, DatasetProgress
 
 vo_option = click.option("--vo", metavar="NAME", help="Whose it is, if you are in several VOs.")
 
@@ -150,7 +153,7 @@ def rm(name: str) -> None:
     click.echo(f"{name} is forgotten. Its files, and their copies, stay where they are.")
 
 
-def _replicas(files: list[dict[str, Any]], only_bad: bool) -> int:
+def _replicas(files: list["DatasetFileRow"], only_bad: bool) -> int:
     rows = [
         (
             file["name"],
@@ -168,7 +171,7 @@ def _replicas(files: list[dict[str, Any]], only_bad: bool) -> int:
     return len(rows)
 
 
-def _progress(seen: dict[str, Any]) -> None:
+def _progress(seen: "DatasetProgress") -> None:
     print_table(
         ("state", "job", "file"),
         [(file["state"], file["job"], file["name"]) for file in seen["files"]],

@@ -82,7 +82,7 @@ def history(
         print_json(attempts)
     elif attempts:
         rows = [
-            [a["job"], a["user"], a["node"], a["start"][:19], (a["end"] or "")[:19], a["blame"]]
+            [a["job"], a["user"], a["node"], (a["start"] or "")[:19], (a["end"] or "")[:19], a["blame"]]
             for a in attempts
         ]
         print_table(("job", "user", "node", "start (UTC)", "end", "ending"), rows)

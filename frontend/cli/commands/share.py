@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +11,7 @@ from glidepool.frontend.cli.tables import print_table
 from glidepool.pool import units
 
 if TYPE_CHECKING:
+    from glidepool.factory.protocol.status import ShareFigures
     from glidepool.sim.results import Result
 
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -30,11 +31,11 @@ def share(as_json: bool) -> None:
         print_json(vos)
         return
 
-    def cells(row: dict[str, Any]) -> list[object]:
+    def cells(row: "ShareFigures") -> list[object]:
         return [
             f"{row['target']:6.0%}",
             f"{row['delivered']:9.0%}",
-            *("?" if row[key] is None else row[key] for key in ("cores", "waiting")),
+            *("?" if row.get(key) is None else row.get(key) for key in ("cores", "waiting")),
         ]
 
     rows = []
