@@ -1,4 +1,7 @@
-"""Examining a pool and its machine, whether it is up or not. Nothing is changed, and no site is called."""
+"""Examining a pool and its machine, whether it is up or not.
+
+Nothing is changed, and no site is called.
+"""
 
 import ctypes
 import os
@@ -7,7 +10,7 @@ import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from glidepool.factory import sites, supervisor
 from glidepool.factory.protocol import client
@@ -24,23 +27,31 @@ from glidepool.pool.ledger import database
 from glidepool.pool.settings import Settings
 
 FULL_DISK = 100  # megabytes
-_UNSYNCHRONISED = 5  # what adjtimex then returns
+CLOCK_SLACK = 60  # seconds by which the factory's log may be ahead of the clock
+_UNSYNCHRONISED = 5  # what adjtimex returns if nothing sets the clock
+_NEVER = 1e11  # Unix seconds; a credential that ends later has no end
+
+Verdict = Literal["ok", "warning", "failed"]
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The result of one check, and the `next` step to take."""
+
     topic: str
-    verdict: Literal["ok", "warning", "failed"]
+    verdict: Verdict
     text: str
     next: str = ""
 
 
 def examine(home: Home) -> Iterator[Diagnosis]:
-    status, frozen = None, ""
+    """Run every check. Those that need the settings are left out if these cannot be read."""
+    status = None
+    unusable = ""  # why a factory that runs gives no status
     try:
         status = client.ask(home, GetStatus())
     except (FactoryFrozen, OtherVersion) as error:
-        frozen = str(error)
+        unusable = str(error)
     except FactoryDown:
         pass
     try:
@@ -48,65 +59,62 @@ def examine(home: Home) -> Iterator[Diagnosis]:
     except GlidepoolError as error:
         yield Diagnosis("settings", "failed", str(error), "Mend the file, then: glidepool doctor")
     else:
-        yield Diagnosis(
-            "settings",
-            "ok",
-            str(home.settings) if home.settings.exists() else "none; the defaults hold",
-        )
+        source = str(home.settings) if home.settings.exists() else "none; the defaults hold"
+        yield Diagnosis("settings", "ok", source)
         yield _runtime(home, settings)
-        yield from _ports(home, settings, status is not None or bool(frozen))
+        yield _ports(home, settings, factory_runs=status is not None or bool(unusable))
+        yield from _reach(settings)
         yield from _ledger(home, settings)
         yield from _credentials(settings)
         yield from _sites(settings, status)
     yield _clock(home)
     yield _disk(home)
-    if frozen:
-        yield Diagnosis("daemons", "failed", frozen, "Jobs carry on meanwhile.")
-    else:
+    if unusable:
+        yield Diagnosis("daemons", "failed", unusable, "Jobs carry on meanwhile.")
+    elif status:
         yield from _daemons(home, status)
-    yield from _concerns(status) if status else ()
+        yield from _concerns(status)
+    else:
+        yield _factory_down(home)
 
 
 def _concerns(status: Status) -> Iterator[Diagnosis]:
-    """All that `status` lists, less what has been examined here at first hand."""
+    """What `glidepool status` lists, except the topics that have a check of their own here."""
     for concern in attention.concerns(status):
         if concern.topic not in ("settings", "daemons", "disk"):
-            verdict: Literal["failed", "warning"] = "failed" if concern.grave else "warning"
+            verdict: Verdict = "failed" if concern.grave else "warning"
             yield Diagnosis(concern.topic, verdict, concern.text, concern.next)
 
 
 def _runtime(home: Home, settings: Settings) -> Diagnosis:
-    named = settings.pool.htcondor
-    if named and "://" not in named and not os.access(named, os.R_OK):
-        return Diagnosis(
-            "runtime", "failed", f"cannot read {named}", "Correct or remove pool.htcondor."
-        )
-    if not runtime.is_current(home.runtime, named):
-        return Diagnosis(
-            "runtime",
-            "warning",
-            "HTCondor is not in the pool yet",
-            "glidepool up finds or fetches it.",
-        )
+    source = settings.pool.htcondor
+    if source and "://" not in source and not os.access(source, os.R_OK):
+        step = "Correct or remove pool.htcondor."
+        return Diagnosis("runtime", "failed", f"cannot read {source}", step)
+    if not runtime.is_current(home.runtime, source):
+        step = "glidepool up finds or fetches it."
+        return Diagnosis("runtime", "warning", "HTCondor is not in the pool yet", step)
     try:
         version = runtime.check(home.runtime)
     except GlidepoolError as error:
-        return Diagnosis(
-            "runtime",
-            "failed",
-            str(error),
-            f"Run glidepool down, delete {home.runtime}, and run up.",
-        )
+        step = f"Run glidepool down, delete {home.runtime}, and run up."
+        return Diagnosis("runtime", "failed", str(error), step)
     return Diagnosis("runtime", "ok", f"HTCondor {version}")
 
 
-def _ports(home: Home, settings: Settings, factory_runs: bool) -> Iterator[Diagnosis]:
-    chosen, keys = identity.choose(home, settings.pool), ["port"] * (not settings.pool.existing)
-    ports = {key: getattr(chosen, key) for key in (*keys, "gateway_port", "payload_port")}
+def _ports(home: Home, settings: Settings, factory_runs: bool) -> Diagnosis:
+    """A port must answer if the daemon that listens on it runs, and be free if it does not."""
+    chosen = identity.choose(home, settings.pool)
+    ports = {}  # by the name of their setting
+    if not settings.pool.existing:
+        ports["port"] = chosen.port
+    ports["gateway_port"] = chosen.gateway_port
+    ports["payload_port"] = chosen.payload_port
     try:
         ip = config.resolve(chosen.address)
         for key, port in ports.items():
-            if daemons.master(home) if key == "port" else factory_runs:
+            listener_runs = bool(daemons.master(home)) if key == "port" else factory_runs
+            if listener_runs:
                 socket.create_connection((ip, port), timeout=5).close()
             else:
                 daemons.require_free(ip, port, key)
@@ -114,36 +122,33 @@ def _ports(home: Home, settings: Settings, factory_runs: bool) -> Iterator[Diagn
             host, _, number = settings.pool.metrics.partition(":")
             daemons.require_free(config.resolve(host), int(number), "metrics")
     except GlidepoolError as error:
-        yield Diagnosis("ports", "failed", str(error), "Then: glidepool up")
+        return Diagnosis("ports", "failed", str(error), "Then: glidepool up")
     except OSError as error:
         text = f"nothing answers on {ip}:{port} ({error.strerror or error})"
-        yield Diagnosis(
-            "ports",
-            "failed",
-            text,
-            "If the settings have changed: glidepool down, then glidepool up",
-        )
-    else:
-        named = ", ".join(map(str, ports.values())) if home.identity.exists() else "three ports"
-        yield Diagnosis(
-            "ports", "ok", f"{named} on {ip} {'answer' if factory_runs else 'can be used'}"
-        )
+        step = "If the settings have changed: glidepool down, then glidepool up"
+        return Diagnosis("ports", "failed", text, step)
+    named = ", ".join(map(str, ports.values())) if home.identity.exists() else "three ports"
+    state = "answer" if factory_runs else "can be used"
+    return Diagnosis("ports", "ok", f"{named} on {ip} {state}")
+
+
+def _reach(settings: Settings) -> Iterator[Diagnosis]:
     if far := sites.out_of_reach(settings):
         text = f"pilots at {', '.join(far)} can reach the pool only from this machine"
-        yield Diagnosis(
-            "ports", "warning", text, "Set address under [pool] to a name that their nodes reach."
-        )
+        step = "Set address under [pool] to a name that their nodes reach."
+        yield Diagnosis("ports", "warning", text, step)
 
 
 def _ledger(home: Home, settings: Settings) -> Iterator[Diagnosis]:
-    """Where it is, and where the next `up` moves it."""
+    """Try the database server that has the ledger, and the one to which the next `up` moves it."""
     known = identity.recall(home)
-    for server in filter(
-        database.is_server,
-        dict.fromkeys([known.ledger if known else "", settings.pool.ledger or ""]),
-    ):
+    current = known.ledger if known else ""
+    wanted = settings.pool.ledger or ""
+    for location in dict.fromkeys([current, wanted]):
+        if not database.is_server(location):
+            continue
         try:
-            with database.reading(server):
+            with database.reading(location):
                 pass
         except GlidepoolError as error:
             step = (
@@ -151,83 +156,73 @@ def _ledger(home: Home, settings: Settings) -> Iterator[Diagnosis]:
             )
             yield Diagnosis("ledger", "failed", str(error), step)
         else:
-            yield Diagnosis("ledger", "ok", f"{server} answers")
+            yield Diagnosis("ledger", "ok", f"{location} answers")
 
 
 def _credentials(settings: Settings) -> Iterator[Diagnosis]:
-    if not (used := sites.credentials_used(settings)):
+    used = sites.credentials_used(settings)
+    if not used:
         yield Diagnosis("credentials", "ok", "no site needs one")
-    for name, path, renew in used:
-        credential, step = (
-            Credential(path, None, 0),
-            "Write a new one to that file; it is read at once.",
-        )
-        step = f"The factory renews it; try that by hand: {renew}" if renew else step
-        try:
-            warning = credential.tend()
-        except GlidepoolError as error:
-            yield Diagnosis("credentials", "failed", f"{name}: {error}", step)
-        else:
-            left = (
-                f"for {units.duration(credential.end - time.time())}"
-                if credential.end < 1e11
-                else "with no end"
-            )
-            verdict: Any = "warning" if warning else "ok"
-            yield Diagnosis(
-                "credentials",
-                verdict,
-                f"{name}: {warning or f'{path} holds {left}'}",
-                step * bool(warning),
-            )
+    for site, path, renew in used:
+        yield _credential(site, path, renew)
+
+
+def _credential(site: str, path: str, renew: str | None) -> Diagnosis:
+    step = attention.REPLACE_CREDENTIAL
+    if renew:
+        step = f"The factory renews it; try that by hand: {renew}"
+    # It is not given the command that renews it, since a check must change nothing.
+    credential = Credential(path, None, 0)
+    try:
+        warning = credential.tend()
+    except GlidepoolError as error:
+        return Diagnosis("credentials", "failed", f"{site}: {error}", step)
+    if warning:
+        return Diagnosis("credentials", "warning", f"{site}: {warning}", step)
+    term = "with no end"
+    if credential.end < _NEVER:
+        term = f"for {units.duration(credential.end - time.time())}"
+    return Diagnosis("credentials", "ok", f"{site}: {path} holds {term}")
 
 
 def _sites(settings: Settings, status: Status | None) -> Iterator[Diagnosis]:
+    """A site for which the factory reports a concern is left to `_concerns`."""
     if not settings.sites and not status:
-        yield Diagnosis(
-            "sites",
-            "failed",
-            "there is none, so no job will run",
-            "Add a [sites.NAME] to the settings.",
-        )
-    seen = {site["name"]: site for site in status["sites"]} if status else {}
+        step = "Add a [sites.NAME] to the settings."
+        yield Diagnosis("sites", "failed", "there is none, so no job will run", step)
+    reported = {site["name"]: site for site in status["sites"]} if status else {}
     for name, site in settings.sites.items():
         command = getattr(sites.adapter(site.kind), "submit_command", "")
+        try_it = f"To try it: glidepool site test {name}"
         if command and not getattr(site, "ssh", None) and not shutil.which(command):
             step = "Run the pool where that command is, or name such a machine as the site's ssh."
             yield Diagnosis("sites", "failed", f"{name}: there is no {command} on the PATH", step)
-        elif name not in seen or not any(attention.of_site(seen[name])):
-            state = (
-                "takes pilots" if name in seen else "has no fault that shows without the factory"
-            )
-            yield Diagnosis(
-                "sites", "ok", f"{name} {state}", f"To try it: glidepool site test {name}"
-            )
+        elif name not in reported:
+            text = f"{name} has no fault that shows without the factory"
+            yield Diagnosis("sites", "ok", text, try_it)
+        elif not any(attention.of_site(reported[name])):
+            yield Diagnosis("sites", "ok", f"{name} takes pilots", try_it)
 
 
 def _clock(home: Home) -> Diagnosis:
     """Sites refuse credentials from a clock that is off, and pilots refuse a pool that is."""
     step = "Have it set by NTP, as with: timedatectl set-ntp true"
-    written = files.stamp(home.factory_log)
-    if written and (ahead := written[0] / 1e9 - time.time()) > 60:
-        return Diagnosis(
-            "clock",
-            "failed",
-            f"it is {units.duration(ahead)} before the factory's last words",
-            step,
-        )
+    if stamp := files.stamp(home.factory_log):
+        written_ns, _ = stamp
+        behind = written_ns / 1e9 - time.time()
+        if behind > CLOCK_SLACK:
+            text = f"it is {units.duration(behind)} before the factory's last words"
+            return Diagnosis("clock", "failed", text, step)
+    # Given a struct of zeros, adjtimex only reads the clock's state.
     if ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512)) == _UNSYNCHRONISED:
         return Diagnosis("clock", "warning", "nothing keeps it right", step)
     return Diagnosis("clock", "ok", time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()))
 
 
 def _disk(home: Home) -> Diagnosis:
-    free = (
-        shutil.disk_usage(
-            next(path for path in (home.path, *home.path.parents) if path.exists())
-        ).free
-        >> 20
-    )
+    # The pool's folder may not have been made yet.
+    existing = next(path for path in (home.path, *home.path.parents) if path.exists())
+    free = shutil.disk_usage(existing).free // 2**20
     text = f"{units.size(free)} free for {home.path}"
     if free >= attention.LOW_DISK:
         return Diagnosis("disk", "ok", text)
@@ -235,34 +230,32 @@ def _disk(home: Home) -> Diagnosis:
     return Diagnosis("disk", "failed" if free < FULL_DISK else "warning", text, step)
 
 
-def _daemons(home: Home, status: Status | None) -> Iterator[Diagnosis]:
-    if not status:
-        text = (
-            "HTCondor runs, but the factory does not"
-            if daemons.master(home)
-            else "the pool is not running"
-        )
-        step = "Start it with: glidepool up"
-        if supervisor.find(home) and (words := supervisor.last_words(home)):
-            text, step = f"the factory has ended: {words}", "It is started again within a minute."
-        yield Diagnosis("daemons", "failed", text, step)
-    elif problems := [
-        text for part, text in attention.problems(status) if part is not Part.SETTINGS
-    ]:
+def _factory_down(home: Home) -> Diagnosis:
+    text = "the pool is not running"
+    step = "Start it with: glidepool up"
+    if daemons.master(home):
+        text = "HTCondor runs, but the factory does not"
+    if supervisor.find(home) and (last_words := supervisor.last_words(home)):
+        text = f"the factory has ended: {last_words}"
+        step = "It is started again within a minute."
+    return Diagnosis("daemons", "failed", text, step)
+
+
+def _daemons(home: Home, status: Status) -> Iterator[Diagnosis]:
+    """The problems that the factory reports, or else the first that we find in HTCondor."""
+    problems = [text for part, text in attention.problems(status) if part is not Part.SETTINGS]
+    runs_htcondor = not status["feeds"]
+    if problems:
         step = f"See {home.factory_log} and {home.condor / 'log'}."
-        yield from (Diagnosis("daemons", "failed", text, step) for text in problems)
-    elif not status["feeds"] and (silence := _schedd_problem(home)):
-        yield Diagnosis(
-            "daemons",
-            "failed",
-            silence,
-            f"A large submission may hold it up. If not, see {home.condor}/log.",
-        )
-    elif not status["feeds"] and not daemons.receiver_runs(home):
+        for text in problems:
+            yield Diagnosis("daemons", "failed", text, step)
+    elif runs_htcondor and (text := _schedd_problem(home)):
+        step = f"A large submission may hold it up. If not, see {home.condor}/log."
+        yield Diagnosis("daemons", "failed", text, step)
+    elif runs_htcondor and not daemons.receiver_runs(home):
         text = "the receiver of results does not run, so no job can end"
-        yield Diagnosis(
-            "daemons", "failed", text, f"See MasterLog and ReceiverLog in {home.condor}/log."
-        )
+        step = f"See MasterLog and ReceiverLog in {home.condor}/log."
+        yield Diagnosis("daemons", "failed", text, step)
     else:
         yield Diagnosis("daemons", "ok", "the factory and HTCondor answer")
 

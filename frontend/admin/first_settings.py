@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 import psutil
@@ -32,12 +33,54 @@ NETWORK_FILE_SYSTEMS = (
 )
 LONGEST_PILOT = 86400  # seconds; a shorter request starts sooner
 SIZES = (1, 4, 8)  # cores
+LEAST_MEMORY = 128  # megabytes for each core
+MOST_CORES = 1000  # at one site
+LONGEST_NAME = 40  # letters, of a site
+
+_SINFO_FORMAT = "--format=%P|%a|%l|%c|%m|%D"
+# The default partition's name ends in "*". A "+" follows a number that is the least of several.
+_SINFO_LINE = re.compile(
+    r"^(?P<name>[\w.*-]+)\|up\|(?P<limit>\S+)\|"
+    r"(?P<cores>\d+)\+?\|(?P<memory>\d+)\+?\|(?P<count>\d+)$",
+    re.M,
+)
+
+
+class _Partition(NamedTuple):
+    """A Slurm partition, in sinfo's words."""
+
+    name: str
+    time_limit: str
+
+
+class _NodeGroup(NamedTuple):
+    """The nodes of one size in a partition."""
+
+    cores: int
+    memory: int
+    """Megabytes."""
+    nodes: int
+
+
+class _SlurmSite(NamedTuple):
+    """The settings that are proposed for a partition."""
+
+    name: str
+    partition: str
+    cores: list[int]
+    memory: int
+    """Megabytes for each core."""
+    minutes: int
+    max_cores: int
 
 
 def write(
     home: Home, approve: Callable[[str], bool], force: bool = False, shared: bool = False
 ) -> list[str]:
-    """`approve` is asked before the pool may listen beyond this machine. Returns what the operator should know."""
+    """Write the settings file, and return what the operator should know.
+
+    `approve` is asked, with the address, before the pool may listen beyond this machine.
+    """
     if home.settings.exists() and not force:
         raise GlidepoolError(
             f"{home.settings} exists already. Edit it, or replace it with --force."
@@ -45,14 +88,12 @@ def write(
     if shared:
         unix_accounts.make_service_account()
     home.make(shared)
-    partitions = _partitions() if shutil.which("sinfo") else []
+    partitions = _slurm_sites() if shutil.which("sinfo") else []
     address = _address_for_workers() if partitions else None
     approved = bool(address and approve(address))
-    ledger = (
-        Path(f"/var/tmp/glidepool-{unix_accounts.person()}/{home.path.name}.db")
-        if _is_on_network(home.path)
-        else None
-    )
+    ledger = None
+    if _is_on_network(home.path):
+        ledger = Path(f"/var/tmp/glidepool-{unix_accounts.person()}/{home.path.name}.db")
     template = (
         resources.files("glidepool.frontend.admin").joinpath("first-settings.toml.j2").read_text()
     )
@@ -65,48 +106,56 @@ def write(
         here=this_machine(),
     )
     files.write(home.settings, text)
-    notes = [
-        f"The pool's folder is on a network file system, so its ledger goes to {ledger}."
-    ] * bool(ledger)
-    if partitions:
+    notes = []
+    if ledger:
         notes.append(
-            f"Slurm's partitions: {', '.join(str(p['partition']) for p in partitions)}. The default one is a site."
+            f"The pool's folder is on a network file system, so its ledger goes to {ledger}."
         )
+    if partitions:
+        names = ", ".join(site.partition for site in partitions)
+        notes.append(f"Slurm's partitions: {names}. The default one is a site.")
     if partitions and not approved:
         notes.append("Workers cannot reach the pool until you set address under [pool].")
     return notes
 
 
-def _partitions() -> list[dict[str, object]]:
-    """Each partition that is up, with pilots that fit its smallest node and its time limit."""
+def _slurm_sites() -> list[_SlurmSite]:
+    """A site for each partition that is up, the default partition first."""
     listed = programs.run(
-        ["sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%c|%m|%D"], timeout=60, check=False
+        ["sinfo", "--noheader", "--exact", _SINFO_FORMAT], timeout=60, check=False
     )
-    nodes: dict[tuple[str, str], list[tuple[int, ...]]] = {}
-    for name, limit, *numbers in re.findall(
-        r"^([\w.*-]+)\|up\|(\S+)\|(\d+)\+?\|(\d+)\+?\|(\d+)$", listed.stdout, re.M
-    ):
-        nodes.setdefault((name, limit), []).append(tuple(map(int, numbers)))
-    found: list[dict[str, object]] = []
-    for (name, limit), kinds in sorted(
-        nodes.items(), key=lambda item: not item[0][0].endswith("*")
-    ):
-        seconds = (
-            units.seconds(limit if limit.count(":") == 2 else f"0:{limit}")
-            if limit[0].isdigit()
-            else LONGEST_PILOT
-        )
-        found.append(
-            {
-                "name": re.sub(r"\W", "-", name.rstrip("*")).strip("-")[:40],
-                "partition": name.rstrip("*"),
-                "cores": [size for size in SIZES if size <= min(cores for cores, _, _ in kinds)],
-                "memory": max(128, min(memory // cores for cores, memory, _ in kinds)),
-                "minutes": int(min(seconds, LONGEST_PILOT) // 60),
-                "max_cores": min(sum(cores * count for cores, _, count in kinds), 1000),
-            }
-        )
-    return found
+    groups: dict[_Partition, list[_NodeGroup]] = {}
+    for line in _SINFO_LINE.finditer(listed.stdout):
+        partition = _Partition(line["name"], line["limit"])
+        group = _NodeGroup(int(line["cores"]), int(line["memory"]), int(line["count"]))
+        groups.setdefault(partition, []).append(group)
+    default_first = sorted(groups, key=lambda partition: not partition.name.endswith("*"))
+    return [_site_for(partition, groups[partition]) for partition in default_first]
+
+
+def _site_for(partition: _Partition, groups: list[_NodeGroup]) -> _SlurmSite:
+    """A site whose pilots fit the partition's smallest node and its time limit."""
+    name = partition.name.rstrip("*")
+    fewest_cores = min(group.cores for group in groups)
+    memory_per_core = min(group.memory // group.cores for group in groups)
+    all_cores = sum(group.cores * group.nodes for group in groups)
+    return _SlurmSite(
+        name=re.sub(r"\W", "-", name).strip("-")[:LONGEST_NAME],
+        partition=name,
+        cores=[size for size in SIZES if size <= fewest_cores],
+        memory=max(LEAST_MEMORY, memory_per_core),
+        minutes=int(_pilot_seconds(partition.time_limit) // 60),
+        max_cores=min(all_cores, MOST_CORES),
+    )
+
+
+def _pilot_seconds(limit: str) -> float:
+    """A pilot's walltime under a limit such as "30:00", "2-00:00:00" or "infinite"."""
+    if not limit[0].isdigit():
+        return LONGEST_PILOT
+    if limit.count(":") != 2:
+        limit = f"0:{limit}"  # sinfo leaves out the hours if there are none.
+    return min(units.seconds(limit), LONGEST_PILOT)
 
 
 def _address_for_workers() -> str | None:
@@ -123,10 +172,11 @@ def _address_for_workers() -> str | None:
 
 
 def _is_on_network(path: Path) -> bool:
-    """SQLite's locks and shared memory are not to be trusted there."""
+    """Whether it is on a network file system, where SQLite's locks and shared memory may fail."""
     mounts = [
         mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)
     ]
+    # Of two mounts at one point, the later hides the earlier.
     nearest = max(
         reversed(mounts), key=lambda mount: len(os.fspath(mount.mountpoint)), default=None
     )

@@ -1,4 +1,7 @@
-"""The `glidepool` command. Commands import what they need as they run, so that `--help` is quick."""
+"""The `glidepool` command.
+
+Commands import what they need as they run, so that `--help` is quick.
+"""
 
 import os
 import re
@@ -31,30 +34,40 @@ SECTIONS: dict[str, list[click.Command]] = {
     "Fair share": share.COMMANDS,
     "From another machine": remote.COMMANDS,
 }
+# These are HTCondor's own codes for a daemon that cannot be reached.
 _NO_ANSWER = re.compile(r"^condor_\w+ failed: .*(SECMAN:20(07|11)|CEDAR:6001)")
+_NO_ANSWER_HINT = (
+    "One of HTCondor's daemons does not answer. "
+    "It may be restarting: try again, or run glidepool doctor."
+)
 
 
 class Commands(click.Group):
+    """The top command. It lists the others by section, and turns their errors into messages."""
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in SECTIONS.items():
+            rows = [(f"{command.name:12}", command.get_short_help_str(62)) for command in commands]
             with formatter.section(title):
-                formatter.write_dl([(f"{c.name:12}", c.get_short_help_str(62)) for c in commands])
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except GlidepoolError as error:
-            hint = "\nOne of HTCondor's daemons does not answer. It may be restarting: try again, or run glidepool doctor."
-            raise click.ClickException(
-                str(error) + hint * bool(_NO_ANSWER.search(str(error)))
-            ) from error
+            message = str(error)
+            if _NO_ANSWER.search(message):
+                message += f"\n{_NO_ANSWER_HINT}"
+            raise click.ClickException(message) from error
         except BrokenPipeError:
+            # Python flushes standard output as it exits, which must not meet the closed pipe again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(128 + signal.SIGPIPE)
         except OSError as error:
-            raise click.ClickException(
-                ": ".join(map(str, filter(None, (error.filename, error.strerror or error))))
-            ) from error
+            message = str(error.strerror or error)
+            if error.filename:
+                message = f"{error.filename}: {message}"
+            raise click.ClickException(message) from error
 
 
 @click.group(

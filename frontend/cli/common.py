@@ -17,11 +17,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def job_argument(
     name: str, metavar: str, **more: Any
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """An argument that names tasks or jobs. The shell completes it from the tasks in the queue."""
+
     def complete(context: object, parameter: object, typed: str) -> list[str]:
         with suppress(GlidepoolError):
-            return [
-                str(row.task) for row in pool().tasks().tasks if str(row.task).startswith(typed)
-            ]
+            numbers = [str(row.task) for row in pool().tasks().tasks]
+            return [number for number in numbers if number.startswith(typed)]
         return []
 
     return click.argument(name, metavar=metavar, shell_complete=complete, **more)
@@ -31,6 +32,7 @@ targets_argument = job_argument("targets", "[TASK|JOB]...", nargs=-1)
 
 
 def pool() -> "Pool":
+    """The pool in $GLIDEPOOL_HOME."""
     from glidepool.frontend.api import Pool
 
     return Pool()
@@ -42,6 +44,7 @@ def say(message: str) -> None:
 
 
 def print_json(value: object) -> None:
+    """Print a value that may hold dataclasses, and times in UTC."""
     import dataclasses
     import json
     from datetime import datetime

@@ -14,9 +14,14 @@ from glidepool.frontend.jobs.waiting import Tally
 LINE_EVERY = 30  # seconds between lines, where there is no terminal
 
 Step = Callable[[str, int, int], None]
+"""It is told what is being done, how much of that is done, and the total or 0."""
+
+# The end of a closed site's note changes as its back-off runs down, which is no news.
+_COUNTDOWN = re.compile(r"; (next try in .*|trying again)")
 
 
 def step_lines() -> Step:
+    """Show each step as one line, when it begins."""
     said: set[str] = set()
 
     def show(what: str, done: int, total: int) -> None:
@@ -29,6 +34,7 @@ def step_lines() -> Step:
 
 @contextmanager
 def steps() -> Iterator[Step]:
+    """Show steps on a bar, or as lines where there is no terminal."""
     with _bar() as bar:
         row = bar.add_task("", total=None)
 
@@ -41,7 +47,7 @@ def steps() -> Iterator[Step]:
 
 @contextmanager
 def jobs(total: int) -> Iterator[Callable[[Tally], None]]:
-    """`total` may be 0, and is then the most that were seen in the queue."""
+    """Show how many jobs have ended. With a `total` of 0, it is the most seen in the queue."""
     noted: set[str] = set()
     last_line = time.monotonic()
     with _bar() as bar:
@@ -51,13 +57,12 @@ def jobs(total: int) -> Iterator[Callable[[Tally], None]]:
             nonlocal total, last_line
             left = tally.waiting + tally.running + tally.held
             total = max(total, left)
-            words = (
-                f"{total - left}/{total} ended, {tally.running} running"
-                + f", {tally.held} held" * bool(tally.held)
-            )
+            words = f"{total - left}/{total} ended, {tally.running} running"
+            if tally.held:
+                words += f", {tally.held} held"
             bar.update(row, description=words, total=total, completed=total - left)
             for note in tally.notes:
-                gist = re.sub(r"; (next try in .*|trying again)", "", note)
+                gist = _COUNTDOWN.sub("", note)
                 if gist not in noted:
                     noted.add(gist)
                     bar.console.print(note, soft_wrap=True)

@@ -1,7 +1,11 @@
-"""The demo's two tasks, and the same sums done here to check them. Jobs use awk, which every node has."""
+"""The demo's two tasks, and the same sums done here to check them.
+
+The jobs use awk, which every node has.
+"""
 
 import random
 from pathlib import Path
+from typing import NamedTuple
 
 JOBS = 30  # of each task
 SPAN = 80_000  # numbers that one job searches for primes
@@ -28,32 +32,48 @@ awk '{ for (i = 1; i < length($0); i++) found += substr($0, i, 2) == "CG" } END 
 """
 
 
+class Checked(NamedTuple):
+    """What the jobs' outputs come to."""
+
+    findings: list[str]
+    wrong: list[str]
+    """The output files that are missing or wrong."""
+
+
 def write(folder: Path) -> list[Path]:
     """Write programs, inputs and submit files, and return the submit files."""
     dice = random.Random(1)
     for part in range(JOBS):
-        (folder / f"genome-{part}.txt").write_text("".join(dice.choices("ACGT", k=BASES)) + "\n")
+        bases = "".join(dice.choices("ACGT", k=BASES))
+        (folder / f"genome-{part}.txt").write_text(bases + "\n")
     genome = "transfer_input_files = genome-$(Process).txt\n"
-    for name, program, user, inputs in (
-        ("primes", _PRIMES % SPAN, "alice", ""),
-        ("cpg", _CPG, "bob", genome),
-    ):
-        (folder / f"{name}.sh").write_text(_START + program)
-        (folder / f"{name}.sh").chmod(0o755)
-        (folder / f"{name}.sub").write_text(
-            f"executable = {folder}/{name}.sh\narguments = $(Process)\ninitialdir = {folder}\n{inputs}"
-            f"accounting_group_user = {user}\nqueue {JOBS}\n"
-        )
-    return [folder / "primes.sub", folder / "cpg.sub"]
+    return [
+        _write_task(folder, "primes", _PRIMES % SPAN, user="alice"),
+        _write_task(folder, "cpg", _CPG, user="bob", more_lines=genome),
+    ]
 
 
-def check(folder: Path) -> tuple[list[str], list[str]]:
-    """The findings, and the output files that are missing or wrong."""
-    sieve = bytearray([0, 0]) + bytearray([1]) * (JOBS * SPAN - 2)
-    for n in range(2, int(len(sieve) ** 0.5) + 1):
-        if sieve[n]:
-            sieve[n * n :: n] = bytes(len(range(n * n, len(sieve), n)))
-    totals, wrong = {"primes": 0, "cpg": 0}, []
+def _write_task(folder: Path, name: str, program: str, user: str, more_lines: str = "") -> Path:
+    script = folder / f"{name}.sh"
+    script.write_text(_START + program)
+    script.chmod(0o755)
+    submit_file = folder / f"{name}.sub"
+    submit_file.write_text(
+        f"executable = {script}\n"
+        "arguments = $(Process)\n"
+        f"initialdir = {folder}\n"
+        f"{more_lines}"
+        f"accounting_group_user = {user}\n"
+        f"queue {JOBS}\n"
+    )
+    return submit_file
+
+
+def check(folder: Path) -> Checked:
+    """Compare each job's output with the same sum done here."""
+    sieve = _sieve(JOBS * SPAN)
+    totals = {"primes": 0, "cpg": 0}
+    wrong = []
     for part in range(JOBS):
         right = {
             "primes": sum(sieve[part * SPAN : (part + 1) * SPAN]),
@@ -69,4 +89,14 @@ def check(folder: Path) -> tuple[list[str], list[str]]:
         f"maths found {totals['primes']:,} primes below {JOBS * SPAN:,}",
         f"biology found {totals['cpg']:,} CpG sites in {JOBS * BASES:,} random bases",
     ]
-    return findings, wrong
+    return Checked(findings, wrong)
+
+
+def _sieve(limit: int) -> bytearray:
+    """For each number below the limit, 1 if it is a prime and 0 if not."""
+    sieve = bytearray([0, 0]) + bytearray([1]) * (limit - 2)
+    for number in range(2, int(limit**0.5) + 1):
+        if sieve[number]:
+            multiples = range(number * number, limit, number)
+            sieve[multiples.start :: number] = bytes(len(multiples))
+    return sieve

@@ -17,16 +17,19 @@ USES = {
     "idle": "idle",
     "checks": "failed checks",
 }
+"""What an allocated core-hour can go to, each with its name for people."""
 AMOUNTS = ("allocated", *USES)
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 @dataclass(frozen=True)
 class Report:
+    """What became of the core-hours of a period."""
+
     since: datetime
     until: datetime
     rows: list[CoreHoursRow]
-    """The keys that it is by, and in core-hours `allocated` and its parts, which are the keys of USES."""
+    """Each has the keys that the report is by, and the AMOUNTS in core-hours."""
     total: dict[str, float]
 
 
@@ -42,17 +45,20 @@ def amount(row: Mapping[str, object], name: str) -> float:
 
 
 def moment(text: str) -> datetime:
-    """A month, date or time, in UTC unless it says otherwise; or a time ago."""
-    if (days := _DAYS_AGO.get(text.strip().lower())) is not None:
-        return datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(
-            days
-        )
-    if re.fullmatch(r"\d+ *m", text.strip().lower()):
+    """Read a month, date or time, in UTC unless it says otherwise; or a time ago."""
+    word = text.strip().lower()
+    if word in _DAYS_AGO:
+        midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        return midnight - timedelta(days=_DAYS_AGO[word])
+    if re.fullmatch(r"\d+ *m", word):
         raise ValueError(f"{text!r} could be minutes or months: write 30min, or 30d")
     with suppress(ValueError):
         return datetime.now(UTC) - timedelta(seconds=units.seconds(text))
+    iso_text = text.strip()
+    if re.fullmatch(r"\d{4}-\d\d", iso_text):
+        iso_text += "-01"  # A month stands for its first day.
     try:
-        found = datetime.fromisoformat(re.sub(r"^\d{4}-\d\d$", r"\g<0>-01", text.strip()))
+        found = datetime.fromisoformat(iso_text)
     except ValueError:
         raise ValueError(
             f"{text!r} is not a time such as 2027-03, 2027-03-01, 2027-03-01T08:00 or 7d"

@@ -8,19 +8,20 @@ from typing import TextIO
 from glidepool.frontend.reports.core_hours import AMOUNTS, Report
 from glidepool.pool.jobs import Attempt, Job
 
-_OF_JOB = ("id", "task", "state", "vo", "user", "command", "submitted")
-_OF_ATTEMPT = tuple(Attempt.__dataclass_fields__)
-ATTEMPT_COLUMNS = (*_OF_JOB, "attempt", *_OF_ATTEMPT)
+_JOB_FIELDS = ("id", "task", "state", "vo", "user", "command", "submitted")
+_ATTEMPT_FIELDS = tuple(Attempt.__dataclass_fields__)
+ATTEMPT_COLUMNS = (*_JOB_FIELDS, "attempt", *_ATTEMPT_FIELDS)
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def attempt_rows(jobs: Iterable[Job]) -> Iterator[list[object]]:
-    """A job that never ran has one row all the same."""
+    """A row for each attempt. A job that never ran has one all the same, as attempt 0."""
     for job in jobs:
-        own = [getattr(job, name) for name in _OF_JOB]
+        job_cells = [getattr(job, name) for name in _JOB_FIELDS]
         for number, attempt in enumerate(job.attempts or (), 1):
-            yield [*own, number, *(getattr(attempt, name) for name in _OF_ATTEMPT)]
+            yield [*job_cells, number, *(getattr(attempt, name) for name in _ATTEMPT_FIELDS)]
         if not job.attempts:
-            yield [*own, 0, *[None] * len(_OF_ATTEMPT)]
+            yield [*job_cells, 0, *[None] * len(_ATTEMPT_FIELDS)]
 
 
 def write_report(file: TextIO, report: Report, keys: Sequence[str]) -> None:
@@ -40,8 +41,6 @@ def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[obje
 def _cell(value: object) -> object:
     if isinstance(value, datetime):
         return value.strftime("%Y-%m-%dT%H:%M:%SZ")
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        else value
-    )
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value

@@ -20,7 +20,10 @@ MOST_SENT = 1 << 30  # bytes in one form
 def serve(
     pool: Pool, address: str, port: int, folder: Path, ready: Callable[[str, bool], None]
 ) -> None:
-    """Until SIGINT or SIGTERM. `ready` is told the login link, and whether only this machine can use it."""
+    """Serve the dashboard until SIGINT or SIGTERM.
+
+    `ready` is told the login link, and whether only this machine can use it.
+    """
     guard = Guard()
     pages = Pages(guard.base, MOST_SENT)
     pool_pages.add(pages, pool)
@@ -29,14 +32,21 @@ def serve(
     app.on_response_prepare.append(guard.protect)
     app.router.add_static(f"{guard.base}/static", Path(__file__).resolve().with_name("static"))
     app.add_routes(pages.routes)
+    listener = _listen(address, port)
+    bound_ip, bound_port = listener.getsockname()
+    ip = ipaddress.ip_address(bound_ip)
+    host = socket.gethostname() if ip.is_unspecified else address
+    ready(f"http://{host}:{bound_port}/?token={guard.token}", ip.is_loopback)
+    web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
+
+
+def _listen(address: str, port: int) -> socket.socket:
     try:
-        door = socket.create_server((address, port))
+        return socket.create_server((address, port))
     except OSError as error:
-        why = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such address"  # type: ignore[arg-type]
+        # The resolver's error numbers are negative, and strerror does not know them.
+        number = error.errno or 0
+        why = os.strerror(number) if number > 0 else "no such address"
         raise GlidepoolError(
             f"cannot listen on {address}:{port} ({why}). Choose another --port or --address"
         ) from error
-    ip, port = door.getsockname()
-    host = socket.gethostname() if ipaddress.ip_address(ip).is_unspecified else address
-    ready(f"http://{host}:{port}/?token={guard.token}", ipaddress.ip_address(ip).is_loopback)
-    web.run_app(app, sock=door, print=None, access_log=None, shutdown_timeout=1)

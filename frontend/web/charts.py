@@ -1,120 +1,168 @@
-"""Jobs over time, drawn on the server. The stylesheet colours them, and the page has their legends."""
+"""Jobs over time, drawn on the server.
+
+The stylesheet colours the charts, and the page has their legends.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pygal
 from markupsafe import Markup
 from pygal.view import Box
 
+from glidepool.factory.protocol.status import JobLoad, JobSeries
 from glidepool.pool import units
 
 COLOURS = 7  # series; the rest are summed
-TICKS = 4
-FEWEST = 12  # steps
+TICKS = 4  # labels on the time axis, before "now"
+FEWEST_STEPS = 12
+_OTHERS = "(others)"
+
+
+class LegendEntry(NamedTuple):
+    """A VO or a site, with its jobs now if that is known."""
+
+    name: str
+    jobs: int | None
 
 
 class Chart(NamedTuple):
+    """A drawn chart, and what the page needs for its legend."""
+
     svg: Markup
-    legend: list[tuple[str, int | None]]
-    """Each name, with its jobs now if that is known."""
+    legend: list[LegendEntry]
     has_gaps: bool
 
 
-def trimmed(load: dict[str, Any]) -> tuple[list[float], list[dict[str, Any]], list[bool]]:
-    """Its times, series and known steps from the first job on, so that a young pool's few minutes fill a chart."""
-    busy = (
-        step
-        for step in range(len(load["times"]))
-        if any(row["jobs"][step] for row in load["series"])
-    )
-    first = max(0, min(next(busy, 0) - 1, len(load["times"]) - FEWEST - 2))
-    return (
-        load["times"][first:],
-        [row | {"jobs": row["jobs"][first:]} for row in load["series"]],
-        load["known"][first:],
+def trimmed(load: JobLoad) -> JobLoad:
+    """The load from just before its first job, so that a young pool's few minutes fill a chart."""
+    steps = len(load["times"])
+    busy = (step for step in range(steps) if any(row["jobs"][step] for row in load["series"]))
+    first_busy = next(busy, 0)
+    latest_start = steps - FEWEST_STEPS - 2
+    first = max(0, min(first_busy - 1, latest_start))
+    return JobLoad(
+        times=load["times"][first:],
+        series=[row | {"jobs": row["jobs"][first:]} for row in load["series"]],
+        known=load["known"][first:],
     )
 
 
-def stacked(
-    times: Sequence[float],
-    known: Sequence[bool],
-    rows: Sequence[dict[str, Any]],
-    by: str,
-    order: Sequence[str],
-) -> Chart | None:
-    """A name has the colour of its place in `order`, so that it keeps it from chart to chart."""
-    if not any(any(row["jobs"]) for row in rows):
+def stacked(load: JobLoad, by: Literal["vo", "site"], order: Sequence[str]) -> Chart | None:
+    """Draw the jobs of each VO or site on top of one another, unless there was no job at all.
+
+    A name has the colour of its place in `order`, so that it keeps it from chart to chart.
+    """
+    if not any(any(row["jobs"]) for row in load["series"]):
         return None
-    groups: dict[str, list[list[float]]] = defaultdict(list)
-    for row in rows:
-        groups[row[by]].append([jobs or 0 for jobs in row["jobs"]])
-    names = list(dict.fromkeys([*order, *groups]))
-    if len(names) > COLOURS + 1:
-        names = sorted(groups, key=lambda name: -sum(map(sum, groups[name])))
-        groups["(others)"] = [jobs for name in names[COLOURS:] for jobs in groups[name]]
-        names[COLOURS:] = ["(others)"]
-    series = {
-        name: [sum(jobs) for jobs in zip([0] * len(times), *groups[name], strict=True)]
-        for name in names
-    }
-    chart = pygal.StackedLine(
-        **{
-            "width": 420,
-            "height": 170,
-            "margin": 8,
-            "margin_top": 14,
-            "margin_right": 22,
-            "fill": True,
-            "truncate_label": -1,
-        },
-        **{
-            "show_legend": False,
-            "show_dots": False,
-            "show_minor_x_labels": False,
-            "css": (),
-            "js": (),
-        },
-        **{"order_min": 0, "min_scale": 2, "max_scale": 4, "value_formatter": "{:,.0f}".format},
-        range=(0, max(2, *map(sum, zip(*series.values(), strict=True)))),
-        disable_xml_declaration=True,
-    )
-    steps = len(times) - 2
-    marked = {steps * tick // TICKS for tick in range(TICKS)}
-    chart.x_labels = [
-        f"-{units.duration(times[-2] - then)}" * (n in marked) for n, then in enumerate(times[:-1])
-    ] + ["now"]
-    chart.x_labels_major = list(filter(None, chart.x_labels))
-    for jobs in series.values():
+    known = load["known"]
+    steps = len(load["times"])
+    bands = {name: _summed(rows, steps) for name, rows in _grouped(load, by, order).items()}
+    totals = [sum(jobs) for jobs in zip(*bands.values(), strict=True)]
+    chart = _empty_chart(top=max(2, *totals))
+    chart.x_labels = _time_labels(load["times"])
+    chart.x_labels_major = [label for label in chart.x_labels if label]
+    for jobs in bands.values():
         chart.add("", jobs)
     chart.add_xml_filter(_without_scripts)
-    begins = known.index(True)  # before that there was no pool
+    # Before the first known step there was no pool, which is no gap.
+    begins = known.index(True)
     gaps = [step for step, is_known in enumerate(known) if not is_known and step > begins]
-    chart.add_xml_filter(partial(_with_gaps, gaps=gaps, steps=len(times)))
-    legend = [(name, round(jobs[-1]) if known[-1] else None) for name, jobs in series.items()]
-    return Chart(Markup(chart.render()), legend, bool(gaps))
+    chart.add_xml_filter(partial(_with_gaps, gaps=gaps, steps=steps))
+    legend = [
+        LegendEntry(name, round(jobs[-1]) if known[-1] else None) for name, jobs in bands.items()
+    ]
+    return Chart(Markup(chart.render()), legend, has_gaps=bool(gaps))
+
+
+def _grouped(
+    load: JobLoad, by: Literal["vo", "site"], order: Sequence[str]
+) -> dict[str, list[JobSeries]]:
+    """The series under each name. If colours would run out, the least busy names share one."""
+    groups: dict[str, list[JobSeries]] = defaultdict(list)
+    for row in load["series"]:
+        groups[row[by]].append(row)
+    names = list(dict.fromkeys([*order, *groups]))
+    if len(names) <= COLOURS + 1:
+        return {name: groups[name] for name in names}
+
+    def all_jobs(name: str) -> float:
+        return sum(sum(jobs or 0 for jobs in row["jobs"]) for row in groups[name])
+
+    busiest = sorted(groups, key=all_jobs, reverse=True)
+    shown = {name: groups[name] for name in busiest[:COLOURS]}
+    shown[_OTHERS] = [row for name in busiest[COLOURS:] for row in groups[name]]
+    return shown
+
+
+def _summed(rows: Sequence[JobSeries], steps: int) -> list[float]:
+    return [sum(row["jobs"][step] or 0 for row in rows) for step in range(steps)]
+
+
+def _empty_chart(top: float) -> Any:
+    return pygal.StackedLine(
+        width=420,
+        height=170,
+        margin=8,
+        margin_top=14,
+        margin_right=22,
+        fill=True,
+        truncate_label=-1,
+        show_legend=False,
+        show_dots=False,
+        show_minor_x_labels=False,
+        css=(),
+        js=(),
+        order_min=0,
+        min_scale=2,
+        max_scale=4,
+        value_formatter="{:,.0f}".format,
+        range=(0, top),
+        disable_xml_declaration=True,
+    )
+
+
+def _time_labels(times: Sequence[float]) -> list[str]:
+    """A label for each time, most of them empty.
+
+    The last time is "now". Ages are counted from the one before it, so that they are whole steps.
+    """
+    earlier = times[:-1]
+    latest = earlier[-1]
+    marked = {(len(earlier) - 1) * tick // TICKS for tick in range(TICKS)}
+    labels = [
+        f"-{units.duration(latest - then)}" if step in marked else ""
+        for step, then in enumerate(earlier)
+    ]
+    return [*labels, "now"]
 
 
 def _with_gaps(svg: Any, gaps: Sequence[int], steps: int) -> Any:
-    """Cover each step of which nothing is known, and the slopes to its neighbours, so that it is not read as zero."""
+    """Cover each unknown step and the slopes to its neighbours, so that it is not read as zero."""
     plot = next(part for part in svg.iter() if part.get("class") == "plot")
-    width, height = (float(plot[0].get(side)) for side in ("width", "height"))
-    edge = width * Box.margin / (1 + 2 * Box.margin)
-    step = (width - 2 * edge) / (steps - 1)
+    background = plot[0]
+    width = float(background.get("width"))
+    height = float(background.get("height"))
+    # pygal leaves a margin on either side of the data, which is a part of the data's own width.
+    margin = width * Box.margin / (1 + 2 * Box.margin)
+    step_width = (width - 2 * margin) / (steps - 1)
     for gap in gaps:
-        left, right = edge + (gap - 1) * step, edge + min(gap + 1, steps - 1) * step
-        sides = {"x": left, "width": right - left, "height": height}
-        plot.append(
-            plot.makeelement(
-                "rect", {"class": "gap"} | {name: f"{n:.1f}" for name, n in sides.items()}
-            )
-        )
+        left = margin + (gap - 1) * step_width
+        right = margin + min(gap + 1, steps - 1) * step_width
+        attributes = {
+            "class": "gap",
+            "x": f"{left:.1f}",
+            "width": f"{right - left:.1f}",
+            "height": f"{height:.1f}",
+        }
+        plot.append(plot.makeelement("rect", attributes))
     return svg
 
 
 def _without_scripts(svg: Any) -> Any:
+    """Drop pygal's titles, and its inline scripts and styles, which the pages' policy forbids."""
     for parent in list(svg.iter()):
         parent[:] = [
             part

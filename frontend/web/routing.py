@@ -1,8 +1,13 @@
-"""Routes whose work is plain blocking calls, and the templates that show the results. All that is shown is escaped."""
+"""Routes whose work is plain blocking calls, and the templates that show the results.
+
+All that is shown is escaped.
+"""
 
 import asyncio
+import io
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 from urllib.parse import quote
 
@@ -19,64 +24,56 @@ Given = Mapping[str, Any]
 
 
 class Page(NamedTuple):
+    """A template to show, and its variables."""
+
     template: str
-    values: dict[str, Any]
-    status: int = 200
+    values: Mapping[str, object]
+    status: int = HTTPStatus.OK
 
 
 class GoTo(NamedTuple):
+    """A redirection to another page of the dashboard."""
+
     path: str
 
 
 class Download(NamedTuple):
+    """A file for the browser to save. The response closes it."""
+
     name: str
     file: BinaryIO
 
 
-View = TypeVar("View", bound=Callable[[Given], Page | GoTo | Download])
+Answer = Page | GoTo | Download
+View = TypeVar("View", bound=Callable[[Given], Answer])
+
+
+def text_download(name: str, text: str) -> Download:
+    return Download(name, io.BytesIO(text.encode()))
 
 
 def together(**calls: Callable[[], Any]) -> dict[str, Any]:
-    """Most of a page's time is waiting for the factory or the schedd."""
+    """Make the calls at once, and return their results under the same names.
+
+    Most of a page's time goes on waiting for the factory or the schedd.
+    """
     with ThreadPoolExecutor() as threads:
         started = {name: threads.submit(call) for name, call in calls.items()}
     return {name: future.result() for name, future in started.items()}
 
 
-def _number(count: float | None) -> str:
-    return "unknown" if count is None else f"{count:,}"
-
-
 class Pages:
+    """The dashboard's routes, all under the path `base`. Each view runs in a thread."""
+
     def __init__(self, base: str, most_sent: int) -> None:
         self.routes: list[web.RouteDef] = []
-        self._base, self._most_sent = base, most_sent
-        self._templates = jinja2.Environment(
-            loader=jinja2.PackageLoader("glidepool.frontend.web"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        self._templates.globals |= {
-            "base": base,
-            "zip": zip,
-            "uses": core_hours.USES,
-            "closures": attention.closures,
-        }
-        self._templates.filters |= {
-            "duration": units.duration,
-            "size": units.size,
-            "counted": units.count,
-        }
-        self._templates.filters |= {
-            "age": attention.age,
-            "number": _number,
-            "percent": "{:.0%}".format,
-        }
-        self._templates.globals["topics"] = attention.PAGES
+        self._base = base
+        self._most_sent = most_sent
+        self._templates = _templates(base)
 
     def route(self, method: str, path: str) -> Callable[[View], View]:
+        """A decorator that makes a function the view for this path."""
+
         def register(view: View) -> View:
             async def handle(request: web.Request) -> web.StreamResponse:
                 return await self._answer(request, view)
@@ -87,44 +84,83 @@ class Pages:
         return register
 
     async def _answer(
-        self, request: web.Request, view: Callable[[Given], Any]
+        self, request: web.Request, view: Callable[[Given], Answer]
     ) -> web.StreamResponse:
         try:
-            if (request.content_length or 0) > self._most_sent:
-                raise GlidepoolError(
-                    f"a form takes {units.size(self._most_sent >> 20)} at most; use glidepool submit"
-                )
-            form = await request.post()
-            texts = {key: value for key, value in form.items() if isinstance(value, str)}
-            files = [value for value in form.values() if isinstance(value, web.FileField)]
-            result = await asyncio.to_thread(
-                view, {**request.query, **texts, **request.match_info, "files": files}
-            )
+            answer = await asyncio.to_thread(view, await self._read(request))
         except (GlidepoolError, ValueError, OSError) as error:
-            status = (
-                503
-                if isinstance(error, FactoryDown)
-                else 404
-                if isinstance(error, NotFound)
-                else 400
-            )
-            result = Page(
-                "problem", {"problem": str(error), "again": request.method == "GET"}, status
-            )
-        if isinstance(result, GoTo):
-            return web.Response(status=303, headers={"Location": f"{self._base}{result.path}"})
-        if isinstance(result, Download):
-            headers = {
-                "Content-Disposition": f"attachment; filename*=UTF-8''{quote(result.name, errors='replace')}"
-            }
-            return web.Response(
-                body=result.file, headers=headers, content_type="application/octet-stream"
-            )
-        template = self._templates.get_template(f"{result.template}.j2")
-        text = await asyncio.to_thread(template.render, result.values, page=result.template)
+            values = {"problem": str(error), "again": request.method == "GET"}
+            answer = Page("problem", values, _status_of(error))
+        if isinstance(answer, GoTo):
+            location = f"{self._base}{answer.path}"
+            return web.Response(status=HTTPStatus.SEE_OTHER, headers={"Location": location})
+        if isinstance(answer, Download):
+            return _attachment(answer)
+        return await self._render(answer)
+
+    async def _read(self, request: web.Request) -> Given:
+        if (request.content_length or 0) > self._most_sent:
+            limit = units.size(self._most_sent // 2**20)
+            raise GlidepoolError(f"a form takes {limit} at most; use glidepool submit")
+        form = await request.post()
+        texts = {key: value for key, value in form.items() if isinstance(value, str)}
+        files = [value for value in form.values() if isinstance(value, web.FileField)]
+        # The path comes after the query and the form, so that neither can override what it matched.
+        return {**request.query, **texts, **request.match_info, "files": files}
+
+    async def _render(self, page: Page) -> web.Response:
+        template = self._templates.get_template(f"{page.template}.j2")
+        text = await asyncio.to_thread(template.render, page.values, page=page.template)
         return web.Response(
             body=text.encode(errors="replace"),
-            status=result.status,
+            status=page.status,
             content_type="text/html",
             charset="utf-8",
         )
+
+
+def _status_of(error: Exception) -> HTTPStatus:
+    if isinstance(error, FactoryDown):
+        return HTTPStatus.SERVICE_UNAVAILABLE
+    if isinstance(error, NotFound):
+        return HTTPStatus.NOT_FOUND
+    return HTTPStatus.BAD_REQUEST
+
+
+def _attachment(download: Download) -> web.Response:
+    name = quote(download.name, errors="replace")
+    return web.Response(
+        body=download.file,
+        headers={"Content-Disposition": f"attachment; filename*=UTF-8''{name}"},
+        content_type="application/octet-stream",
+    )
+
+
+def _templates(base: str) -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("glidepool.frontend.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {
+        "base": base,
+        "zip": zip,
+        "uses": core_hours.USES,
+        "closures": attention.closures,
+        "topics": attention.PAGES,
+    }
+    templates.filters |= {
+        "duration": units.duration,
+        "size": units.size,
+        "counted": units.count,
+        "age": attention.age,
+        "number": _number,
+        "percent": "{:.0%}".format,
+    }
+    return templates
+
+
+def _number(count: float | None) -> str:
+    return "unknown" if count is None else f"{count:,}"

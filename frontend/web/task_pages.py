@@ -1,128 +1,107 @@
 """The pages about tasks and jobs."""
 
 import io
+from http import HTTPStatus
 from pathlib import PurePath
+from typing import NamedTuple
 
 from glidepool.frontend.api import GlidepoolError, JobState, Pool
 from glidepool.frontend.reports import csv_export
 from glidepool.frontend.web import form
-from glidepool.frontend.web.routing import Download, Given, GoTo, Page, Pages, together
+from glidepool.frontend.web.routing import (
+    Download,
+    Given,
+    GoTo,
+    Page,
+    Pages,
+    text_download,
+    together,
+)
 from glidepool.frontend.web.task_folders import Folders
 from glidepool.pool import jobs, units
 from glidepool.pool.errors import Replaced
 
 SHOWN = 50  # tasks, jobs or files on one page
-TASK, JOB = r"/tasks/{task:\d{1,9}}", r"/jobs/{job:\d{1,9}\.\d{1,9}}"
+TASK = r"/tasks/{task:\d{1,9}}"
+JOB = r"/jobs/{job:\d{1,9}\.\d{1,9}}"
+
+
+class _Tail(NamedTuple):
+    """The end of a job's standard output or error."""
+
+    text: str = ""
+    gone: str = ""
+    """Why there is no text, if its file has been replaced."""
 
 
 def add(pages: Pages, pool: Pool, folders: Folders) -> None:
+    """Add the routes of these pages."""
     _add_tasks(pages, pool, folders)
     _add_downloads(pages, pool, folders)
-
-    @pages.route("GET", JOB)
-    def job(given: Given) -> Page:
-        name = given["job"]
-        pool.ping()
-        seen = together(job=lambda: pool.job(name), why=lambda: pool.why(name))
-        tails = together(
-            output=lambda: _tail(pool, folders, seen["job"], False),
-            error=lambda: _tail(pool, folders, seen["job"], True),
-        )
-        return Page("job", seen | {"tails": tails, "is_mine": folders.is_mine(seen["job"].user)})
-
-    @pages.route("POST", r"/change/{target:[\d.]{1,19}}/{verb:retry|remove|release}")
-    def change(given: Given) -> GoTo:
-        target, memory, time = (
-            given["target"],
-            given.get("memory", "").strip(),
-            given.get("time", "").strip(),
-        )
-        if given["verb"] != "retry":
-            getattr(pool, given["verb"])(target)
-        elif not pool.retry(
-            target,
-            memory=units.megabytes(memory) if memory else None,
-            seconds=units.seconds(time) if time else None,
-        ):
-            raise GlidepoolError(f"nothing of {target} has failed, or is held by a fault")
-        return GoTo(f"/jobs/{target}" if "." in target else f"/tasks/{target}")
-
-    def blank(typed: Given, problem: str = "") -> Page:
-        seen = together(status=pool.status, datasets=pool.data.all)
-        return Page("new", seen | {"typed": typed, "problem": problem}, 400 if problem else 200)
-
-    @pages.route("GET", "/new")
-    def new(given: Given) -> Page:
-        return blank({})
-
-    @pages.route("POST", "/new")
-    def submit(given: Given) -> Page | GoTo:
-        try:
-            task = folders.submit(given["files"], lambda: form.submit(pool, given))
-        except (GlidepoolError, ValueError) as error:
-            return blank(
-                given,
-                str(error).removeprefix("run: ").removesuffix(" To queue it anyway, add --force"),
-            )
-        return GoTo(f"/tasks/{task.task}")
+    _add_jobs(pages, pool, folders)
+    _add_form(pages, pool, folders)
 
 
 def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
     @pages.route("GET", "/tasks")
     def tasks(given: Given) -> Page:
         skip = _skip(given)
-        pool.ping()  # without the factory, each look would copy the whole ledger
-        ended = pool.past(
-            most=skip + SHOWN + 1, causes=False
-        ).tasks  # first, since it brings the books up to date
-        seen = pool.tasks()
-        queued = {row.task: row for row in reversed(seen.tasks)}
+        # Without the factory, each look at the history would copy the whole ledger.
+        pool.ping()
+        # The history is asked for first, since that brings the ledger up to date.
+        ended = pool.past(most=skip + SHOWN + 1, causes=False).tasks
+        in_queue = pool.tasks()
+        queued = {row.task: row for row in reversed(in_queue.tasks)}
         rows = [*queued.values(), *(row for row in reversed(ended) if row.task not in queued)]
-        return Page(
-            "tasks",
-            {
-                "age": seen.age,
-                "tasks": rows[skip:][:SHOWN],
-                "skip": skip,
-                "step": SHOWN,
-                "more": len(rows) > skip + SHOWN,
-            },
-        )
+        values = {
+            "age": in_queue.age,
+            "tasks": rows[skip : skip + SHOWN],
+            "skip": skip,
+            "step": SHOWN,
+            "more": len(rows) > skip + SHOWN,
+        }
+        return Page("tasks", values)
 
     @pages.route("GET", TASK)
     def task(given: Given) -> Page | GoTo:
-        number, skip = int(given["task"]), _skip(given)
+        number = int(given["task"])
+        skip = _skip(given)
         state = next((state for state in JobState if state == given.get("state")), None)
         pool.ping()
         seen = together(
             why=lambda: pool.why(number),
             rows=lambda: pool.tasks(number).tasks,
             causes=lambda: pool.past(number).causes,
-            queued=lambda: (
-                [] if state in jobs.ENDED else pool.queue(number, state=state, most=SHOWN)
-            ),
+            queued=lambda: _queued(pool, number, state),
             ended=lambda: pool.history(number, state=state, most=SHOWN + 1, skip=skip),
         )
         if not seen["rows"]:
-            return GoTo(f"/jobs/{number}.0")  # a node of a DAG
-        folders.fetch(number, seen["rows"][0].succeeded + seen["rows"][0].failed)
-        listed = sorted([*seen["queued"] * (not skip), *seen["ended"][:SHOWN]], key=jobs.order)
+            # The number is that of a node of a DAG, which is no task of its own.
+            return GoTo(f"/jobs/{number}.0")
+        summary = seen["rows"][0]
+        folders.fetch(number, ended=summary.succeeded + summary.failed)
+        listed = seen["ended"][:SHOWN]
+        if not skip:
+            # Only ended jobs are paged. Those in the queue are on the first page.
+            listed = seen["queued"] + listed
         values = {
-            "task": seen["rows"][0],
-            "jobs": listed,
+            "task": summary,
+            "jobs": sorted(listed, key=jobs.order),
             "state": state or "",
             "warnings": folders.warnings(number),
+            "skip": skip,
+            "step": SHOWN,
+            "more": len(seen["ended"]) > SHOWN,
+            "results": folders.results(number, SHOWN + 1),
         }
-        values |= {"skip": skip, "step": SHOWN, "more": len(seen["ended"]) > SHOWN}
-        return Page("task", seen | values | {"results": folders.results(number, SHOWN + 1)})
+        return Page("task", seen | values)
 
 
 def _add_downloads(pages: Pages, pool: Pool, folders: Folders) -> None:
     @pages.route("GET", TASK + "/files/{path:.+}")
     def result(given: Given) -> Download:
-        return Download(
-            PurePath(given["path"]).name, folders.open(int(given["task"]), given["path"])
-        )
+        file = folders.open(int(given["task"]), given["path"])
+        return Download(PurePath(given["path"]).name, file)
 
     @pages.route("GET", TASK + "/results.zip")
     def archive(given: Given) -> Download:
@@ -130,18 +109,78 @@ def _add_downloads(pages: Pages, pool: Pool, folders: Folders) -> None:
 
     @pages.route("GET", TASK + "/attempts.csv")
     def attempts(given: Given) -> Download:
+        rows = csv_export.attempt_rows(pool.history(given["task"]))
         text = io.StringIO()
-        csv_export.write_csv(
-            text, csv_export.ATTEMPT_COLUMNS, csv_export.attempt_rows(pool.history(given["task"]))
-        )
-        return Download(f"task-{given['task']}.csv", io.BytesIO(text.getvalue().encode()))
+        csv_export.write_csv(text, csv_export.ATTEMPT_COLUMNS, rows)
+        return text_download(f"task-{given['task']}.csv", text.getvalue())
 
     @pages.route("GET", JOB + "/{stream:output|error}")
     def stream(given: Given) -> Download:
-        job, error = pool.job(given["job"]), given["stream"] == "error"
-        return Download(
-            PurePath(job.error if error else job.output).name, folders.stream(job, error)
+        job = pool.job(given["job"])
+        error = given["stream"] == "error"
+        path = job.error if error else job.output
+        return Download(PurePath(path).name, folders.stream(job, error))
+
+
+def _add_jobs(pages: Pages, pool: Pool, folders: Folders) -> None:
+    @pages.route("GET", JOB)
+    def job(given: Given) -> Page:
+        name = given["job"]
+        pool.ping()
+        seen = together(job=lambda: pool.job(name), why=lambda: pool.why(name))
+        tails = together(
+            output=lambda: _tail(pool, folders, seen["job"], error=False),
+            error=lambda: _tail(pool, folders, seen["job"], error=True),
         )
+        return Page("job", seen | {"tails": tails, "is_mine": folders.is_mine(seen["job"].user)})
+
+    @pages.route("POST", r"/change/{target:[\d.]{1,19}}/{verb:retry|remove|release}")
+    def change(given: Given) -> GoTo:
+        target = given["target"]
+        if given["verb"] == "remove":
+            pool.remove(target)
+        elif given["verb"] == "release":
+            pool.release(target)
+        else:
+            _retry(pool, target, given)
+        return GoTo(f"/jobs/{target}" if "." in target else f"/tasks/{target}")
+
+
+def _add_form(pages: Pages, pool: Pool, folders: Folders) -> None:
+    def form_page(typed: Given, problem: str = "") -> Page:
+        seen = together(status=pool.status, datasets=pool.data.all)
+        status = HTTPStatus.BAD_REQUEST if problem else HTTPStatus.OK
+        return Page("new", seen | {"typed": typed, "problem": problem}, status)
+
+    @pages.route("GET", "/new")
+    def new(given: Given) -> Page:
+        return form_page({})
+
+    @pages.route("POST", "/new")
+    def submit(given: Given) -> Page | GoTo:
+        try:
+            task = folders.submit(given["files"], lambda: form.submit(pool, given))
+        except (GlidepoolError, ValueError) as error:
+            # These parts of a message are for the command line. The form has no such option.
+            problem = str(error).removeprefix("run: ")
+            problem = problem.removesuffix(" To queue it anyway, add --force")
+            return form_page(given, problem)
+        return GoTo(f"/tasks/{task.task}")
+
+
+def _queued(pool: Pool, task: int, state: JobState | None) -> list[jobs.Job]:
+    if state in jobs.ENDED:
+        return []
+    return pool.queue(task, state=state, most=SHOWN)
+
+
+def _retry(pool: Pool, target: str, given: Given) -> None:
+    memory = given.get("memory", "").strip()
+    time = given.get("time", "").strip()
+    megabytes = units.megabytes(memory) if memory else None
+    seconds = units.seconds(time) if time else None
+    if not pool.retry(target, memory=megabytes, seconds=seconds):
+        raise GlidepoolError(f"nothing of {target} has failed, or is held by a fault")
 
 
 def _skip(given: Given) -> int:
@@ -151,11 +190,12 @@ def _skip(given: Given) -> int:
     return int(text)
 
 
-def _tail(pool: Pool, folders: Folders, job: jobs.Job, error: bool) -> dict[str, str]:
-    """The end of the stream as `text`, or why that is `gone`."""
+def _tail(pool: Pool, folders: Folders, job: jobs.Job, error: bool) -> _Tail:
     try:
         if job.state is not JobState.RUNNING:
             folders.require_own_stream(job, error)
-        return {"text": pool.tail(job.id, error).decode(errors="replace"), "gone": ""}
-    except GlidepoolError as problem:
-        return {"text": "", "gone": str(problem) if isinstance(problem, Replaced) else ""}
+        return _Tail(text=pool.tail(job.id, error).decode(errors="replace"))
+    except Replaced as replaced:
+        return _Tail(gone=str(replaced))
+    except GlidepoolError:
+        return _Tail()

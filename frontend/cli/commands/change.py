@@ -5,11 +5,11 @@ import click
 from glidepool.frontend.cli.common import job_argument, json_option, pool, print_json, say
 from glidepool.pool import units
 
-named = job_argument("targets", "TASK|JOB...", nargs=-1, required=True)
+required_targets = job_argument("targets", "TASK|JOB...", nargs=-1, required=True)
 
 
 @click.command()
-@named
+@required_targets
 @click.option(
     "--memory", type=units.megabytes, metavar="SIZE", help="Ask for this much now, such as 4GB."
 )
@@ -27,37 +27,40 @@ def retry(
 ) -> None:
     """Run again only the jobs that failed, or that a fault has held."""
     retried = pool().retry(*targets, memory=memory, seconds=seconds, disk=disk)
-    _tell("retried", retried, as_json)
+    _print_changed("retried", retried, as_json)
     if not retried:
         say(f"None has failed, or is held by a fault. See: glidepool why {targets[0]}")
 
 
 @click.command()
-@named
+@required_targets
 @json_option
 def hold(targets: tuple[str, ...], as_json: bool) -> None:
     """Keep jobs from running, stopping those that do."""
-    _tell("held", pool().hold(*targets), as_json)
+    _print_changed("held", pool().hold(*targets), as_json)
 
 
 @click.command()
-@named
+@required_targets
 @json_option
 def release(targets: tuple[str, ...], as_json: bool) -> None:
     """Let held jobs run."""
-    _tell("released", pool().release(*targets), as_json)
+    _print_changed("released", pool().release(*targets), as_json)
 
 
 @click.command()
-@named
+@required_targets
 @json_option
 def rm(targets: tuple[str, ...], as_json: bool) -> None:
     """Remove jobs from the queue, stopping those that run."""
-    _tell("removed", pool().remove(*targets), as_json)
+    _print_changed("removed", pool().remove(*targets), as_json)
 
 
-def _tell(done: str, ids: list[str], as_json: bool) -> None:
-    print_json({done: ids}) if as_json else click.echo(f"{units.count(len(ids), 'job')} {done}.")
+def _print_changed(done: str, ids: list[str], as_json: bool) -> None:
+    if as_json:
+        print_json({done: ids})
+    else:
+        click.echo(f"{units.count(len(ids), 'job')} {done}.")
 
 
 COMMANDS = [retry, hold, release, rm]

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from glidepool.frontend.cli.commands.follow import wait_for
+from glidepool.frontend.cli.commands.follow import wait_and_exit
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
 from glidepool.frontend.cli.tables import print_table
 from glidepool.pool import units
 
 if TYPE_CHECKING:
-    from glidepool.factory.protocol.dataset_calls import DatasetFileRow, DatasetProgress
+    from glidepool.factory.protocol.dataset_calls import DatasetFileRow, DatasetProgress, DatasetRow
 
 vo_option = click.option("--vo", metavar="NAME", help="Whose it is, if you are in several VOs.")
 
@@ -45,11 +45,10 @@ def update(name: str) -> None:
     changed = pool().data.update(name)
     for replica in changed:
         click.echo(replica)
-    say(
-        f"{name}: {units.count(len(changed), 'file')} taken in."
-        if changed
-        else f"No file of {name} has changed."
-    )
+    if changed:
+        say(f"{name}: {units.count(len(changed), 'file')} taken in.")
+    else:
+        say(f"No file of {name} has changed.")
 
 
 @data.command("list")
@@ -60,17 +59,7 @@ def list_(as_json: bool) -> None:
     if as_json:
         print_json(found)
     elif found:
-        rows = [
-            (
-                d["name"],
-                d["files"],
-                units.size(d["bytes"] / 2**20),
-                d["bad"],
-                ", ".join(f"{n} at {place}" for place, n in d["places"].items()),
-            )
-            for d in found
-        ]
-        print_table(("dataset", "files", "size", "bad copies", "good copies at sites"), rows)
+        _print_datasets(found)
     else:
         say("There is no dataset yet. To add one: glidepool data add NAME FOLDER")
 
@@ -87,11 +76,16 @@ def show(name: str | None, task: int | None, as_json: bool) -> None:
         raise click.UsageError("name a dataset, or a task with --task")
     if task:
         seen = pool().data.progress(task)
-        print_json(seen) if as_json else _progress(seen)
-    elif as_json:
-        print_json(pool().data.files(str(name)))
+        if as_json:
+            print_json(seen)
+        else:
+            _print_progress(seen)
+        return
+    files = pool().data.files(str(name))
+    if as_json:
+        print_json(files)
     else:
-        _replicas(pool().data.files(str(name)), only_bad=False)
+        _print_replicas(files, only_bad=False)
 
 
 @data.command()
@@ -103,15 +97,17 @@ def verify(name: str, vo: str | None) -> None:
 
     with progress_bars.steps() as progress:
         task = pool().data.verify(name, vo, progress)
+    is_unfinished = False
     with progress_bars.jobs(task.jobs if task else 0) as tally:
-        unfinished = bool(task) and not pool().wait(task.task if task else 0, progress=tally).ok
-    bad = _replicas(pool().data.files(name), only_bad=True)
-    if task and unfinished:
+        if task:
+            is_unfinished = not pool().wait(task.task, progress=tally).ok
+    bad = _print_replicas(pool().data.files(name), only_bad=True)
+    if task and is_unfinished:
         say(f"Some could not be checked; see: glidepool why {task.task}")
-    click.echo(
-        f"{units.count(bad, 'replica')} bad." if bad or unfinished else "Every replica is good."
-    )
-    sys.exit(1 if bad or unfinished else 0)
+    if bad or is_unfinished:
+        click.echo(f"{units.count(bad, 'replica')} bad.")
+        sys.exit(1)
+    click.echo("Every replica is good.")
 
 
 @data.command()
@@ -141,7 +137,7 @@ def replicate(
         raise click.UsageError("say where, with --site or --nodes")
     if task := pool().data.replicate(name, sites, nodes, copies, vo):
         say(f"Task {task.task} is making the copies.")
-        wait_for([str(task.task)], None, False, {}, task.jobs)
+        wait_and_exit([str(task.task)], total=task.jobs)
     click.echo("The copies are there already.")
 
 
@@ -153,36 +149,42 @@ def rm(name: str) -> None:
     click.echo(f"{name} is forgotten. Its files, and their copies, stay where they are.")
 
 
-def _replicas(files: list["DatasetFileRow"], only_bad: bool) -> int:
-    rows = [
-        (
-            file["name"],
-            file["size"],
-            file["events"],
-            replica["problem"] or "good",
-            replica["replica"],
-        )
-        for file in files
-        for replica in file["replicas"]
-        if replica["problem"] or not only_bad
-    ]
+def _print_datasets(datasets: list["DatasetRow"]) -> None:
+    rows = []
+    for dataset in datasets:
+        places = ", ".join(f"{count} at {place}" for place, count in dataset["places"].items())
+        size = _size(dataset["bytes"])
+        rows.append((dataset["name"], dataset["files"], size, dataset["bad"], places))
+    print_table(("dataset", "files", "size", "bad copies", "good copies at sites"), rows)
+
+
+def _print_replicas(files: list["DatasetFileRow"], only_bad: bool) -> int:
+    """Print a row for each replica, and return how many that was."""
+    rows = []
+    for file in files:
+        for replica in file["replicas"]:
+            if only_bad and not replica["problem"]:
+                continue
+            state = replica["problem"] or "good"
+            rows.append((file["name"], file["size"], file["events"], state, replica["replica"]))
     if rows:
         print_table(("file", "bytes", "events", "state", "replica"), rows)
     return len(rows)
 
 
-def _progress(seen: "DatasetProgress") -> None:
-    print_table(
-        ("state", "job", "file"),
-        [(file["state"], file["job"], file["name"]) for file in seen["files"]],
-    )
-    counts, moved = Counter(file["state"] for file in seen["files"]), seen["bytes"]
-    say(", ".join(f"{counts[state]:,} {state}" for state in ("processed", "failed", "left")) + ".")
-    say(
-        "Read: "
-        + ", ".join(f"{units.size(amount / 2**20)} {source}" for source, amount in moved.items())
-        + "."
-    )
+def _print_progress(progress: "DatasetProgress") -> None:
+    files = progress["files"]
+    rows = [(file["state"], file["job"], file["name"]) for file in files]
+    print_table(("state", "job", "file"), rows)
+    counts = Counter[str](file["state"] for file in files)
+    states = ", ".join(f"{counts[state]:,} {state}" for state in ("processed", "failed", "left"))
+    say(f"{states}.")
+    sources = [f"{_size(amount)} {source}" for source, amount in progress["bytes"].items()]
+    say(f"Read: {', '.join(sources)}.")
+
+
+def _size(byte_count: int) -> str:
+    return units.size(byte_count / 2**20)
 
 
 COMMANDS: list[click.Command] = [data]

@@ -1,7 +1,8 @@
 """The commands that show what has become of jobs."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -15,6 +16,9 @@ from glidepool.frontend.cli.common import (
 )
 from glidepool.frontend.cli.tables import print_table
 from glidepool.pool import units
+
+if TYPE_CHECKING:
+    from glidepool.frontend.api import Job, Output
 
 TASKS_SHOWN = 30
 
@@ -42,7 +46,10 @@ def why(target: str, as_json: bool) -> None:
     from glidepool.frontend.cli import render
 
     answer = pool().why(target)
-    print_json(answer) if as_json else render.why(answer)
+    if as_json:
+        print_json(answer)
+    else:
+        render.why(answer)
 
 
 @click.command()
@@ -62,8 +69,10 @@ def history(targets: tuple[str, ...], failed: bool, as_csv: bool, as_json: bool)
     jobs = pool().history(*targets, state=JobState.FAILED if failed else None)
     if as_csv:
         csv_export.write_csv(sys.stdout, csv_export.ATTEMPT_COLUMNS, csv_export.attempt_rows(jobs))
+    elif as_json:
+        print_json(jobs)
     else:
-        print_json(jobs) if as_json else render.history(jobs)
+        render.history(jobs)
 
 
 @click.command()
@@ -73,7 +82,10 @@ def status(as_json: bool) -> None:
     from glidepool.frontend.cli import render
 
     report = pool().status()
-    print_json(report) if as_json else render.status(report)
+    if as_json:
+        print_json(report)
+    else:
+        render.status(report)
 
 
 @click.command()
@@ -87,7 +99,7 @@ def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> None
 
     With no argument, wait for every task that is in the queue.
     """
-    wait_for(targets, timeout, as_json, {}, 0)
+    wait_and_exit(targets, timeout=timeout, as_json=as_json)
 
 
 @click.command()
@@ -106,13 +118,18 @@ def watch(tasks: tuple[int, ...]) -> None:
 def logs(job: str, follow: bool, error: bool) -> None:
     """Print a job's output, even while it runs."""
     for number, piece in enumerate(pool().logs(job, error, follow)):
-        if not number and piece.offset:
-            say(f"(after the first {piece.offset:,} bytes)")
-        if not number and not piece.data:
-            say(
-                f"{job} is {piece.state}, and has no output{' yet' * (piece.state in ('waiting', 'running'))}."
-            )
+        if number == 0:
+            _introduce(job, piece)
         click.echo(piece.data, nl=False)
+
+
+def _introduce(job: str, first: "Output") -> None:
+    """Say so if a job's output is not shown from its start, or if there is none."""
+    if first.offset:
+        say(f"(after the first {first.offset:,} bytes)")
+    if not first.data:
+        yet = " yet" if first.state in ("waiting", "running") else ""
+        say(f"{job} is {first.state}, and has no output{yet}.")
 
 
 @click.command()
@@ -126,23 +143,29 @@ def inspect(job: str, as_json: bool) -> None:
         return
     click.echo(f"{job} runs on {seen['site']}/{seen['node']}.\n")
     rows = [
-        (units.duration(p["cpu_seconds"]), units.size(p["memory"]), p["command"])
-        for p in seen["processes"]
+        (units.duration(process["cpu_seconds"]), units.size(process["memory"]), process["command"])
+        for process in seen["processes"]
     ]
     print_table(("cpu", "memory", "process"), rows)
     click.echo()
     print_table(("bytes", "file"), [(file["size"], file["name"]) for file in seen["files"]])
 
 
-def wait_for(
+def wait_and_exit(
     targets: Sequence[str],
-    timeout: float | None,
-    as_json: bool,
-    known: dict[str, int],
-    total: int,
+    *,
+    timeout: float | None = None,
+    total: int = 0,
+    as_json: bool = False,
+    more_json: Mapping[str, int] | None = None,
     show_output: bool = False,
     fetch: bool = False,
-) -> None:
+) -> NoReturn:
+    """Wait for jobs, tell how they ended, and exit with 0 only if all have succeeded.
+
+    `total` is their number, if it is known. `more_json` is added to the JSON. `show_output` prints
+    what they wrote. `fetch` copies the first target's outputs from the pool's machine.
+    """
     from glidepool.frontend.cli import progress_bars, render
 
     try:
@@ -154,18 +177,26 @@ def wait_for(
     if fetch:
         pool().fetch(int(targets[0]))
     if show_output:
-        for job in (job for job in outcome.jobs if job.site or job.exit_code is not None):
-            for error in (False, True):
-                for piece in pool().logs(job.id, error):
-                    click.echo(piece.data, nl=False, err=error)
+        _print_outputs(outcome.jobs)
     if as_json:
         counts = {state.value: outcome.counts[state] for state in render.OUTCOMES}
-        print_json({"jobs": len(outcome.jobs), **known, **counts})
+        print_json({"jobs": len(outcome.jobs), **(more_json or {}), **counts})
         for note in outcome.notes:
             say(note)
     else:
         render.outcome(outcome, err=show_output)
     sys.exit(0 if outcome.ok else 1)
+
+
+def _print_outputs(jobs: Sequence["Job"]) -> None:
+    """Copy the standard output and error of each job that has run to our own."""
+    for job in jobs:
+        has_run = bool(job.site) or job.exit_code is not None
+        if not has_run:
+            continue
+        for error in (False, True):
+            for piece in pool().logs(job.id, error):
+                click.echo(piece.data, nl=False, err=error)
 
 
 COMMANDS = [q, why, watch, wait, logs, inspect, history, status]

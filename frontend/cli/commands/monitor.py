@@ -1,14 +1,21 @@
 """The commands that show how the pool as a whole is doing."""
 
 import sys
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
 from glidepool.frontend.cli.tables import print_table
 from glidepool.frontend.reports import core_hours
+
+if TYPE_CHECKING:
+    from glidepool.frontend.admin.doctor import Diagnosis
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 @click.command()
@@ -35,7 +42,8 @@ def web(port: int, address: str, folder: Path) -> None:
         say("Open this link, and keep it to yourself. Ctrl-C stops the dashboard.")
         if not is_loopback:
             say(
-                "Warning: it is not encrypted, so others on the network can take the link. An ssh tunnel is safer."
+                "Warning: it is not encrypted, so others on the network can take the link. "
+                "An ssh tunnel is safer."
             )
 
     web.serve(pool(), address, port, folder.expanduser().resolve(), ready)
@@ -76,19 +84,36 @@ def report(
     elif as_csv:
         csv_export.write_report(sys.stdout, found, keys)
     else:
-        period = f"from {found.since:%Y-%m-%d %H:%M} to {found.until:%Y-%m-%d %H:%M} UTC"
-        say(f"Core-hours {period}" if found.rows else f"No pilot ran {period}.")
-        digits = 1 if found.total["allocated"] >= 100 else 3
-        rows = [
-            [*(row.get(key) or "(no job)" * (key in row) for key in keys)]
-            + [
-                f"{row[name]:{len(name)},.{digits}f}".rjust(len(f"{found.total[name]:,.{digits}f}"))
-                for name in core_hours.AMOUNTS
-            ]
-            for row in [*found.rows, {keys[0]: "total", **found.total}]
-        ]
-        if found.rows:
-            print_table((*keys, *core_hours.AMOUNTS), rows)
+        _print_report(found, keys)
+
+
+def _print_report(found: core_hours.Report, keys: Sequence[str]) -> None:
+    period = f"from {found.since:%Y-%m-%d %H:%M} to {found.until:%Y-%m-%d %H:%M} UTC"
+    if not found.rows:
+        say(f"No pilot ran {period}.")
+        return
+    say(f"Core-hours {period}")
+    digits = 1 if found.total["allocated"] >= 100 else 3
+
+    def amounts(row: Mapping[str, object]) -> list[str]:
+        """A table aligns text left, so each is padded to the width of its heading and its total."""
+        cells = []
+        for name in core_hours.AMOUNTS:
+            width = max(len(name), len(f"{found.total[name]:,.{digits}f}"))
+            cells.append(f"{row[name]:{width},.{digits}f}")
+        return cells
+
+    rows = [[*(_label(row, key) for key in keys), *amounts(row)] for row in found.rows]
+    blanks = [""] * (len(keys) - 1)
+    rows.append(["total", *blanks, *amounts(found.total)])
+    print_table((*keys, *core_hours.AMOUNTS), rows)
+
+
+def _label(row: Mapping[str, object], key: str) -> object:
+    """A row's site, VO or user. The hours in which a core ran no job have no user."""
+    if key not in row:
+        return ""
+    return row[key] or "(no job)"
 
 
 @click.command()
@@ -107,14 +132,18 @@ def doctor(as_json: bool) -> None:
     found = pool().doctor()
     if as_json:
         print_json(found)
-    for line in () if as_json else found:
-        colour = {"ok": "green", "warning": "yellow", "failed": "red"}[line.verdict]
-        click.echo(
-            f"{click.style(f'{line.verdict:8}', fg=colour)}{line.topic:12}{' '.join(line.text.split())}"
-        )
-        if line.next:
-            click.echo(f"{'':20}{line.next}")
-    sys.exit(any(line.verdict == "failed" for line in found))
+    else:
+        for diagnosis in found:
+            _print_diagnosis(diagnosis)
+    sys.exit(any(diagnosis.verdict == "failed" for diagnosis in found))
+
+
+def _print_diagnosis(diagnosis: "Diagnosis") -> None:
+    verdict = click.style(f"{diagnosis.verdict:8}", fg=_COLOURS[diagnosis.verdict])
+    text = " ".join(diagnosis.text.split())
+    click.echo(f"{verdict}{diagnosis.topic:12}{text}")
+    if diagnosis.next:
+        click.echo(f"{'':20}{diagnosis.next}")
 
 
 COMMANDS = [web, report, doctor, metrics]

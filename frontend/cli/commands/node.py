@@ -23,7 +23,10 @@ def list_(as_json: bool) -> None:
     from glidepool.frontend.cli import render
 
     nodes = pool().nodes()
-    print_json(nodes) if as_json else render.nodes(nodes)
+    if as_json:
+        print_json(nodes)
+    else:
+        render.nodes(nodes)
 
 
 @node.command()
@@ -42,14 +45,11 @@ def ban(name: str, site: str | None, user: str | None, reason: str, seconds: flo
     """Start no more jobs on a node. NAME may be a pattern: 'wn0[1-4]*'."""
     covered = pool().ban(name, site, user, reason, seconds)
     term = f"for {units.duration(seconds)}" if seconds else "until you unban it"
+    whom = user or "everybody"
     if covered:
-        click.echo(
-            f"Banned {units.listed(covered)} for {user or 'everybody'}, {term}. Running jobs carry on."
-        )
+        click.echo(f"Banned {units.listed(covered)} for {whom}, {term}. Running jobs carry on.")
     else:
-        click.echo(
-            f"No known node matches {name}. Any that comes to is banned for {user or 'everybody'}, {term}."
-        )
+        click.echo(f"No known node matches {name}. Any that comes to is banned for {whom}, {term}.")
 
 
 @node.command()
@@ -82,12 +82,28 @@ def history(
         print_json(attempts)
     elif attempts:
         rows = [
-            [a["job"], a["user"], a["node"], (a["start"] or "")[:19], (a["end"] or "")[:19], a["blame"]]
-            for a in attempts
+            [
+                attempt["job"],
+                attempt["user"],
+                attempt["node"],
+                _to_the_second(attempt["start"]),
+                _to_the_second(attempt["end"]),
+                attempt["blame"],
+            ]
+            for attempt in attempts
         ]
         print_table(("job", "user", "node", "start (UTC)", "end", "ending"), rows)
+    elif since or until:
+        say(f"No job ran on {name} then.")
     else:
-        say(f"No job ran on {name}{' then' * bool(since or until)}.")
+        say(f"No job ran on {name}.")
+
+
+def _to_the_second(iso_time: str | None) -> str:
+    """Cut off what follows the seconds, which is the zone that the heading names."""
+    if not iso_time:
+        return ""
+    return iso_time[: len("2027-03-01T08:00:00")]
 
 
 COMMANDS = [node]

@@ -33,10 +33,14 @@ def init(force: bool, yes: bool, shared: bool) -> None:
     from glidepool.pool.home import SHARED, Home
 
     def approve(address: str) -> bool:
-        question = f"Workers can reach this machine at {address}. May the pool listen there, on three ports?"
+        question = (
+            f"Workers can reach this machine at {address}. "
+            "May the pool listen there, on three ports?"
+        )
         return yes or (sys.stdin.isatty() and click.confirm(question, err=True))
 
-    home = Home(os.environ.get("GLIDEPOOL_HOME") or (SHARED if shared else None))
+    default = SHARED if shared else None
+    home = Home(os.environ.get("GLIDEPOOL_HOME") or default)
     for note in first_settings.write(home, approve, force, shared):
         say(note)
     click.echo(f"Wrote {home.settings}. Next: glidepool up")
@@ -52,15 +56,14 @@ def check(file: Path | None) -> None:
 
     if not file:
         sites.require_settings(pool().home)
-    file = file or pool().home.settings
+        file = pool().home.settings
     settings = sites.load_settings(file)
     parts = ((settings.sites, "site"), (settings.vos, "VO"), (settings.checks, "check"))
     summary = ", ".join(units.count(len(items), noun) for items, noun in parts)
-    click.echo(
-        f"{file} is valid: {summary}."
-        if file.exists()
-        else f"No {file}; the defaults hold: {summary}."
-    )
+    if file.exists():
+        click.echo(f"{file} is valid: {summary}.")
+    else:
+        click.echo(f"No {file}; the defaults hold: {summary}.")
     for doubt in sites.doubts(settings):
         say(f"Warning: {doubt}.")
 
@@ -82,7 +85,8 @@ def up() -> None:
 @click.option("--now", is_flag=True, help="Stop running jobs; they run again after the next up.")
 def down(drain: bool, now: bool) -> None:
     """Stop the pool and its pilots. Waiting jobs are kept."""
-    click.echo("The pool is down." if pool().down(drain, now, say) else "The pool was not running.")
+    was_up = pool().down(drain, now, say)
+    click.echo("The pool is down." if was_up else "The pool was not running.")
 
 
 @click.command()
@@ -127,12 +131,13 @@ def exec_(command: tuple[str, ...]) -> None:
     from glidepool.pool.condor.tools import Tools
 
     tools = Tools(pool().home)
-    words, environment = tools.command(command), tools.environment()
-    environment["PATH"] = f"{tools.home.runtime / 'bin'}:{environment.get('PATH', os.defpath)}"
+    words = tools.command(command)
+    environment = tools.environment()
+    programs = tools.home.runtime / "bin"
+    environment["PATH"] = f"{programs}:{environment.get('PATH', os.defpath)}"
     if not shutil.which(command[0], path=environment["PATH"]):
-        raise GlidepoolError(
-            f"there is no {command[0]}; HTCondor's tools are in {tools.home.runtime / 'bin'}"
-        )
+        raise GlidepoolError(f"there is no {command[0]}; HTCondor's tools are in {programs}")
+    # Python ignores SIGPIPE, and the tool would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execvpe(words[0], words, environment)
 
@@ -148,9 +153,8 @@ def pool_config() -> None:
 @click.command("rotate-key")
 def rotate_key() -> None:
     """Replace the key that signs tokens, stopping no job."""
-    click.echo(
-        f"Tokens are now signed with {pool().rotate_key()}. The old key goes when its pilots have finished."
-    )
+    key = pool().rotate_key()
+    click.echo(f"Tokens are now signed with {key}. The old key goes when its pilots have finished.")
 
 
 @click.command()

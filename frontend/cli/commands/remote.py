@@ -8,6 +8,8 @@ import click
 from glidepool.frontend.cli.common import pool, say
 from glidepool.pool import units
 
+LONGEST_TOKEN = 100_000  # letters
+
 
 @click.command()
 @click.argument("user", required=False)
@@ -18,7 +20,8 @@ from glidepool.pool import units
 def token(user: str | None, seconds: float, revoke: bool) -> None:
     """Print a token with which USER can work from another machine.
 
-    It lets its holder run programs on this machine as that account. The user's earlier token stops working.
+    It lets its holder run programs on this machine as that account. The user's earlier token
+    stops working.
     """
     if revoke:
         pool().revoke_token(user)
@@ -32,7 +35,8 @@ def token(user: str | None, seconds: float, revoke: bool) -> None:
 @click.argument("file", type=click.File(encoding="utf-8-sig", errors="replace"))
 def login(file: TextIO) -> None:
     """Use the pool whose token is in FILE, or - for standard input."""
-    click.echo(f"You are {pool().log_in(file.read(100_000))}. To stop, delete {pool().home.login}")
+    who = pool().log_in(file.read(LONGEST_TOKEN))
+    click.echo(f"You are {who}. To stop, delete {pool().home.login}")
 
 
 @click.command()
@@ -43,7 +47,8 @@ def login(file: TextIO) -> None:
 @click.option("--remove", is_flag=True, help="Then delete the task's files on the pool's machine.")
 def fetch(task: int, to: Path, remove: bool) -> None:
     """Copy a task's outputs from the pool's machine."""
-    click.echo(f"{units.count(len(pool().fetch(task, to, remove)), 'file')} fetched.")
+    fetched = pool().fetch(task, to, remove)
+    click.echo(f"{units.count(len(fetched), 'file')} fetched.")
 
 
 COMMANDS = [token, login, fetch]

@@ -1,13 +1,14 @@
 """The commands about fair share and provisioning."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
-from glidepool.frontend.cli.tables import print_table
+from glidepool.frontend.cli.tables import count_cell, print_table
 from glidepool.pool import units
 
 if TYPE_CHECKING:
@@ -23,33 +24,40 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 def share(as_json: bool) -> None:
     """Show target against delivered, by VO and user.
 
-    A VO's part is of the pool, and a user's of their VO. Targets are among those who have jobs now. Delivered is
-    past usage, which fades with the half-life in the settings. Memory and GPUs count in it, beside cores.
+    A VO's part is of the pool, and a user's of their VO. Targets are among those who have jobs
+    now. Delivered is past usage, which fades with the half-life in the settings. Memory and GPUs
+    count in it, beside cores.
     """
     vos = pool().shares()
     if as_json:
         print_json(vos)
         return
-
-    def cells(row: "ShareFigures") -> list[object]:
-        return [
-            f"{row['target']:6.0%}",
-            f"{row['delivered']:9.0%}",
-            *("?" if row.get(key) is None else row.get(key) for key in ("cores", "waiting")),
-        ]
-
     rows = []
     for vo in vos:
-        rows.append([vo["vo"], "", "", *cells(vo)])
-        rows += [["", user["group"], user["user"], *cells(user)] for user in vo["users"]]
+        rows.append([vo["vo"], "", "", *_share_cells(vo)])
+        for user in vo["users"]:
+            rows.append(["", user["group"], user["user"], *_share_cells(user)])
     print_table(("vo", "group", "user", "target", "delivered", "cores", "waiting"), rows)
+
+
+def _share_cells(figures: "ShareFigures") -> list[object]:
+    return [
+        f"{figures['target']:6.0%}",
+        f"{figures['delivered']:9.0%}",
+        count_cell(figures["cores"]),
+        count_cell(figures["waiting"]),
+    ]
 
 
 def _sizes(text: str) -> list[int]:
     if not re.fullmatch(r"([1-9]\d{0,3}(-[1-9]\d{0,2})?(, *|$))+", text):
         raise ValueError(f"{text!r} is not a list of sizes such as 8, 1,4,8 or 1-8")
-    ranges = [sorted(map(int, part.split("-"))) for part in text.split(",") if part.strip()]
-    return [size for bounds in ranges for size in range(bounds[0], bounds[-1] + 1)]
+    sizes: list[int] = []
+    for part in text.split(","):
+        if part.strip():
+            bounds = [int(bound) for bound in part.split("-")]
+            sizes += range(min(bounds), max(bounds) + 1)
+    return sizes
 
 
 def _delay(text: str) -> tuple[str, float]:
@@ -116,48 +124,74 @@ def simulate(
         raise click.UsageError("choose one of --mine and --settings")
     policies = tuple(name.strip() for names in policies for name in names.split(","))
     home = pool().home
-    settings = settings or (home.settings if mine else None)
+    if mine:
+        settings = home.settings
     simulation = Simulation(
-        trace, settings, policies, cores or (), dict(delays), max_pilots, wide / 100, seed
+        trace=trace,
+        settings=settings,
+        policies=policies,
+        cores=cores or (),
+        delays=dict(delays),
+        max_pilots=max_pilots,
+        wide=wide / 100,
+        seed=seed,
     )
     with progress_bars.steps() as progress:
         results = simulation.run(home, say, progress)
-    print_json(results) if as_json else _show(results)
+    if as_json:
+        print_json(results)
+        return
+    _print_policies(results)
+    _print_waits_by_vo(results)
+    _print_over_time("Cores", results, lambda result: result.cores_over_time, "{:,.0f}".format)
+    _print_over_time("Mean wait", results, lambda result: result.wait_over_time, units.duration)
 
 
-def _show(results: list["Result"]) -> None:
-    wide = any(result.wide_wait_p95 is not None for result in results)
-    rows = [
-        [
-            r.policy,
-            f"{r.idle_fraction:6.2%}",
-            f"{r.lost_fraction:6.2%}",
-            *map(units.duration, (r.wait_mean, r.wait_p95)),
+def _print_policies(results: list["Result"]) -> None:
+    has_wide_jobs = any(result.wide_wait_p95 is not None for result in results)
+    headings = ["policy", "  idle", "  lost", "mean wait", "p95 wait"]
+    if has_wide_jobs:
+        headings.append("p95, wide")
+    rows = []
+    for result in results:
+        cells = [
+            result.policy,
+            f"{result.idle_fraction:6.2%}",
+            f"{result.lost_fraction:6.2%}",
+            units.duration(result.wait_mean),
+            units.duration(result.wait_p95),
         ]
-        + [units.duration(r.wide_wait_p95 or 0)] * wide
-        + [r.pilots]
-        for r in results
-    ]
-    print_table(
-        ("policy", "  idle", "  lost", "mean wait", "p95 wait", *["p95, wide"] * wide, "pilots"),
-        rows,
-    )
-    if len(results[0].vos) > 1:
-        click.echo()
-        waits = [
-            [vo, int(row["jobs"]), *(units.duration(r.vos[vo]["wait_mean"]) for r in results)]
-            for vo, row in results[0].vos.items()
-        ]
-        print_table(("mean wait of", "jobs", *(result.policy for result in results)), waits)
-    for title, name, words in (
-        ("Cores", "cores_over_time", "{:,.0f}".format),
-        ("Mean wait", "wait_over_time", units.duration),
-    ):
-        top = max(max(getattr(result, name)) for result in results)
-        click.echo(click.style(f"\n{title} over time, from 0 to {words(top)}", bold=True))
-        for result in results:
-            bars = "".join(_BARS[round(value / (top or 1) * 8)] for value in getattr(result, name))
-            click.echo(f"{result.policy:10}|{bars}|{units.duration(result.seconds):>8}")
+        if has_wide_jobs:
+            cells.append(units.duration(result.wide_wait_p95 or 0))
+        rows.append([*cells, result.pilots])
+    print_table([*headings, "pilots"], rows)
+
+
+def _print_waits_by_vo(results: list["Result"]) -> None:
+    vos = results[0].vos  # Every policy has had the same jobs.
+    if len(vos) <= 1:
+        return
+    rows = []
+    for vo, figures in vos.items():
+        waits = [units.duration(result.vos[vo]["wait_mean"]) for result in results]
+        rows.append([vo, int(figures["jobs"]), *waits])
+    click.echo()
+    print_table(("mean wait of", "jobs", *(result.policy for result in results)), rows)
+
+
+def _print_over_time(
+    title: str,
+    results: list["Result"],
+    series: Callable[["Result"], list[float]],
+    as_text: Callable[[float], str],
+) -> None:
+    """Print a line of bars for each policy, all on one scale."""
+    top = max(max(series(result)) for result in results)
+    tallest = len(_BARS) - 1
+    click.echo(click.style(f"\n{title} over time, from 0 to {as_text(top)}", bold=True))
+    for result in results:
+        bars = "".join(_BARS[round(value / (top or 1) * tallest)] for value in series(result))
+        click.echo(f"{result.policy:10}|{bars}|{units.duration(result.seconds):>8}")
 
 
 COMMANDS = [share, simulate]

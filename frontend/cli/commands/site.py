@@ -22,7 +22,10 @@ def list_(as_json: bool) -> None:
     from glidepool.frontend.cli import render
 
     sites = pool().status()["sites"]
-    print_json(sites) if as_json else render.sites(sites)
+    if as_json:
+        print_json(sites)
+    else:
+        render.sites(sites)
 
 
 @site.command()
@@ -46,19 +49,26 @@ def test(name: str, vo: str | None, node: str | None, timeout: float | None, as_
     def tick(stage: str, remark: str) -> None:
         click.echo(f"{click.style('ok', fg='green')}      {stage:10} {remark}", err=as_json)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pilot is cancelled
+    # SIGTERM acts as Ctrl-C does, so that the pilot is cancelled.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = pool().test_site(name, vo, timeout, tick, node)
     if as_json:
         print_json(result)
     elif result.failed:
         click.echo(f"{click.style('FAILED', fg='red')}  {result.failed:10} {result.problem}")
     else:
-        from glidepool.frontend.admin import attention
-
-        for site in pool().status()["sites"]:
-            for concern in attention.of_failures(site) if site["name"] == name else ():
-                say(f"Not cleared by this test: {concern.text}. {concern.next}")
+        _tell_remaining_failures(name)
     sys.exit(1 if result.failed else 0)
+
+
+def _tell_remaining_failures(name: str) -> None:
+    """A site may have failures, as on other nodes, that a test which passed has not cleared."""
+    from glidepool.frontend.admin import attention
+
+    for site in pool().status()["sites"]:
+        if site["name"] == name:
+            for concern in attention.of_failures(site):
+                say(f"Not cleared by this test: {concern.text}. {concern.next}")
 
 
 @site.command()

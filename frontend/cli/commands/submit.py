@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from glidepool.frontend.cli.commands.follow import wait_for
+from glidepool.frontend.cli.commands.follow import wait_and_exit
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
 from glidepool.frontend.cli.tables import print_table
 from glidepool.pool import units
@@ -20,6 +20,7 @@ INPUTS_SHOWN = 20
 
 
 def _submit_options(command: Callable[..., None]) -> Any:
+    """Add the options that `submit` and `run` share."""
     for option in (
         json_option,
         click.option("--force", is_flag=True, help="Queue jobs even if no site could run them."),
@@ -56,7 +57,7 @@ def submit(
     """Queue the jobs of an HTCondor submit file, or a DAG."""
     with _interruptible():
         task = pool().submit(file, *assignments, queue=queue, force=force, dry_run=dry_run)
-    _tell(task, wait, as_json)
+    _report(task, wait, as_json)
 
 
 @contextmanager
@@ -72,7 +73,8 @@ def _interruptible() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as interruption:
-        say(" ".join(["Interrupted.", *getattr(interruption, "__notes__", ["Nothing is queued."])]))
+        notes = getattr(interruption, "__notes__", ["Nothing is queued."])
+        say(" ".join(["Interrupted.", *notes]))
         raise SystemExit(130) from None
     finally:
         for number in numbers:
@@ -151,63 +153,84 @@ def run(
     dry_run: bool,
     force: bool,
     as_json: bool,
-    **needs: Any,
+    **options: Any,
 ) -> None:
     """Run a command, once or for many items, with no submit file.
 
-    An item takes the place of {} in the command, or comes last. Files and folders under the current one that the
-    command names go with it. Each job's output arrives in task-N/J.out, and the files that it makes in task-N/J/.
+    An item takes the place of {} in the command, or comes last. Files and folders under the
+    current one that the command names go with it. Each job's output arrives in task-N/J.out, and
+    the files that it makes in task-N/J/.
 
     \b
         glidepool run --range 1-100 -- ./simulate --seed {}
     """
     from glidepool.frontend.api import Needs, Over
+
+    items = _items(each, each_line, numbers)
+    # The other options are named as the fields of Over and of Needs are.
+    splitting = {key: options.pop(key) for key in Over.__dataclass_fields__}
+    if any(splitting.values()) and not splitting["dataset"]:
+        raise click.UsageError("splitting and merging need a --dataset")
+    over = Over(**splitting) if splitting["dataset"] else None
+    with _interruptible():
+        task = pool().run(words, items, inputs, Needs(**options), over, force, dry_run, into)
+    if over and over.merge_output:
+        where = over.merge_output
+    elif into:
+        where = f"{task.folder}/, and files in {into}"
+    else:
+        where = f"{task.folder}/"
+    is_one_job = items is None and not over
+    _report(task, wait, as_json, f"Output: {where}", show_output=is_one_job)
+
+
+def _items(
+    each: str | None, each_line: Path | None, numbers: Sequence[object] | None
+) -> Sequence[object] | None:
+    """The items that each get a job, from whichever of the three options was given."""
     from glidepool.frontend.submission import submit_text
 
-    if sum(sweep is not None for sweep in (each, each_line, numbers)) > 1:
+    if sum(option is not None for option in (each, each_line, numbers)) > 1:
         raise click.UsageError("choose one of --each, --each-line and --range")
-    items: Sequence[object] | None = numbers
-    if each is not None or each_line:
-        listed = submit_text.read(each_line).split("\n") if each_line else str(each).split(",")
-        items = [item.strip() for item in listed if item.strip()]
-    data = {key: needs.pop(key) for key in Over.__dataclass_fields__}
-    if any(data.values()) and not data["dataset"]:
-        raise click.UsageError("splitting and merging need a --dataset")
-    over = Over(**data) if data["dataset"] else None
-    with _interruptible():
-        task = pool().run(words, items, inputs, Needs(**needs), over, force, dry_run, into)
-    where = data["merge_output"] or f"{task.folder}/" + (f", and files in {into}" if into else "")
-    _tell(task, wait, as_json, f"Output: {where}", show_output=items is None and not over)
+    if each_line:
+        listed = submit_text.read(each_line).split("\n")
+    elif each is not None:
+        listed = each.split(",")
+    else:
+        return numbers
+    return [item.strip() for item in listed if item.strip()]
 
 
-def _tell(
+def _report(
     task: "Task", wait: bool, as_json: bool, where: str = "", show_output: bool = False
 ) -> None:
+    """Say what has been submitted, or would be after a dry run, and wait for it if asked to."""
     for warning in task.warnings:
         say(f"Warning: {warning}")
-    if not task.task:
-        print_json(task) if as_json else _preview(task)
+    is_dry_run = not task.task
+    if is_dry_run:
+        if as_json:
+            print_json(task)
+        else:
+            _preview(task)
         raise SystemExit(any(kind["refusal"] for kind in task.kinds))
-    submitted, show_output = (
-        {"task": task.task, "jobs": task.jobs},
-        show_output and wait and not as_json,
-    )
-    if pool().is_remote:
-        where = where if wait else f"To get its outputs: glidepool fetch {task.task}"
+    submitted = {"task": task.task, "jobs": task.jobs}
+    # If the job's own output is shown, standard output is left to it alone.
+    show_output = show_output and wait and not as_json
+    is_remote = pool().is_remote
+    if is_remote and not wait:
+        where = f"To get its outputs: glidepool fetch {task.task}"
     if not as_json:
-        click.echo(
-            f"Task {task.task}: {units.count(task.jobs, 'job')} submitted. {where}".strip(),
-            err=show_output,
-        )
+        message = f"Task {task.task}: {units.count(task.jobs, 'job')} submitted. {where}"
+        click.echo(message.strip(), err=show_output)
     if wait:
-        wait_for(
+        wait_and_exit(
             [str(task.task)],
-            None,
-            as_json,
-            submitted,
-            task.jobs,
-            show_output,
-            fetch=pool().is_remote,
+            total=task.jobs,
+            as_json=as_json,
+            more_json=submitted,
+            show_output=show_output,
+            fetch=is_remote,
         )
     elif as_json:
         print_json(submitted)
@@ -220,22 +243,22 @@ def _preview(task: "Task") -> None:
     if task.commands and task.jobs > len(task.commands):
         click.echo("  ...")
     if task.inputs:
-        more = (
-            f", and {len(task.inputs) - INPUTS_SHOWN:,} more" if task.inputs[INPUTS_SHOWN:] else ""
-        )
-        click.echo(f"Sent with them: {', '.join(task.inputs[:INPUTS_SHOWN])}{more}")
+        inputs = ", ".join(task.inputs[:INPUTS_SHOWN])
+        if len(task.inputs) > INPUTS_SHOWN:
+            inputs += f", and {len(task.inputs) - INPUTS_SHOWN:,} more"
+        click.echo(f"Sent with them: {inputs}")
     rows = [
         [
-            k["jobs"],
-            k["vo"],
-            k["cores"],
-            units.size(k["memory"]),
-            k["gpus"],
-            units.duration(k["runtime"]) if k["runtime"] else "",
-            ", ".join(k["sites"]) or "none known",
+            kind["jobs"],
+            kind["vo"],
+            kind["cores"],
+            units.size(kind["memory"]),
+            kind["gpus"],
+            units.duration(kind["runtime"]) if kind["runtime"] else "",
+            ", ".join(kind["sites"]) or "none known",
         ]
-        for k in task.kinds
-        if k["vo"]
+        for kind in task.kinds
+        if kind["vo"]
     ]
     if rows:
         print_table(("jobs", "vo", "cores", "memory", "gpus", "time", "sites that fit"), rows)

@@ -1,3 +1,5 @@
+"""Periods, as people name them."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest
