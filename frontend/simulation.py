@@ -43,7 +43,7 @@ class Simulation:
     def run(
         self, home: Home, note: Callable[[str], None], progress: Callable[[str, int, int], None]
     ) -> list[Result]:
-        """Replay the trace under each policy. `note` is told what is assumed on the way."""
+        """Replay the trace under each policy. `note` is told what has been assumed."""
         for policy in self.policies:
             if policy not in POLICIES:
                 raise GlidepoolError(f"there is no policy {policy!r}; {nearest(policy, POLICIES)}")
