@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from glidepool.data import changes, listing
-from glidepool.data.files import Change, Replica
+from glidepool.data.files import Change, File, Replica
 from glidepool.data.listing import Progress
 from glidepool.factory.protocol import dataset_calls as calls
 from glidepool.factory.protocol.wire import Answerer
 from glidepool.frontend.calls import Submit
-from glidepool.frontend.submission import Task, datasets
+from glidepool.frontend.submission import Task, dataset_parts
 from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.errors import GlidepoolError
 
@@ -20,7 +20,7 @@ SENT_AT_ONCE = 2000  # files
 
 
 class Datasets:
-    """The catalogue of a pool."""
+    """The catalogue of a pool's datasets."""
 
     def __init__(self, backend: Answerer, is_remote: bool) -> None:
         self._ask = backend.ask
@@ -33,41 +33,43 @@ class Datasets:
         vo: str | None = None,
         progress: Progress = lambda *_: None,
     ) -> int:
-        """From a folder or a list. The files stay where they are. Returns their number."""
-        dataset, path, named = self._ask(calls.BeginDataset(name, vo)), Path(source), None
+        """Make a dataset of the files in a folder or a list, and return their number.
+
+        The files stay where they are.
+        """
+        key = self._ask(calls.BeginDataset(name, vo))
+        path = Path(source)
+        final_name = None  # Finishing with no name gives the dataset up.
         try:
-            files = (listing.from_folder if path.is_dir() else listing.from_list)(path, progress)
+            read_files = listing.from_folder if path.is_dir() else listing.from_list
+            files = read_files(path, progress)
             if not files:
                 raise GlidepoolError(f"{path} holds no file")
-            if self._is_remote and any(
-                not (r.place or r.is_url) for file in files for r in file.replicas
-            ):
+            if self._is_remote and any(map(_has_replica_here, files)):
                 raise GlidepoolError(
                     "pilots cannot reach this machine's files. List URLs, or paths at sites"
                 )
             for first in range(0, len(files), SENT_AT_ONCE):
-                self._ask(calls.AddFiles(dataset, first, files[first : first + SENT_AT_ONCE]))
-            named = name
+                self._ask(calls.AddFiles(key, first, files[first : first + SENT_AT_ONCE]))
+            final_name = name
         finally:
-            self._ask(calls.FinishDataset(dataset, named))
+            self._ask(calls.FinishDataset(key, final_name))
         return len(files)
 
     def update(self, name: str) -> list[str]:
-        """Take in the files that have changed at their path or URL, and return those. Other copies become outdated."""
+        """Take in the files that have changed at their path or URL, and return those.
+
+        Their other copies become outdated.
+        """
         found = changes.find(self._ask(calls.ListSuspects(name, bad_too=True)))
-        contents: dict[int, Change] = {}
-        for change in (change for change in found if change.is_real):
-            if (other := contents.setdefault(change.number, change)).sha256 != change.sha256:
-                raise GlidepoolError(
-                    f"{other.replica} and {change.replica} have both changed, and now differ"
-                )
+        _require_agreement([change for change in found if change.is_real])
         # What was only touched comes first, since it is outdated by a real change of its file.
         found.sort(key=lambda change: change.is_real)
         for first in range(0, len(found), changes.NOTED_AT_ONCE):
             self._ask(calls.UpdateFiles(name, found[first : first + changes.NOTED_AT_ONCE]))
-        time.sleep(
-            -time.time() % 1
-        )  # attempts are recorded in whole seconds, and the next must count as later
+        # Attempts are recorded in whole seconds, and the next one must count as later than this.
+        until_next_second = -time.time() % 1
+        time.sleep(until_next_second)
         return [change.replica for change in found if change.is_real]
 
     def all(self) -> list[calls.DatasetRow]:
@@ -77,7 +79,7 @@ class Datasets:
         return self._ask(calls.ListFiles(name))
 
     def forget(self, name: str) -> None:
-        """No file is deleted, and tasks over it carry on."""
+        """Forget a dataset's name. No file is deleted, and tasks over it carry on."""
         self._ask(calls.ForgetDataset(name))
 
     def replicate(
@@ -88,39 +90,66 @@ class Datasets:
         copies: int = 1,
         vo: str | None = None,
     ) -> Task | None:
-        """Start a task that spreads copies over these sites, and the nodes of those. None if they are there."""
-        split = self._ask(calls.PlanCopies(name, sites, nodes, copies))
-        return self._start(split, f"data replicate {name}", vo)
+        """Start a task that spreads copies over the storage of `sites`, and the nodes of `nodes`.
+
+        There is no task if the copies are there already.
+        """
+        plan = self._ask(calls.PlanCopies(name, sites, nodes, copies))
+        return self._start(plan, f"data replicate {name}", vo)
 
     def verify(
         self, name: str, vo: str | None = None, progress: Progress = lambda *_: None
     ) -> Task | None:
-        """Check the replicas that this machine can read, and start a task for those at sites, if there are any."""
+        """Check the replicas that this machine can read, and start a task for any at sites."""
         files = self.files(name)
         for number, file in enumerate(files):
             progress("Reading the files", number, len(files))
             for known in file["replicas"]:
                 replica = Replica.parse(known["replica"])
                 is_readable = not replica.place and (replica.is_url or not self._is_remote)
-                if is_readable and (problem := _problem(replica, file)) != known["problem"]:
+                if not is_readable:
+                    continue
+                problem = _problem(replica, file)
+                if problem != known["problem"]:
                     self._ask(calls.NoteReplica(name, number, replica._replace(problem=problem)))
         return self._start(self._ask(calls.PlanVerification(name)), f"data verify {name}", vo)
 
     def progress(self, task: int) -> calls.DatasetProgress:
-        """A task's `files`, each processed, failed or left; and the `bytes` that were local, cached and fetched."""
+        """How far a task over a dataset has got.
+
+        Each of its `files` is processed, failed or left. Its `bytes` were local, cached or fetched.
+        """
         return self._ask(calls.GetDatasetProgress(task))
 
     def _start(self, plan: calls.TaskPlan, shown: str, vo: str | None) -> Task | None:
         if not plan.parts:
             return None
-        text = datasets.for_places(replace(plan, vo=plan.vo or vo or ""), shown)
+        text = dataset_parts.for_places(replace(plan, vo=plan.vo or vo or ""), shown)
         return self._ask(Submit(Source(shown, text)))
 
 
+def _has_replica_here(file: File) -> bool:
+    """Whether one of its replicas is a plain path on this machine."""
+    return any(not replica.place and not replica.is_url for replica in file.replicas)
+
+
+def _require_agreement(real_changes: Sequence[Change]) -> None:
+    """Refuse replicas of one file that have changed differently: either could be the right one."""
+    first_by_file: dict[int, Change] = {}
+    for change in real_changes:
+        first = first_by_file.setdefault(change.number, change)
+        if first.sha256 != change.sha256:
+            raise GlidepoolError(
+                f"{first.replica} and {change.replica} have both changed, and now differ"
+            )
+
+
 def _problem(replica: Replica, file: calls.DatasetFileRow) -> str:
+    """What is wrong with the replica, if anything."""
     try:
-        return "its checksum is wrong" * (
-            listing.examine(replica)[:2] != (file["size"], file["sha256"])
-        )
+        size, digest, _ = listing.examine(replica)
     except GlidepoolError as error:
         return str(error).removeprefix(f"cannot read {replica}: ")[:200]
+    if size != file["size"] or digest != file["sha256"]:
+        return "its checksum is wrong"
+    return ""

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
+from typing import NamedTuple
 
 from glidepool.frontend.jobs import streams
 from glidepool.pool.errors import GlidepoolError
@@ -17,35 +18,55 @@ FEW = 5  # different last lines; more are taken to be alike if only numbers tell
 LONGEST = 200  # letters
 
 
+class _Failure(NamedTuple):
+    """A failed job, and the last line that it printed."""
+
+    job: Job
+    said: str
+
+
 def refine(home: Home, causes: Sequence[FailureCause], failed: Iterable[Job]) -> list[FailureCause]:
-    """`causes` are by reason alone. Each one that results has `said`: the last line of its first job's error."""
-    lines: dict[str, list[tuple[Job, str]]] = defaultdict(list)
-    for job, line in _last_lines(home, failed):
-        lines[job.reason].append((job, line))
+    """Divide `causes`, which are by reason alone, by the last lines of the `failed` jobs.
+
+    Each cause that results has `said`: the last line of its first job's error.
+    """
+    by_reason: dict[str, list[_Failure]] = defaultdict(list)
+    for failure in _with_last_lines(home, failed):
+        by_reason[failure.job.reason].append(failure)
     refined: list[FailureCause] = []
     for cause in causes:
-        sample = lines[cause["reason"]]
-        is_varied = len({line for _, line in sample}) > FEW
-        groups: dict[str, list[tuple[Job, str]]] = defaultdict(list)
-        for job, line in sample:
-            groups[re.sub(r"\S*\d\S*", "", line) if is_varied else line].append((job, line))
-        unread = cause["jobs"] - len(sample)
+        sample = by_reason[cause["reason"]]
+        groups = _alike(sample)
         if len(groups) <= 1:
-            refined.append(cause | {"said": sample[0][1] if sample else ""})
+            refined.append(cause | {"said": sample[0].said if sample else ""})
             continue
-        for (first, line), *others in groups.values():
-            refined.append(cause | {"jobs": 1 + len(others), "first": first.id, "said": line})
+        for group in groups:
+            first = group[0]
+            refined.append(cause | {"jobs": len(group), "first": first.job.id, "said": first.said})
+        unread = cause["jobs"] - len(sample)
         if unread > 0:
             refined.append(cause | {"jobs": unread, "said": ""})
     return sorted(refined, key=lambda cause: -cause["jobs"])
 
 
-def _last_lines(home: Home, failed: Iterable[Job]) -> Iterable[tuple[Job, str]]:
+def _alike(failures: Sequence[_Failure]) -> list[list[_Failure]]:
+    """Group failures by their last lines. If those vary much, words with digits are ignored."""
+    is_varied = len({failure.said for failure in failures}) > FEW
+    groups: dict[str, list[_Failure]] = defaultdict(list)
+    for failure in failures:
+        gist = re.sub(r"\S*\d\S*", "", failure.said) if is_varied else failure.said
+        groups[gist].append(failure)
+    return list(groups.values())
+
+
+def _with_last_lines(home: Home, failed: Iterable[Job]) -> Iterator[_Failure]:
+    """The line is that of the step that failed, or else of the job's standard error."""
     for (task, user), jobs in groupby(failed, lambda job: (job.task, job.user)):
         with stores.record_of(home, task, user) as record:
             for job in jobs:
-                said = job.step.partition("\n")[2]
-                with suppress(GlidepoolError, OSError):
-                    said = said or streams.in_record(record, job, "error").tail(2000)
-                line = said.strip().rpartition("\n")[2].strip()[:LONGEST]
-                yield job, "".join(letter if letter.isprintable() else " " for letter in line)
+                _, _, said = job.step.partition("\n")
+                if not said:
+                    with suppress(GlidepoolError, OSError):
+                        said = streams.in_record(record, job, "error").tail(2000)
+                _, _, last_line = said.strip().rpartition("\n")
+                yield _Failure(job, streams.printable(last_line.strip()[:LONGEST]))

@@ -1,4 +1,4 @@
-"""What a user must be told of a task's files: those that could not have their names, and those that did not come."""
+"""Telling a user of results that could not have their names, or that did not come back."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from glidepool.pool.home import Home
 from glidepool.pool.task_files import stores
 from glidepool.pool.task_files.record import Clash, Kind, Record
 
-NAMED = 3
+NAMED = 3  # files in one notice
 _TAKEN = {
     Clash.OTHER_JOB: "another result has that name",
     Clash.INPUT: "that is a program, or an input of several jobs",
@@ -19,67 +19,76 @@ _TAKEN = {
 
 
 class Notice(NamedTuple):
+    """What has become of some files, how many jobs that concerns, and what to do next."""
+
     cause: str
     jobs: int
     text: str
     next: str
 
 
+class _Note(NamedTuple):
+    """Something that a job has left on its node."""
+
+    job: str
+    name: str
+
+
 def notices(home: Home, task: int, user: str, job: str = "") -> list[Notice]:
-    """Of one job, or of all."""
+    """The notices on one job's files, or on those of the whole task."""
     with stores.record_of(home, task, user) as record:
         return [*_clashes(record, job), *_left(record, job)] if record else []
 
 
 def undelivered(home: Home, task: int, user: str, job: str) -> str:
-    """Why its results could not be put in place, if that is so."""
+    """Why a job's results could not be put in place, if that is so."""
     with stores.record_of(home, task, user) as record:
         return dict(record.notes("undelivered")).get(job, "") if record else ""
 
 
 def _clashes(record: Record, job: str) -> Iterator[Notice]:
-    start, clashes = record.rules().start, record.clashes()
+    start = record.rules().start
+    clashes = [name for name in record.clashes() if not job or name.job == job]
     for why, words in _TAKEN.items():
-        if names := [name for name in clashes if name.why is why and job in ("", name.job)]:
-            first, real_start = names[0], os.path.realpath(start)
-            wanted, path = _shown(first.wanted, start), _shown(first.path, real_start)
-            text = f"{wanted} of {first.job} is in {path}, since {words}"
-            if len(names) > 1:
-                folder = _shown(record.chosen_folder(), start)
-                text += f"; likewise {units.count(len(names) - 1, 'more file')} under {folder}/"
-            yield Notice("name-taken", len({name.job for name in names}), text, "Nothing is lost.")
+        names = [name for name in clashes if name.why is why]
+        if not names:
+            continue
+        first = names[0]
+        wanted = _shown(first.wanted, start)
+        path = _shown(first.path, os.path.realpath(start))
+        text = f"{wanted} of {first.job} is in {path}, since {words}"
+        if len(names) > 1:
+            folder = _shown(record.chosen_folder(), start)
+            text += f"; likewise {units.count(len(names) - 1, 'more file')} under {folder}/"
+        yield Notice("name-taken", len({name.job for name in names}), text, "Nothing is lost.")
 
 
 def _left(record: Record, job: str) -> Iterator[Notice]:
-    is_run = record.rules().kind is Kind.RUN
-    folders = (
-        "Have the job copy what you need."
-        if is_run
-        else "To get a folder, name it in transfer_output_files."
-    )
-    for kind, words, step in (
-        (
-            "left",
-            "links to folders stayed on the node" if is_run else "subfolders stayed on the node",
-            folders,
-        ),
-        (
-            "dead_link",
-            "links that lead to nothing were left out",
-            "Have the job write the file itself.",
-        ),
-    ):
-        if notes := [(owner, name) for owner, name in record.notes(kind) if job in ("", owner)]:
-            names = list(dict.fromkeys(name + ("/" if kind == "left" else "") for _, name in notes))
-            listed = ", ".join(names[:NAMED]) + (
-                f" and {len(names) - NAMED:,} more" if names[NAMED:] else ""
-            )
-            yield Notice(
-                "left-behind",
-                len({owner for owner, _ in notes}),
-                f"{words}: {_printable(listed)}",
-                step,
-            )
+    """The notices on folders and links that stayed on the node."""
+    if record.rules().kind is Kind.RUN:
+        words = "links to folders stayed on the node"
+        step = "Have the job copy what you need."
+    else:
+        words = "subfolders stayed on the node"
+        step = "To get a folder, name it in transfer_output_files."
+    if folders := _notes(record, "left", job):
+        yield _left_behind(folders, words, step, suffix="/")
+    if links := _notes(record, "dead_link", job):
+        words = "links that lead to nothing were left out"
+        yield _left_behind(links, words, "Have the job write the file itself.")
+
+
+def _notes(record: Record, kind: str, job: str) -> list[_Note]:
+    return [_Note(owner, name) for owner, name in record.notes(kind) if not job or owner == job]
+
+
+def _left_behind(notes: list[_Note], words: str, step: str, suffix: str = "") -> Notice:
+    names = list(dict.fromkeys(note.name + suffix for note in notes))
+    listed = ", ".join(names[:NAMED])
+    if len(names) > NAMED:
+        listed += f" and {len(names) - NAMED:,} more"
+    jobs = {note.job for note in notes}
+    return Notice("left-behind", len(jobs), f"{words}: {_printable(listed)}", step)
 
 
 def _shown(path: str, start: str) -> str:

@@ -18,7 +18,8 @@ from glidepool.pool.queue import progress, selection
 from glidepool.pool.queue.schedd import Schedd
 
 _GIVE_UP = ". It waits until the sites change; to give it up: glidepool rm"
-_ON_THEIR_WAY = (
+# Jobs that wait for these causes need no note: that is the usual wait.
+_USUAL_WAITS = (
     Cause.MATCHING,
     Cause.COMING,
     Cause.MAKING_ROOM,
@@ -30,6 +31,8 @@ _ON_THEIR_WAY = (
 
 @dataclass(frozen=True)
 class Tally:
+    """How many of the jobs that somebody waits for are still in each state."""
+
     waiting: int
     running: int
     held: int
@@ -41,13 +44,15 @@ class Tally:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How the jobs that somebody has waited for have ended."""
+
     jobs: list[Job]
     dags: list[Job] = field(default_factory=list)
     """For each task that is a DAG, its DAGMan."""
     causes: list[FailureCause] = field(default_factory=list)
     """Why jobs failed, as in `Past`."""
     notes: tuple[str, ...] = ()
-    """What became of files that are not where they were bound, and which jobs ran more than once."""
+    """What became of files that are not in their places, and which jobs ran more than once."""
 
     @property
     def ok(self) -> bool:
@@ -62,87 +67,88 @@ class Outcome:
 
 
 def tally(schedd: Schedd, targets: Sequence[Target], notes: bool) -> Tally | None:
-    """None while the schedd restarts."""
+    """Count the jobs that have not ended. There is no count while the schedd restarts."""
     parts = []
     for batch in jobs.batches(targets):
-        if not (part := _tally(schedd, batch, notes)):
+        try:
+            parts.append(_tally(schedd, batch, notes))
+        except ProgramError:
+            daemons.require_running(schedd.home)
             return None
-        parts.append(part)
     return Tally(
-        sum(part.waiting for part in parts),
-        sum(part.running for part in parts),
-        sum(part.held for part in parts),
-        tuple(dict.fromkeys(note for part in parts for note in part.notes)),
-        all(part.done for part in parts),
+        waiting=sum(part.waiting for part in parts),
+        running=sum(part.running for part in parts),
+        held=sum(part.held for part in parts),
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        done=all(part.done for part in parts),
     )
 
 
-def _tally(schedd: Schedd, targets: Sequence[Target], notes: bool) -> Tally | None:
+def _tally(schedd: Schedd, targets: Sequence[Target], with_notes: bool) -> Tally:
     which = selection.named(targets)
-    try:
-        alive = progress.first_alive(schedd, which)
-        if not alive and not progress.has_unmade(schedd, which):
-            return Tally(0, 0, 0, (), done=True)
-        waiting, running, held = schedd.count(which & ~selection.DAGMAN)
-        done = (
-            alive is not None
-            and alive.is_of_dag
-            and not running
-            and _are_stuck_dags(schedd, targets)
-        )
-        return Tally(
-            waiting,
-            running,
-            held,
-            _notes(schedd, targets) if notes and (waiting or held) else (),
-            done,
-        )
-    except ProgramError:
-        daemons.require_running(schedd.home)
-        return None
+    alive = progress.first_alive(schedd, which)
+    if not alive and not progress.has_unmade(schedd, which):
+        return Tally(waiting=0, running=0, held=0, notes=(), done=True)
+    waiting, running, held = schedd.count(which & ~selection.DAGMAN)
+    is_idle_dag = alive is not None and alive.is_of_dag and not running
+    done = is_idle_dag and _are_stuck_dags(schedd, targets)
+    notes = _notes(schedd, targets) if with_notes and (waiting or held) else ()
+    return Tally(waiting, running, held, notes, done)
 
 
 def outcome(schedd: Schedd, targets: Sequence[Target]) -> Outcome:
-    # The queue first: a job that leaves it meanwhile is then in the books. Job 0 of a task may be its DAGMan.
-    found = schedd.queued_of(targets)
-    firsts = [f"{task}.0" for task, number in map(jobs.parse, targets) if number is None]
-    found += lookup.history(schedd, [*targets, *firsts], attempts=False)
-    known = {name for job in found for name in (job.id, str(job.task), job.id.partition(".")[0])}
-    if unknown := [target for target in targets if str(target) not in known]:
-        raise jobs.unknown(unknown[0])
-    found = streams.located(
-        schedd.home, sorted({job.id: job for job in found}.values(), key=jobs.order)
-    )
+    """The targets' jobs as they are now, and why those that failed did so."""
+    found = streams.located(schedd.home, _all_jobs(schedd, targets))
     counted = [job for job in found if not job.is_dagman]
     failed = [job for job in counted if job.state is JobState.FAILED]
-    firsts_by_reason = {job.reason: job.id for job in reversed(failed)}
+    first_by_reason = {job.reason: job.id for job in reversed(failed)}
     by_reason: list[FailureCause] = [
-        {"reason": reason, "jobs": count, "first": firsts_by_reason[reason]}
+        {"reason": reason, "jobs": count, "first": first_by_reason[reason]}
         for reason, count in Counter(job.reason for job in failed).most_common()
     ]
     return Outcome(
-        counted,
-        [job for job in found if job.is_dagman and not job.dag_node],
-        failure_causes.refine(schedd.home, by_reason, failed[: failure_causes.SAMPLED]),
-        tuple(_outcome_notes(schedd, counted)),
+        jobs=counted,
+        dags=[job for job in found if job.is_dagman and not job.dag_node],
+        causes=failure_causes.refine(schedd.home, by_reason, failed[: failure_causes.SAMPLED]),
+        notes=tuple(_outcome_notes(schedd, counted)),
     )
+
+
+def _all_jobs(schedd: Schedd, targets: Sequence[Target]) -> list[Job]:
+    """The targets' jobs, from the queue and the history, in order. Each target must have some."""
+    # The queue is read first, since a job that leaves it meanwhile is then in the history.
+    found = schedd.queued_of(targets)
+    # Job 0 of a task may be its DAGMan, which is listed only if it is asked for by its id.
+    firsts = [f"{task}.0" for task, number in map(jobs.parse, targets) if number is None]
+    found += lookup.history(schedd, [*targets, *firsts], attempts=False)
+    known: set[str] = set()
+    for job in found:
+        cluster, _, _ = job.id.partition(".")
+        known.update((job.id, str(job.task), cluster))
+    for target in targets:
+        if str(target) not in known:
+            raise jobs.unknown(target)
+    latest = {job.id: job for job in found}
+    return sorted(latest.values(), key=jobs.order)
 
 
 def _outcome_notes(schedd: Schedd, ended: list[Job]) -> Iterator[str]:
     for task, user in dict.fromkeys((job.task, job.user) for job in ended):
-        yield from (
-            f"Task {task}: {notice.text}."
-            for notice in file_notices.notices(schedd.home, task, user)
-        )
-    if again := [job for job in ended if job.starts > 1]:
-        others = f", and {units.count(len(again) - 1, 'other')} more than once" if again[1:] else ""
-        yield f"{again[0].id} ran {again[0].starts} times{others}. See: glidepool history {again[0].task}"
+        for notice in file_notices.notices(schedd.home, task, user):
+            yield f"Task {task}: {notice.text}."
+    if rerun := [job for job in ended if job.starts > 1]:
+        first, *others = rerun
+        text = f"{first.id} ran {first.starts} times"
+        if others:
+            text += f", and {units.count(len(others), 'other')} more than once"
+        yield f"{text}. See: glidepool history {first.task}"
 
 
 def _are_stuck_dags(schedd: Schedd, targets: Sequence[Target]) -> bool:
     """Whether each DAGMan only waits for nodes that are held for good, or that no site could run.
 
-    Jobs change state between two queries. So each one must be found stuck: that none is found alive proves nothing.
+    Jobs change state between two queries, so finding none alive proves nothing. Each awaited node
+    must be found stuck.
     """
     which = selection.named(targets)
     nodes = progress.nodes_awaited(schedd, which)
@@ -150,23 +156,22 @@ def _are_stuck_dags(schedd: Schedd, targets: Sequence[Target]) -> bool:
         return False
     stuck = schedd.count(which & ~selection.DAGMAN & ~selection.ALIVE).held
     with suppress(FactoryDown):
-        stuck += sum(
-            reason["jobs"]
-            for reason in client.ask(schedd.home, GetReasons(targets))
-            if reason["hopeless"]
-        )
+        reasons = client.ask(schedd.home, GetReasons(targets))
+        stuck += sum(reason["jobs"] for reason in reasons if reason["hopeless"])
     return stuck >= nodes
 
 
 def _notes(schedd: Schedd, targets: Sequence[Target]) -> tuple[str, ...]:
+    """The unusual reasons for which jobs wait, and the reason of one that is held."""
     try:
         reasons = client.ask(schedd.home, GetReasons(targets))
     except GlidepoolError as error:
         return (str(error),)
     notes = []
     for reason in reasons:
-        if reason["cause"] not in _ON_THEIR_WAY:
-            notes.append(f"waiting: {reason['reason']}{_GIVE_UP if reason['hopeless'] else ''}")
+        if reason["cause"] not in _USUAL_WAITS:
+            advice = _GIVE_UP if reason["hopeless"] else ""
+            notes.append(f"waiting: {reason['reason']}{advice}")
     for job in schedd.queued(selection.named(targets) & selection.HELD, most=1):
         notes.append(f"held: {job.reason}")
     return tuple(notes)

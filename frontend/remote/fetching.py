@@ -18,11 +18,10 @@ JOB = "GLIDEPOOL.job"  # a header of each file in the archive: the job that made
 
 
 def open_record(home: Home, pool: str, task: int, kind: Kind, to: Path) -> Record:
-    """What has been fetched of this task into that folder so far."""
+    """The record of what has been fetched of this task into the folder `to` so far."""
     start = os.path.realpath(to)
-    store = Store(
-        str(home.path / "fetched" / f"{pool}-{task}-{zlib.crc32(os.fsencode(start)):08x}")
-    )
+    name = f"{pool}-{task}-{zlib.crc32(os.fsencode(start)):08x}"
+    store = Store(str(home.path / "fetched" / name))
     Path(store.path).mkdir(parents=True, exist_ok=True)
     is_new = not Path(store.record).exists()
     record = Record(store)
@@ -33,8 +32,9 @@ def open_record(home: Home, pool: str, task: int, kind: Kind, to: Path) -> Recor
 
 
 def unpack(archive: tarfile.TarFile, record: Record, about: ResultRules) -> list[str]:
-    """Returns the files' names here."""
-    rules, names = record.rules(), []
+    """Put the archive's files in place, and return the names that they have here."""
+    rules = record.rules()
+    names = []
     Path(rules.start).mkdir(parents=True, exist_ok=True)
     with record.transaction():
         run = record.last_run() + 1
@@ -45,11 +45,9 @@ def unpack(archive: tarfile.TarFile, record: Record, about: ResultRules) -> list
             first, _, rest = member.name.partition("/")
             is_in_own_folder = first == about.folder
             with record.transaction():
-                wanted = (
-                    f"{record.folder()}/{rest}"
-                    if is_in_own_folder
-                    else f"{rules.start}/{member.name}"
-                )
+                # The task's own folder may have another name on this machine.
+                folder = record.folder() if is_in_own_folder else rules.start
+            wanted = f"{folder}/{rest if is_in_own_folder else member.name}"
             if member.isdir():
                 if not os.path.lexists(wanted):
                     Path(wanted).mkdir(parents=True)
@@ -64,13 +62,13 @@ def unpack(archive: tarfile.TarFile, record: Record, about: ResultRules) -> list
                 rules.kind is not Kind.RUN or member.name in about.may_replace
             )
             result = Result(member.name, wanted, member.name, may_replace)
-            names.append(
-                _place(record, member.pax_headers.get(JOB, f"{rules.task}.0"), run, result, draft)
-            )
+            job = member.pax_headers.get(JOB, f"{rules.task}.0")
+            names.append(_place(record, job, run, result, draft))
     return [os.path.relpath(name, rules.start) for name in names]
 
 
 def _place(record: Record, job: str, run: int, result: Result, draft: Path) -> str:
+    """Move the draft to where the rules put this result, and return that path."""
     with record.transaction():
         name = Placer(record, job, run).name(result)
     placing.move(str(draft), name.path)

@@ -17,7 +17,7 @@ class Submitted:
 
 
 class SubmitWithFiles(Call[Submitted], frozen=True):
-    """An archive follows. Its files are added to the stage of this name."""
+    """Submit from a stage, after adding to it the files of the archive that follows this call."""
 
     given: Source
     stage: str
@@ -31,13 +31,13 @@ class ResultRules:
 
     kind: Kind = Kind.SUBMIT
     folder: str = ""
-    """The task's own, as it is named on the pool."""
+    """The task's own folder, as it is named on the pool."""
     may_replace: list[str] = field(default_factory=list)
     """The files of `run` that may replace the user's."""
 
 
 class FetchResults(Call[ResultRules], frozen=True):
-    """An archive of the task's results follows the answer."""
+    """Ask for a task's results. An archive of them follows the answer."""
 
     task: int
 

@@ -1,10 +1,10 @@
-"""Handing a submit file to HTCondor's own parser: first in a dry run, whose jobs are checked, and then for real."""
+"""Handing a submit file to HTCondor: first in a dry run, whose jobs are checked, then for real."""
 
 import os
 import tempfile
 from pathlib import Path
 
-from glidepool.frontend.submission import datasets, judging, paths, queueing, submit_text
+from glidepool.frontend.submission import datasets, judging, macros, paths, queueing
 from glidepool.frontend.submission.condor_submit import CondorSubmit
 from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.frontend.submission.paths import Folders
@@ -18,77 +18,79 @@ from glidepool.pool.task_files.store import STAND_IN_TASK, Store
 
 __all__ = ["Task", "submit"]
 
+COMMANDS_SHOWN = 5
 INPUTS_SHOWN = 1000  # by a dry run
-# One command often follows another within a second, which is before the collector knows that the core is free again.
-# So the core is kept for a moment. The schedd offers a kept core to a job at once only if that job is released.
+# One command often follows another within a second, which is before the collector knows that the
+# core is free again. So the core is kept for a moment. The schedd offers a kept core to a job at
+# once only if that job is released, so the job is submitted on hold.
 _KEEPING_THE_CORE = ("keep_claim_idle=2", "hold=true")
 _NO_ENVIRONMENT = ("getenv = false", "environment =", "env =", 'MY.Environment = ""')
 
 
 def submit(tools: Tools, given: Source, confined: bool = False) -> Task:
-    """All or nothing. Relative paths start from the current folder; if `confined`, no path may leave it."""
+    """Queue all of a file's jobs, or none.
+
+    Relative paths start from the current folder. If `confined`, no path may leave it.
+    """
     given, warnings = datasets.expand(given, tools.home)
     with tempfile.TemporaryDirectory(prefix="glidepool-") as scratch, Folders() as folders:
         condor = CondorSubmit(tools, given, Path(scratch))
-        jobs, said = condor.dry_run(folders)
+        jobs, condor_warnings = condor.dry_run(folders)
         files = paths.check(jobs, given.name, confined)
         kinds = judging.judge(tools, jobs)
         if not given.force and not given.dry_run:
             judging.refuse_the_impossible(kinds, given.name)
-        warnings += (
-            said
-            + submit_text.undefined_macros(given)
-            + judging.warnings(kinds)
-            + paths.shared_outputs(jobs)
-        )
-        told = tuple(dict.fromkeys(warnings))
+        warnings += condor_warnings
+        warnings += macros.warn_of_undefined(given)
+        warnings += judging.warnings(kinds)
+        warnings += paths.shared_outputs(jobs)
+        distinct_warnings = tuple(dict.fromkeys(warnings))
+        commands = jobs.commands(COMMANDS_SHOWN)
         if given.dry_run:
-            return Task(0, len(jobs), told, kinds, jobs.commands(5), files.shown()[:INPUTS_SHOWN])
+            shown = files.shown()[:INPUTS_SHOWN]
+            return Task(0, len(jobs), distinct_warnings, kinds, commands, inputs=shown)
 
-        merges = jobs.has("GlidepoolParts")
-        start = next(jobs.strings("Iwd")) if merges else str(Path.cwd())
-        with queueing.new_store(
-            tools, Kind.RUN if given.is_run else Kind.SUBMIT, start, given.is_run or merges
-        ) as store:
+        kind = Kind.RUN if given.is_run else Kind.SUBMIT
+        has_merge = jobs.has("GlidepoolParts")
+        start = next(jobs.strings("Iwd")) if has_merge else str(Path.cwd())
+        is_one_command = given.is_run and len(jobs) == 1
+        with queueing.new_store(tools, kind, start, owns_folder=given.is_run or has_merge) as store:
             _keep_inputs(store, files)
             hides_environment = stores.is_shared(tools.home) and _keep_environments(store, jobs)
+            # A folder that has the task's number in its name can be made only once that is known.
             folders.make(path for path in files.folders if str(STAND_IN_TASK) not in path)
-            # A job that works in place would not fetch a URL, and cannot see into the pool's folder.
-            defaults = ["should_transfer_files=YES"] if confined or files.has_urls else []
-            is_one_command = given.is_run and len(jobs) == 1
-            defaults += _KEEPING_THE_CORE if is_one_command else ()
-            number = condor.submit(
-                [queueing.naming(store), *defaults], _NO_ENVIRONMENT if hides_environment else ()
-            )
+            defaults = [queueing.naming(store)]
+            if confined or files.has_urls:
+                # A job that works in place would not fetch a URL, and cannot see into the pool's
+                # folder.
+                defaults.append("should_transfer_files=YES")
+            if is_one_command:
+                defaults += _KEEPING_THE_CORE
+            number = condor.submit(defaults, _NO_ENVIRONMENT if hides_environment else ())
             own_folder = stores.adopt(store, number)
             folders.make(path.replace(str(STAND_IN_TASK), str(number)) for path in files.folders)
             if is_one_command:
                 Schedd(tools).release_task(number)
             folders.keep()
-        return Task(
-            number,
-            len(jobs),
-            told,
-            kinds,
-            jobs.commands(5),
-            folder=own_folder and os.path.relpath(own_folder),
-        )
+        folder = os.path.relpath(own_folder) if own_folder else ""
+        return Task(number, len(jobs), distinct_warnings, kinds, commands, folder=folder)
 
 
 def _keep_inputs(store: Store, files: paths.Files) -> None:
+    """Keep the inputs as they are now, and note which of them no result may replace."""
     found = inputs.keep(store, 0, files.starts, files.read)
     with Record(store) as record, record.transaction():
         record.protect(files.protected(found))
 
 
 def _keep_environments(store: Store, jobs: DryRun) -> bool:
-    """Returns whether they can be left out of the queue. Jobs that run on this machine have no hook to bring them."""
+    """Put the jobs' environments in the store, and say whether the queue can do without them."""
     environments = list(jobs.environments())
-    if (
-        not any(environments)
-        or not jobs.are_all_for_pilots()
-        or any("$$" in text for text in set(environments))
-    ):
+    if not any(environments):
         return False
+    if not jobs.are_all_for_pilots():
+        return False  # Jobs that run on this machine have no hook to bring them.
+    if any("$$" in text for text in set(environments)):
+        return False  # HTCondor expands $$() only in what the queue holds.
     inputs.keep_environments(store, environments)
     return True

@@ -1,9 +1,12 @@
-"""A task with no submit file: one command, run once or for each of some items. Every word of it stays text."""
+"""The submit file for one command, which is run once or for each of some items.
+
+Every word of the command stays text: none is taken for a macro or for submit language.
+"""
 
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -14,13 +17,10 @@ from glidepool.pool.errors import GlidepoolError
 
 FILES = "FILES..."  # as a part's command is shown
 FIELDS = "\x1f"  # between the variables of an item, as HTCondor has it
-NO_INPUT = (
-    "/dev/null"  # which the hook passes over; an empty list would mean that of the task's first job
-)
-_TWO_DOLLARS = (
-    "$(DOLLAR)$(DOLLAR)",
-    "$$(DOLLARDOLLAR)",
-)  # which are expanded once more, when the job gets its node
+# The hook passes over this input. An empty list would mean that of the task's first job.
+NO_INPUT = "/dev/null"
+LONGEST_SHOWN = 2000  # letters of a command
+MOST_PADDED = 10**6  # numbers of a range
 _HEAD = (
     "executable = /usr/bin/env",
     "transfer_executable = false",
@@ -35,6 +35,7 @@ _HEAD = (
     "output = task-$(Cluster)/$(Process).out",
     "error = task-$(Cluster)/$(Process).err",
 )
+# What the submit language would not take as text.
 _SPECIAL = re.compile(r'[\x00-\x1f"\\$\x7f]')
 
 
@@ -57,18 +58,19 @@ class Needs:
     """An image for Apptainer."""
 
     def lines(self) -> list[str]:
+        """The submit language for the needs that are given."""
         if self.vo and not re.fullmatch(r"[\w.-]+", self.vo, re.ASCII):
             raise GlidepoolError(f"{self.vo!r} is not the name of a VO")
         keys = {
             "request_cpus": self.cores,
             "request_memory": self.memory,
-            "request_disk": self.disk and self.disk * 1024,
+            "request_disk": self.disk * 1024 if self.disk else None,  # in kilobytes
             "request_gpus": self.gpus,
             "MY.MaxRuntime": self.seconds,
             "accounting_group": self.vo,
-            "software": self.software and _value(self.software),
-            "container_image": self.container and _value(self.container),
-            "MY.DESIRED_Sites": self.sites and quoted(",".join(self.sites)),
+            "software": _plain(self.software or ""),
+            "container_image": _plain(self.container or ""),
+            "MY.DESIRED_Sites": quoted(",".join(self.sites)) if self.sites else None,
         }
         return [f"{key} = {value}" for key, value in keys.items() if value]
 
@@ -87,49 +89,25 @@ class Over:
     merge_output: str | None = None
 
     def lines(self) -> list[str]:
-        keys = [
-            f"{key} = {_value(str(value))}"
+        """The keys that `datasets.expand` reads."""
+        lines = [
+            f"{key} = {_plain(str(value))}"
             for key, value in vars(self).items()
             if value and key != "merge"
         ]
         if self.merge:
-            quoted(self.merge)  # is it one line?
-            keys.append(f"merge = {self.merge}")
-        return keys
+            _require_one_line(self.merge)
+            lines.append(f"merge = {self.merge}")
+        return lines
 
 
-def over(command: Sequence[str], data: Over, inputs: Sequence[str], lines: Sequence[str]) -> str:
-    """The submit file. Each job's files take the place of {}, or come last."""
-    if any(PLACE in word and word != PLACE for word in command):
-        raise GlidepoolError(
-            "over a dataset, {} stands for several files, and so must be a word of its own"
-        )
-    words = shell.with_script_name(list(command) if PLACE in command else [*command, PLACE])
-    job = row(words, inputs, shlex.join(words).replace(f"'{PLACE}'", FILES))
-    own = job._replace(words=job.words.replace(f"'{PLACE}'", "$(files)"))._asdict()
-    return "\n".join(
-        [
-            *(f"{key} = {value}" for key, value in own.items()),
-            *_HEAD,
-            *lines,
-            *data.lines(),
-            "queue",
-        ]
-    )
+class Row(NamedTuple):
+    """One job's values, in the submit language. `_HEAD` uses the fields' names as macros."""
 
-
-def gathering(into: str | os.PathLike[str] | None) -> list[str]:
-    """The line by which results are gathered in one folder."""
-    return [] if into is None else [f"MY.OutputDirectory = {quoted(os.fspath(into) or '.')}"]
-
-
-def numbers(text: str) -> Sequence[object]:
-    found = re.fullmatch(r"(\d{1,18})(?:(?:-|\.\.)(\d{1,18}))?", text)
-    if not found or int(found[2] or found[1]) < int(found[1]):
-        raise ValueError(f"{text!r} is not a count such as 100, or a rising range such as 1-100")
-    items = range(int(found[1]), int(found[2]) + 1) if found[2] else range(int(found[1]))
-    is_padded = found[2] and found[1].startswith("0") and len(found[1]) > 1 and len(items) <= 10**6
-    return [f"{number:0{len(found[1])}}" for number in items] if is_padded else items
+    words: str
+    shown: str
+    folders: str
+    inputs: str
 
 
 def describe(
@@ -138,86 +116,144 @@ def describe(
     inputs: Sequence[str],
     lines: Sequence[str],
 ) -> str:
-    """The submit file. An item takes the place of {}, or comes last. Words that name local files send those along."""
+    """The submit file for one run of a command, or for one with each item.
+
+    An item takes the place of {}, or comes last. Words that name local files send those along.
+    """
     if not command:
         raise GlidepoolError("name the command to run, after --")
-    if items is not None and not 0 < len(items) <= submit_text.MOST_JOBS:
-        raise (
-            submit_text.too_many("run")
-            if items
-            else GlidepoolError("there is no item to run the command for")
-        )
-    words = (
-        [*command, PLACE]
-        if items is not None and not any(PLACE in word for word in command)
-        else list(command)
-    )
-    words = words if items is None else shell.with_script_name(words)
-    rows = []
-    for item in [PLACE] if items is None else map(str, items):
-        own = [word.replace(PLACE, item) for word in words]
-        rows.append(FIELDS.join(row(own, [path.replace(PLACE, item) for path in inputs])))
+    if items is None:
+        jobs: Iterable[Row] = [row(command, inputs)]
+    else:
+        jobs = _rows_for_items(command, items, inputs)
+    rows = [FIELDS.join(job) for job in jobs]
     return "\n".join([*_HEAD, *lines, f"queue {', '.join(Row._fields)} from (", *rows, ")"])
 
 
-class Row(NamedTuple):
-    """One job's values, in the submit language."""
+def _rows_for_items(
+    command: Sequence[str], items: Sequence[object], inputs: Sequence[str]
+) -> Iterator[Row]:
+    if len(items) == 0:
+        raise GlidepoolError("there is no item to run the command for")
+    if len(items) > submit_text.MOST_JOBS:
+        raise submit_text.too_many("run")
+    words = list(command)
+    if not any(PLACE in word for word in words):
+        words.append(PLACE)
+    words = shell.with_script_name(words)
+    for item in map(str, items):
+        own_words = [word.replace(PLACE, item) for word in words]
+        own_inputs = [path.replace(PLACE, item) for path in inputs]
+        yield row(own_words, own_inputs)
 
-    words: str
-    shown: str
-    folders: str
-    inputs: str
+
+def over(command: Sequence[str], data: Over, inputs: Sequence[str], lines: Sequence[str]) -> str:
+    """The submit file for a command over a dataset. A job's files replace {}, or come last."""
+    if any(PLACE in word and word != PLACE for word in command):
+        raise GlidepoolError(
+            "over a dataset, {} stands for several files, and so must be a word of its own"
+        )
+    words = shell.with_script_name(list(command) if PLACE in command else [*command, PLACE])
+    quoted_place = f"'{PLACE}'"
+    job = row(words, inputs, shown=shlex.join(words).replace(quoted_place, FILES))
+    job = job._replace(words=job.words.replace(quoted_place, "$(files)"))
+    macros = [f"{name} = {value}" for name, value in job._asdict().items()]
+    return "\n".join([*macros, *_HEAD, *lines, *data.lines(), "queue"])
+
+
+def gathering(into: str | os.PathLike[str] | None) -> list[str]:
+    """The line by which results are gathered in one folder."""
+    if into is None:
+        return []
+    return [f"MY.OutputDirectory = {quoted(os.fspath(into) or '.')}"]
+
+
+def numbers(text: str) -> Sequence[object]:
+    """The items of a count such as 100, or of a range such as 1-100. Leading zeros are kept."""
+    found = re.fullmatch(r"(?P<first>\d{1,18})(?:(?:-|\.\.)(?P<last>\d{1,18}))?", text)
+    if not found or (found["last"] and int(found["last"]) < int(found["first"])):
+        raise ValueError(f"{text!r} is not a count such as 100, or a rising range such as 1-100")
+    first, last = found.groups()
+    if not last:
+        return range(int(first))
+    items = range(int(first), int(last) + 1)
+    is_padded = first.startswith("0") and len(first) > 1
+    if is_padded and len(items) <= MOST_PADDED:
+        return [f"{number:0{len(first)}}" for number in items]
+    return items
 
 
 def row(
     words: Sequence[str], inputs: Sequence[str], shown: str = "", find_files: bool = True
 ) -> Row:
-    """Besides `inputs`, the job gets what its words name."""
+    """One job. Besides `inputs` it gets the files that its words name, if it is to `find_files`."""
     named = shell.named(words if find_files else ())
     files = [*inputs, *named.inputs]
     for path in (*files, *named.folders):
         if "," in path or path != path.strip() or _SPECIAL.search(path):
             raise GlidepoolError(f"HTCondor cannot send a file with such a name: {path!r}")
-    if "/" not in words[0] and _is_file_here(words[0]):
-        words = [f"./{words[0]}", *words[1:]]
-    if (
-        words[0].startswith("./")
-        and not Path(words[0]).exists()
-        and not any(f.endswith("/") for f in files)
-    ):
-        raise GlidepoolError(f"cannot find {words[0]}")
-    if _is_file_here(words[0]):
-        if not os.access(words[0], os.X_OK):
-            raise GlidepoolError(f"{words[0]} is not executable. Run: chmod +x {words[0]}")
-        submit_text.check_program(words[0], "run")
-    if "=" in words[0]:
-        raise GlidepoolError(
-            f"{words[0]!r} is not a program; to set a variable: env {words[0]} COMMAND"
-        )
-    arguments = " ".join("'" + word.replace("'", "''") + "'" for word in words)
-    listed = ",".join(
-        dict.fromkeys(str(PurePath(path)) + "/" * path.endswith("/") for path in files)
-    )
-    shown = re.sub(r"\$(?=\$)", "$ ", (shown or shlex.join(words))[:2000])
+    program, *arguments = words
+    if "/" not in program and _is_file_here(program):
+        program = f"./{program}"
+    _check_program(program, files)
+    words = [program, *arguments]
+    quoted_words = " ".join("'" + word.replace("'", "''") + "'" for word in words)
+    shown = (shown or shlex.join(words))[:LONGEST_SHOWN]
+    # HTCondor would expand $$ once the job has a node, so the dollars are shown apart.
+    shown = re.sub(r"\$(?=\$)", "$ ", shown)
     return Row(
-        quoted(arguments), quoted(shown), quoted(",".join(named.folders)), listed or NO_INPUT
+        words=quoted(quoted_words),
+        shown=quoted(shown),
+        folders=quoted(",".join(named.folders)),
+        inputs=",".join(dict.fromkeys(map(_tidy, files))) or NO_INPUT,
     )
 
 
-def _value(text: str) -> str:
+def _check_program(program: str, inputs: Sequence[str]) -> None:
+    if program.startswith("./") and not Path(program).exists():
+        # An input that ends in a slash brings a folder's contents, which may hold the program.
+        may_arrive = any(path.endswith("/") for path in inputs)
+        if not may_arrive:
+            raise GlidepoolError(f"cannot find {program}")
+    if _is_file_here(program):
+        if not os.access(program, os.X_OK):
+            raise GlidepoolError(f"{program} is not executable. Run: chmod +x {program}")
+        submit_text.check_program(program, "run")
+    if "=" in program:
+        raise GlidepoolError(
+            f"{program!r} is not a program; to set a variable: env {program} COMMAND"
+        )
+
+
+def _tidy(path: str) -> str:
+    """The path in its plainest form. A last slash has a meaning to HTCondor, so it stays."""
+    return f"{PurePath(path)}/" if path.endswith("/") else str(PurePath(path))
+
+
+def _plain(text: str) -> str:
+    """The text itself, if it can stand unquoted as the value of a key."""
     if _SPECIAL.search(text):
         raise GlidepoolError(f"{text!r} can have no quote, backslash, $ or control character")
     return text
 
 
 def quoted(text: str) -> str:
-    """As a ClassAd string in which the submit language finds no macro."""
+    """The text as a ClassAd string in which the submit language finds no macro."""
+    _require_one_line(text)
+    escaped = text.replace('"', '\\"').replace("$", "$(DOLLAR)")
+    # Two dollars would be expanded once more, when the job gets its node.
+    escaped = escaped.replace("$(DOLLAR)$(DOLLAR)", "$$(DOLLARDOLLAR)")
+    return f'"{escaped}"'
+
+
+def _require_one_line(text: str) -> None:
     if "\0" in text or "\n" in text or "\r" in text or FIELDS in text:
         raise GlidepoolError(
-            f"HTCondor cannot pass on a line break or a control character: {text[:60]!r}. Use a script"
+            "HTCondor cannot pass on a line break or a control character: "
+            f"{text[:60]!r}. Use a script"
         )
-    return '"' + text.replace('"', '\\"').replace("$", "$(DOLLAR)").replace(*_TWO_DOLLARS) + '"'
 
 
 def _is_file_here(word: str) -> bool:
-    return shell.is_below(word) and os.path.isfile(word)  # noqa: PTH113 - a word may be too long for a name
+    # Path.is_file would raise an error for a word that is too long for a name.
+    return shell.is_below(word) and os.path.isfile(word)  # noqa: PTH113

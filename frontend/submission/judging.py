@@ -1,7 +1,5 @@
 """Asking the factory where a submission's jobs could run."""
 
-from contextlib import suppress
-
 from glidepool.factory.protocol import client
 from glidepool.factory.protocol.calls import JudgeJobs, Verdict
 from glidepool.frontend.submission.dry_run import DryRun
@@ -20,20 +18,18 @@ class JudgedJobs(Verdict):
 
 
 def judge(tools: Tools, jobs: DryRun) -> list[JudgedJobs]:
-    """Its jobs by what they need, each kind with the factory's verdict. Nothing while the factory is down."""
+    """The jobs by what they need, with the factory's verdicts. Nothing while that is down."""
     kinds = jobs.kinds()[:KINDS_JUDGED]
-    with suppress(FactoryDown):
-        verdicts = client.ask(
-            tools.home, JudgeJobs([(ad, user or unix_accounts.person()) for ad, user, _ in kinds])
-        )
-        return [
-            {"jobs": count, **verdict}
-            for (*_, count), verdict in zip(kinds, verdicts, strict=False)
-        ]
-    return []
+    ads = [(kind.ad, kind.user or unix_accounts.person()) for kind in kinds]
+    try:
+        verdicts = client.ask(tools.home, JudgeJobs(ads))
+    except FactoryDown:
+        return []
+    return [{"jobs": kind.jobs, **verdict} for kind, verdict in zip(kinds, verdicts, strict=False)]
 
 
 def refuse_the_impossible(kinds: list[JudgedJobs], name: str) -> None:
+    """Refuse the whole submission if no site could ever run some of its jobs."""
     if refusals := [kind for kind in kinds if kind["refusal"]]:
         count = units.count(sum(kind["jobs"] for kind in refusals), "job")
         why = f"{count} could never run: {refusals[0]['refusal']}"

@@ -19,12 +19,14 @@ from glidepool.pool.task_files.store import Store
 
 @dataclass(frozen=True)
 class Task:
+    """What a submission has queued, or what a dry run would."""
+
     task: int
     """0 after a dry run."""
     jobs: int
     warnings: tuple[str, ...] = ()
     kinds: list[JudgedJobs] = field(default_factory=list)
-    """Its jobs by what they need, each kind with the sites that fit it. Not known while the factory is down."""
+    """Its jobs by what they need, with the sites that fit. Empty while the factory is down."""
     commands: list[str] = field(default_factory=list)
     """Of its first few jobs."""
     inputs: list[str] = field(default_factory=list)
@@ -35,7 +37,10 @@ class Task:
 
 @contextmanager
 def new_store(tools: Tools, kind: Kind, start: str, owns_folder: bool) -> Iterator[Store]:
-    """Jobs are queued inside. If that is interrupted, the schedd may have taken them already, so they are removed."""
+    """Make a store for a task's files. The caller queues the jobs inside this context.
+
+    If that is interrupted, the schedd may have taken them already, so they are removed.
+    """
     store = stores.create(tools.home, kind, start, owns_folder)
     try:
         yield store
@@ -44,9 +49,10 @@ def new_store(tools: Tools, kind: Kind, start: str, owns_folder: bool) -> Iterat
         raise
     except BaseException as interruption:
         task = _withdraw(tools, store)
-        interruption.add_note(
-            f"Task {task} had just been queued, and is removed." if task else "Nothing is queued."
-        )
+        if task:
+            interruption.add_note(f"Task {task} had just been queued, and is removed.")
+        else:
+            interruption.add_note("Nothing is queued.")
         raise
 
 
@@ -56,7 +62,10 @@ def naming(store: Store) -> str:
 
 
 def _withdraw(tools: Tools, store: Store) -> int | None:
-    """Returns the task, if there was one. If the schedd does not tell, the store stays."""
+    """Remove the task that uses this store, and return its number; or discard an unused store.
+
+    If the schedd does not tell whether there is such a task, the store stays.
+    """
     schedd = Schedd(tools)
     try:
         found = schedd.find(selection.with_store(Path(store.path).name), most=1)

@@ -9,52 +9,27 @@ from glidepool.pool.errors import GlidepoolError
 
 MOST_JOBS = 1_000_000
 LARGEST_FILE = 100 << 20  # bytes
-QUEUE = re.compile(r"^[ \t]*queue\b(?![ \t]*=)(.*)$", re.IGNORECASE | re.MULTILINE)
 _REQUESTS = [
     f"request_{name}" for name in ("cpus", "memory", "disk", "gpus", "runtime", "walltime")
 ]
-_BUILT_IN = {
-    "cluster",
-    "clusterid",
-    "process",
-    "procid",
-    "node",
-    "step",
-    "row",
-    "item",
-    "itemindex",
-    "dollar",
-}
-_BUILT_IN |= {
-    "year",
-    "month",
-    "day",
-    "submit_time",
-    "submit_file",
-    "arch",
-    "opsys",
-    "opsysver",
-    "opsysandver",
-}
-_BUILT_IN |= {
-    "opsysmajorver",
-    "islinux",
-    "iswindows",
-    "spool",
-    "jobid",
-    "job",
-    "retry",
-    "dagmanjobid",
-}
+_REQUEST = re.compile(r"(?im)^[ \t]*(request_\w+)[ \t]*=")
+_ASKS_FOR_TOKENS = re.compile(
+    r"(?im)^[ \t]*(use_oauth_services|use_scitokens|scitokens_file)[ \t]*=[ \t]*(?!false)\S"
+)
+# A #! line that follows a byte-order mark, or that ends in a carriage return.
+_WINDOWS_SCRIPT = re.compile(rb"(\xef\xbb\xbf#!|#![^\n]*\r)")
 
 
 @dataclass(frozen=True)
 class Source:
+    """A submit file's text, with what the command line adds to it."""
+
     name: str
     """What messages call it."""
     text: str
     assignments: tuple[str, ...] = ()
     queue: str | None = None
+    """The arguments of a queue statement that is given on the command line."""
     force: bool = False
     """Queue jobs even if no site could run them."""
     dry_run: bool = False
@@ -67,41 +42,54 @@ class Source:
                 raise GlidepoolError(
                     f"{assignment!r} is not name=value; submit takes one file at a time"
                 )
-        if found := re.search(
-            r"(?im)^[ \t]*(use_oauth_services|use_scitokens|scitokens_file)[ \t]*=[ \t]*(?!false)\S",
-            self.text,
-        ):
+        if found := _ASKS_FOR_TOKENS.search(self.text):
             how = "this pool issues no tokens. Name your token's file in transfer_input_files"
-            raise GlidepoolError(
-                f"{self.name}: line {_line(self.text, found.start())}: {found[1]}: {how}"
-            )
-        for found in re.finditer(r"(?im)^[ \t]*(request_\w+)[ \t]*=", self.text):
-            if found[1].lower() not in _REQUESTS:
-                meant = difflib.get_close_matches(found[1].lower(), _REQUESTS, n=1, cutoff=0)[0]
-                where = f"{self.name}: line {_line(self.text, found.start())}"
+            raise GlidepoolError(f"{self._where(found)}: {found[1]}: {how}")
+        for found in _REQUEST.finditer(self.text):
+            key = found[1]
+            if key.lower() not in _REQUESTS:
+                (meant,) = difflib.get_close_matches(key.lower(), _REQUESTS, n=1, cutoff=0)
                 raise GlidepoolError(
-                    f"{where}: {found[1]} asks for what no pilot has; did you mean {meant}?"
+                    f"{self._where(found)}: {key} asks for what no pilot has; did you mean {meant}?"
                 )
+
+    def with_assignments(self) -> str:
+        """The text, followed by the command line's assignments."""
+        return "\n".join((self.text, *self.assignments))
+
+    def queue_line(self) -> str:
+        """The command line's queue statement, which is bare if none was given."""
+        return f"queue {self.queue or ''}"
+
+    def _where(self, found: re.Match[str]) -> str:
+        return f"{self.name}: line {line_number(self.text, found.start())}"
 
 
 def read(file: Path) -> str:
+    """The file's text, without a byte-order mark."""
+    too_large = f"{file} is larger than {LARGEST_FILE >> 20} MB"
+    not_text = f"{file}: not UTF-8 text; save it as UTF-8"
     try:
         with file.open(encoding="utf-8-sig") as opened:
-            text = "" if file.stat().st_size > LARGEST_FILE else opened.read(LARGEST_FILE + 1)
+            if file.stat().st_size > LARGEST_FILE:
+                raise GlidepoolError(too_large)
+            # A pipe has no size, and a file may grow, so what was read is measured too.
+            text = opened.read(LARGEST_FILE + 1)
             if max(file.stat().st_size, len(text)) > LARGEST_FILE:
-                raise GlidepoolError(f"{file} is larger than {LARGEST_FILE >> 20} MB")
+                raise GlidepoolError(too_large)
     except OSError as error:
         raise GlidepoolError(f"cannot read {file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise GlidepoolError(f"{file}: not UTF-8 text; save it as UTF-8") from error
+        raise GlidepoolError(not_text) from error
     if "\0" in text:
-        raise GlidepoolError(f"{file}: not UTF-8 text; save it as UTF-8")
+        raise GlidepoolError(not_text)
     return text
 
 
 def check_program(program: str, name: str) -> None:
+    """Refuse a script that was saved in a form that Linux cannot start."""
     with Path(program).open("rb") as file:
-        if re.match(rb"(\xef\xbb\xbf#!|#![^\n]*\r)", file.read(300)):
+        if _WINDOWS_SCRIPT.match(file.read(300)):
             how = "Save it with Unix line ends and no byte-order mark, or run: dos2unix"
             raise GlidepoolError(f"{name}: Linux cannot run line 1 of {program}. {how} {program}")
 
@@ -112,31 +100,23 @@ def too_many(name: object) -> GlidepoolError:
     )
 
 
-def undefined_macros(given: Source) -> list[str]:
-    """HTCondor replaces them with nothing, and says nothing."""
-    lines = "\n".join(
-        (
-            re.sub(r"(?m)^[ \t]*#.*", "", given.text),
-            *given.assignments,
-            f"queue {given.queue or ''}",
-        )
-    )
-    defined = {
-        name.lower() for name in re.findall(r"(?m)^[ \t]*([\w.]+)[ \t]*@?=", lines)
-    } | _BUILT_IN
-    for rest in QUEUE.findall(lines):
-        defined.update(
-            re.findall(r"[\w.]+", re.split(r"\b(?:from|in|matching)\b", rest.lower())[0])
-        )
-    return [
-        f"line {_line(lines, use.start())}: nothing defines $({use[1]}), so it is empty"
-        + "; the job's number is $(Process)" * use[1].lower().startswith("proc")
-        for use in {
-            use[1]: use for use in reversed(list(re.finditer(r"(?<!\$)\$\((\w+)\)", lines)))
-        }.values()
-        if use[1].lower() not in defined
-    ]
+def values(text: str, key: str) -> list[str]:
+    """What the lines of the text assign to this key, in order."""
+    return re.findall(rf"(?im)^[ \t]*{key}[ \t]*=[ \t]*(.*?)[ \t]*$", text)
 
 
-def _line(text: str, position: int) -> int:
+def last_value(text: str, key: str) -> str:
+    """What the key is left with, once continued lines are joined. Empty if it is never set."""
+    assigned = values(text.replace("\\\n", " "), key)
+    return assigned[-1] if assigned else ""
+
+
+def adding_inputs(given: Source, more: str) -> str:
+    """The line that sends these inputs along with any that the file names itself."""
+    if last_value(given.with_assignments(), "transfer_input_files"):
+        return f"transfer_input_files = $(transfer_input_files), {more}"
+    return f"transfer_input_files = {more}"
+
+
+def line_number(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
