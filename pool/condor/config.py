@@ -26,35 +26,40 @@ from glidepool.pool.settings import Settings
 from glidepool.pool.task_files import store
 
 WALLTIME_CUTS = 3  # how often a job may outlive its pilot before it is held
-# Seconds for which a user keeps a core, from job to job, before it is offered to all. Each offer idles it for a moment.
-CLAIM, SHORT_CLAIM = 60, 1
+# Seconds for which a user keeps a core, from job to job, before it is offered to all. Each offer
+# leaves the core idle for a moment.
+CLAIM = 60
+SHORT_CLAIM = 1
 QUICK_FAILURE = 600  # seconds; running such a job once more costs little
-# What tells a starter to touch files or run programs for a job.
+# The attributes of a job that tell a starter to run programs or touch files for it.
 GUARDED = (
-    *(
-        "PreCmd",
-        "PostCmd",
-        "TransferPlugins",
-        "ToolDaemonCmd",
-        "ShouldTransferFiles",
-        "TransferContainer",
-    ),
-    *(
-        "In",
-        "Out",
-        "Err",
-        "TransferIn",
-        "TransferOut",
-        "TransferErr",
-        "TransferInput",
-        "TransferOutput",
-    ),
-    *("TransferCheckpoint", "TransferOutputRemaps", "OutputDestination", "CheckpointDestination"),
+    *("PreCmd", "PostCmd", "TransferPlugins", "ToolDaemonCmd"),
+    *("ShouldTransferFiles", "TransferContainer"),
+    *("In", "Out", "Err", "TransferIn", "TransferOut", "TransferErr"),
+    *("TransferInput", "TransferOutput", "TransferCheckpoint", "TransferOutputRemaps"),
+    *("OutputDestination", "CheckpointDestination"),
 )
 
 
+def _macro(value: object) -> str:
+    """Text in which HTCondor's configuration finds no macro to expand."""
+    return str(value).replace("$", "$(DOLLAR)")
+
+
 def _quote(text: str) -> str:
-    return str(classad2.quote(text)).replace("$", "$(DOLLAR)")
+    """A ClassAd string, as a configuration file must spell it."""
+    return _macro(classad2.quote(text))
+
+
+def _argument(value: object) -> str:
+    """One word of a program's arguments, in HTCondor's quoting."""
+    escaped = _macro(value).replace("'", "''")
+    return f"'{escaped}'"
+
+
+def _one_line(text: str) -> str:
+    """An expression that a template spreads over several lines, as the one that HTCondor needs."""
+    return " ".join(line.strip() for line in text.strip().splitlines())
 
 
 _templates = jinja2.Environment(
@@ -63,11 +68,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-_templates.filters["macro"] = lambda text: str(text).replace("$", "$(DOLLAR)")
-_templates.filters["quote"] = _quote
-_templates.filters["argument"] = lambda text: (
-    "'" + str(text).replace("'", "''").replace("$", "$(DOLLAR)") + "'"
-)
+_templates.filters.update(macro=_macro, quote=_quote, argument=_argument, one_line=_one_line)
 
 
 def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> bool:
@@ -77,31 +78,40 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
         (home.condor / name).chmod(0o755)
     if not (home.condor / "barred").exists():
         files.write(home.condor / "barred", "")
-    (home.condor / "tokens.d").mkdir(mode=0o700, exist_ok=True)
+    _write_token(home, identity, keys)
+    if identity.has_several_users:
+        files.write(home.condor / unix_accounts.AS_CALLER, "")
+    if identity.feeds_existing_pool:
+        template = "existing_pool_client.j2"
+    else:
+        _write_file_programs(home, identity.shared)
+        template = "condor_config.j2"
+    text = _render(template, home, settings, identity, key=keys.signing_key)
+    return files.write(home.condor_config, text)
+
+
+def _write_token(home: Home, identity: Identity, keys: Keys) -> None:
+    """Give our daemons and tools a token made with the current key, in the place of any other."""
+    folder = home.condor / "tokens.d"
+    folder.mkdir(mode=0o700, exist_ok=True)
     if identity.feeds_existing_pool:
         token = keys.token(_factory(identity), ["READ", "ADVERTISE_STARTD", "ADVERTISE_SCHEDD"])
         files.write(home.condor / daemons.FEEDS, "")
     else:
-        token = keys.token(
-            f"{'condor' if identity.shared else unix_accounts.account()}@{identity.name}"
-        )
-    ours = home.condor / f"tokens.d/{keys.signing_key.name}"
-    if not ours.exists():
-        files.write(ours, token + "\n", 0o600)
-        for outdated in set(ours.parent.iterdir()) - {ours}:
+        account = "condor" if identity.shared else unix_accounts.account()
+        token = keys.token(f"{account}@{identity.name}")
+    current = folder / keys.signing_key.name
+    if not current.exists():
+        files.write(current, token + "\n", 0o600)
+        for outdated in set(folder.iterdir()) - {current}:
             outdated.unlink()
-    if identity.has_several_users:
-        files.write(home.condor / unix_accounts.AS_CALLER, "")
-    if not identity.feeds_existing_pool:
-        _write_file_programs(home, identity.shared)
-    template = "existing_pool_client.j2" if identity.feeds_existing_pool else "condor_config.j2"
-    return files.write(
-        home.condor_config, _render(template, home, settings, identity, key=keys.signing_key)
-    )
 
 
 def _write_file_programs(home: Home, shared: bool) -> None:
-    """What HTCondor runs for tasks' files, and the folders that those use. In a shared pool any user adds to them."""
+    """Write the programs that HTCondor runs for tasks' files, and make the folders that they use.
+
+    In a shared pool any user may add to those folders.
+    """
     if "," in str(home.path):
         raise GlidepoolError(
             f"HTCondor cannot send files from {home.path}: choose a $GLIDEPOOL_HOME with no comma"
@@ -113,12 +123,14 @@ def _write_file_programs(home: Home, shared: bool) -> None:
         "hook": [home.tasks],
         "receiver": [home.tasks, home.runtime / "bin/condor_q", home.condor / "log/ReceiverLog"],
     }
-    for name, arguments in calls.items():
+    import_root = str(Path(glidepool.__file__).parents[1])
+    for name, paths in calls.items():
+        arguments = [str(path) for path in paths]
         lines = [
             "import sys",
-            f"sys.path.append({str(Path(glidepool.__file__).parents[1])!r})",
+            f"sys.path.append({import_root!r})",
             f"from glidepool.pool.task_files.{name} import main",
-            f"main(*{list(map(str, arguments))!r})",
+            f"main(*{arguments!r})",
         ]
         files.write(home.condor / f"{name}.py", "\n".join(lines) + "\n")
 
@@ -136,10 +148,12 @@ def for_existing_pool(home: Home, settings: Settings, identity: Identity, keys: 
 
 
 def gridmanager(home: Home, account: str) -> str:
+    """The configuration of a schedd that only holds one site's pilots for the gridmanager."""
     return _templates.get_template("gridmanager.j2").render(home=home, account=account)
 
 
 def _factory(identity: Identity) -> str:
+    """The name by which an existing pool knows the factory that feeds it."""
     return f"factory@{identity.name}"
 
 
@@ -167,7 +181,7 @@ def _render(
         default_factor=priorities.factor(priorities.NEWCOMER),
         cuts=WALLTIME_CUTS,
         quick=QUICK_FAILURE,
-        holds=str(set(hold_codes.AT_NODE)),
+        holds_at_node=str(set(hold_codes.AT_NODE)),
         guarded=GUARDED,
         deferred=job_environment.DEFERRED,
         deferred_variables=job_environment.DEFERRED_VARIABLES,
@@ -178,13 +192,15 @@ def _render(
 
 def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacate_time: int) -> str:
     """The configuration of one pilot's startd."""
-    quoted = (value.replace("'", "''").replace('"', '""') for value in environment.values())
+    quoted = {
+        name: value.replace("'", "''").replace('"', '""') for name, value in environment.items()
+    }
     return _templates.get_template("startd.j2").render(
         slot=slot,
         identity=identity,
         attributes=slot.attributes(),
         start=START,
-        environment=dict(zip(environment, quoted, strict=True)),
+        environment=quoted,
         vacate_time=vacate_time,
         hold_codes=hold_codes,
         wrapper=sandbox_setup.WRAPPER,
@@ -193,16 +209,20 @@ def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacat
 
 
 def orders(barred: Sequence[str], reserved: Width, changing_hands: bool) -> str:
-    """The part of a startd's configuration that says whose jobs it turns down, which, and how soon."""
+    """The part of a startd's configuration that the factory changes while the pilot runs.
+
+    It says which users are turned down, how wide a job must be, and how long a claim lasts.
+    """
     return (
         f"GlidepoolBarred = {_quote(','.join(barred))}\n"
-        f"GlidepoolReservedCores = {reserved.cores}\nGlidepoolReservedMemory = {reserved.memory}\n"
+        f"GlidepoolReservedCores = {reserved.cores}\n"
+        f"GlidepoolReservedMemory = {reserved.memory}\n"
         f"CLAIM_WORKLIFE = {SHORT_CLAIM if changing_hands else CLAIM}\n"
     )
 
 
 def limit_name(vo: str, group: str) -> str:
-    """HTCondor allows fewer letters in the name of a concurrency limit than we do in these."""
+    """The name of a group's concurrency limit, a digest since HTCondor allows few characters."""
     return f"glidepool_{zlib.crc32(f'{vo}.{group}'.encode()):08x}"
 
 
