@@ -1,4 +1,7 @@
-"""HTCondor's ClassAd library, made ready. Take it from here to read ads in the old syntax, or to evaluate any."""
+"""HTCondor's ClassAd library, made ready.
+
+Take it from here to read ads in the old syntax, or to evaluate any.
+"""
 
 import os
 from pathlib import Path
@@ -11,7 +14,10 @@ NO_LOOKUP = str(Path(__file__).with_name("templates") / "no_lookup.conf")
 
 
 def _configure() -> None:
-    """The library lacks split, stringListMember and HTCondor's other functions until it has read an old-style ad."""
+    """Load split, stringListMember and HTCondor's other functions.
+
+    The library lacks them until it has read an ad in the old syntax.
+    """
     theirs = os.environ.get("CONDOR_CONFIG")
     os.environ["CONDOR_CONFIG"] = NO_LOOKUP
     try:

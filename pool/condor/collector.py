@@ -9,19 +9,11 @@ from glidepool.pool.condor import slots
 from glidepool.pool.condor.tools import Tools
 
 _PILOTS = "PartitionableSlot =?= true && GlidepoolPilot =!= undefined"
-# How the names begin of what a startd publishes about its node. The rest of its ad changes from
+# What a startd publishes about its node has names that begin so. The rest of its ad changes from
 # minute to minute, or follows from the pilot's size.
 _FACTS = (
-    "arch",
-    "opsys",
-    "has",
-    "machine",
-    "condor",
-    "microarch",
-    "cpu",
-    "gpus_",
-    "utsname",
-    "kernel",
+    *("arch", "opsys", "has", "machine", "condor"),
+    *("microarch", "cpu", "gpus_", "utsname", "kernel"),
 )
 _NOT_FACTS = ("machinemax", "machineresources", "condorloadavg", "cpus", "cpubusy", "cpuisbusy")
 
@@ -39,7 +31,10 @@ class Collector:
         return {ad["GlidepoolPilot"]: ad["LastHeardFrom"] for ad in ads}
 
     def facts(self, tags: Sequence[str], published: Container[str]) -> dict[str, str]:
-        """By tag, what these pilots found out about their nodes. `published` names checks' attributes."""
+        """By tag, what these pilots found out about their nodes.
+
+        `published` has the names of the attributes that the operator's checks publish.
+        """
         wanted = f"{_PILOTS} && {_among(tags)}"
         listed = self._tools.run("condor_status", "-constraint", wanted, "-long").stdout
         return {

@@ -24,9 +24,8 @@ STOP_TIMEOUT = 120  # and writes it before it stops
 def master(home: Home) -> psutil.Process | None:
     """The pool's condor_master, if it runs. A process that only has its old id is not it."""
     with suppress(FileNotFoundError, ValueError, psutil.Error):
-        if not (
-            pid := home.master_pid.read_text()
-        ):  # the master writes it anew at each reconfiguration
+        pid = home.master_pid.read_text()
+        if not pid:  # the master writes the file anew at each reconfiguration
             time.sleep(0.2)
             pid = home.master_pid.read_text()
         process = psutil.Process(int(pid))
@@ -36,7 +35,9 @@ def master(home: Home) -> psutil.Process | None:
 
 
 def receiver_runs(home: Home) -> bool:
-    leader, program = master(home), str(home.condor / "receiver.py")
+    """Whether the master has started the program that puts jobs' results in their places."""
+    leader = master(home)
+    program = str(home.condor / "receiver.py")
     children = leader.children() if leader else []
     return any(program in (child.as_dict(["cmdline"])["cmdline"] or ()) for child in children)
 
@@ -46,9 +47,9 @@ def launch(tools: Tools) -> None:
     home = tools.home
     command = tools.command([home.runtime / "bin/condor_master", "-pidfile", home.master_pid])
     kept = {
-        k: v
-        for k, v in os.environ.items()
-        if k in ("PATH", "SLURM_CONF") or k.startswith(("SGE_", "PBS_", "LSF_"))
+        name: value
+        for name, value in os.environ.items()
+        if name in ("PATH", "SLURM_CONF") or name.startswith(("SGE_", "PBS_", "LSF_"))
     }
     with tempfile.TemporaryFile("w+") as output:
         started = subprocess.run(
@@ -67,7 +68,9 @@ def launch(tools: Tools) -> None:
 
 
 def wait_until_ready(tools: Tools) -> None:
-    home, began = tools.home, time.monotonic()
+    """Return once the schedd answers."""
+    home = tools.home
+    began = time.monotonic()
     while tools.run("condor_q", "-totals", "-constraint", "false", check=False).returncode:
         waited = time.monotonic() - began
         if waited > START_TIMEOUT or (waited > 3 and not master(home)):
@@ -100,7 +103,11 @@ def alive(process: psutil.Process) -> bool:
 
 
 def _started_by_master(home: Home) -> list[psutil.Process]:
-    """The master leads a session of its own, and marks what it starts with its id and our configuration."""
+    """The master and all that it has started.
+
+    If it has died, what it left is known by the environment: the master marks each process that it
+    starts with CONDOR_INHERIT, and with our configuration.
+    """
     leader = master(home)
     if leader:
         with suppress(psutil.NoSuchProcess):
@@ -109,20 +116,19 @@ def _started_by_master(home: Home) -> list[psutil.Process]:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             environment = process.environ()
-            if "CONDOR_INHERIT" in environment and environment.get("CONDOR_CONFIG") == str(
-                home.condor_config
-            ):
+            is_ours = environment.get("CONDOR_CONFIG") == str(home.condor_config)
+            if is_ours and "CONDOR_INHERIT" in environment:
                 found += [process, *process.children(recursive=True)]
     return found
 
 
 def require_free(ip: str, port: int, key: str) -> None:
-    """HTCondor starts even when its port is held, and then nothing answers."""
+    """Refuse a port that is taken. HTCondor would start all the same, and never answer."""
     listen(ip, port, key).close()
 
 
 def listen(ip: str, port: int, key: str) -> socket.socket:
-    """`key` is the port's setting."""
+    """A listening socket. `key` names the port's setting, for the message if it is taken."""
     try:
         return socket.create_server((ip, port))
     except OSError as error:

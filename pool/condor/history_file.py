@@ -11,38 +11,48 @@ _BANNER = re.compile(rb"^\*\*\* .*\n", re.MULTILINE)
 
 
 class Cursor(NamedTuple):
+    """How far a history has been read."""
+
     mark: int = 0
-    """A digest of a file's first record. Its name changes when it is rotated, and its inode may be used again."""
+    """Which file: a digest of its first record. Rotation renames files, and inodes are reused."""
     offset: int = 0
 
 
 def read(path: Path, cursor: Cursor) -> tuple[list[bytes], Cursor]:
     """Some of the whole records after `cursor`, and the place after them."""
-    newer: list[Path] = []
-    for name in [path, *sorted(path.parent.glob(f"{path.name}.*"), reverse=True)]:
-        newer.append(name)
-        if name.exists():
-            with name.open("rb") as file:
-                if _mark(file) == cursor.mark:
-                    break
-    for name in filter(Path.exists, reversed(newer)):
+    unfinished = _back_to(cursor, path)
+    for name in filter(Path.exists, reversed(unfinished)):
         with name.open("rb") as file:
             mark = _mark(file)
-            if name == path and mark != cursor.mark and _rotated_since(path, newer):
+            # If the history has been rotated since we listed its files, we would skip one.
+            if name == path and mark != cursor.mark and _rotated_since(path, unfinished):
                 return read(path, cursor)
             offset = file.seek(cursor.offset if mark == cursor.mark else 0)
             data = file.read(CHUNK)
+        # A banner follows each record, so whatever comes after the last is not whole yet.
         *records, rest = _BANNER.split(data)
         if records:
             return records, Cursor(mark, offset + len(data) - len(rest))
     return [], cursor
 
 
+def _back_to(cursor: Cursor, path: Path) -> list[Path]:
+    """The history's files, newest first, back to the cursor's. All, if that one has gone."""
+    found = []
+    for name in [path, *sorted(path.parent.glob(f"{path.name}.*"), reverse=True)]:
+        found.append(name)
+        if name.exists():
+            with name.open("rb") as file:
+                if _mark(file) == cursor.mark:
+                    break
+    return found
+
+
 def rotate(path: Path, kept: int) -> None:
     """Begin a new file, and keep so many older ones, named as HTCondor's tools expect.
 
-    This returns once a writer that had already opened the old file has had time to finish. It also takes long enough
-    for the next name to be another.
+    This returns once a writer that had already opened the old file has had time to finish. That
+    also takes long enough for the next rotation to get another name.
     """
     path.rename(f"{path}.{time.strftime('%Y%m%dT%H%M%S')}")
     for old in sorted(path.parent.glob(f"{path.name}.*"))[:-kept]:
@@ -52,15 +62,15 @@ def rotate(path: Path, kept: int) -> None:
 
 def parse(record: bytes, wanted: re.Pattern[bytes]) -> Any:
     """The ClassAd of those lines that match: a whole record would take ten times as long."""
-    from glidepool.pool.condor.classads import (
-        classad2,  # slow to import, and most commands read no record
-    )
+    # The library is slow to import, and most commands read no record.
+    from glidepool.pool.condor.classads import classad2
 
     lines = b"\n".join(wanted.findall(record)).decode(errors="replace")
     return next(classad2.parseAds(lines, classad2.Parser.Old), {})
 
 
 def lines_of(*attributes: str) -> re.Pattern[bytes]:
+    """What `parse` needs to pick out these attributes, each of which may be a pattern."""
     return re.compile(rf"^(?:{'|'.join(attributes)}) = .*$".encode(), re.MULTILINE)
 
 
@@ -69,6 +79,7 @@ def _rotated_since(path: Path, seen: list[Path]) -> bool:
 
 
 def _mark(file: BinaryIO) -> int:
+    """A digest of the first record, which is never a new cursor's 0; or -1 if none is whole."""
     digest = 0
     for line in file:
         digest = zlib.crc32(line, digest)

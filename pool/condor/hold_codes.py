@@ -9,9 +9,10 @@ BY_SYSTEM_POLICY = 26
 OUT_OF_RESOURCES = 34
 BY_HOOK = 48
 AT_NODE = (6, 7, 8, 12, TRANSFER_OF_INPUT)
-"""It would not start, its output or input stream would not open, or its files would not travel."""
+"""The job would not start, a standard stream would not open, or its files would not travel."""
 
-# Subcodes. The first two are HTCondor's own, so that retry_request_memory and retry_request_disk work.
+# Subcodes. The first two are HTCondor's own, so that retry_request_memory and retry_request_disk
+# work.
 OVER_MEMORY = 102
 OVER_DISK = 104
 OUTLIVED_PILOTS = 7001

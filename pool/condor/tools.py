@@ -1,7 +1,7 @@
 """Running HTCondor's own tools against a pool.
 
-Tools, rather than the bindings, because the bindings keep one configuration for the whole process and hold
-Python's lock while a daemon is slow to answer.
+Tools, rather than the bindings, because the bindings keep one configuration for the whole process
+and hold Python's lock while a daemon is slow to answer.
 """
 
 import json
@@ -23,30 +23,35 @@ OWN_PATIENCE = 20  # seconds after which a tool gives up by itself, unless it is
 
 
 class Tools:
+    """The command-line tools of one pool's own copy of HTCondor."""
+
     def __init__(self, home: Home, account: pwd.struct_passwd | None = None) -> None:
-        """`account` is for daemons that root keeps for another account, with no more rights than that has."""
-        self.home, self._account = home, account
+        """`account` is for daemons that root keeps for another account, with only its rights."""
+        self.home = home
+        self._account = account
 
     def environment(self) -> dict[str, str]:
-        """Ours, less any other pool's configuration."""
+        """This process's environment, with this pool's configuration in the place of any other."""
         kept = {
-            k: v for k, v in os.environ.items() if not k.upper().startswith(("_CONDOR_", "CONDOR_"))
+            name: value
+            for name, value in os.environ.items()
+            if not name.upper().startswith(("_CONDOR_", "CONDOR_"))
         }
-        temp = ":".join(
-            kept[name] for name in TEMP if name in kept
-        )  # so that no job takes them for its own
+        # The submitter's temp folders are named, so that no job takes them for its own.
+        temp = ":".join(kept[name] for name in TEMP if name in kept)
         return kept | {"CONDOR_CONFIG": str(self.home.condor_config), INHERITED_TEMP: temp}
 
     def command(self, words: Sequence[str | Path]) -> list[str]:
+        """The command that runs `words` under the right account for this pool."""
         if not self.home.condor_config.exists():
             raise GlidepoolError(
                 f"there is no pool in {self.home.path} yet. Start one with: glidepool up"
             )
-        other = self._account if os.getuid() == 0 else None
-        return [
-            *(unix_accounts.become(other) if other else unix_accounts.prefix(self.home.condor)),
-            *map(str, words),
-        ]
+        if self._account and os.getuid() == 0:
+            prefix = unix_accounts.become(self._account)
+        else:
+            prefix = unix_accounts.prefix(self.home.condor)
+        return [*prefix, *map(str, words)]
 
     def run(
         self,

@@ -20,7 +20,10 @@ KEY_NAME = "glidepool-"  # and then its number
 
 
 class Keys:
-    """Made on first use. What a launcher carries is kept for the pool's life, so nothing expires in a queue."""
+    """A pool's signing keys, enrolment key and certificate, each made on first use.
+
+    What a launcher carries is kept for the pool's life, so nothing expires in a site's queue.
+    """
 
     def __init__(self, home: Home, issuer: str) -> None:
         self._issuer = issuer
@@ -40,12 +43,15 @@ class Keys:
         self._enrolment = enrolment.read_bytes()
 
     def rotate(self) -> Path:
-        """Add a signing key. It is used once it is `signing_key`, which should wait until the daemons know it."""
-        number = (
-            max((int(key.name.removeprefix(KEY_NAME)) for key in self._numbered()), default=0) + 1
-        )
+        """Add a signing key.
+
+        It is used once the caller makes it `signing_key`, which should wait until the daemons
+        know it.
+        """
+        numbers = [int(key.name.removeprefix(KEY_NAME)) for key in self._numbered()]
+        number = max(numbers, default=0) + 1
         key = self._signing_keys / f"{KEY_NAME}{number}"
-        # Text, because HTCondor cuts some keys short at a zero byte.
+        # The key is text, because HTCondor cuts some keys short at a zero byte.
         files.write(key, _scramble(secrets.token_hex(32).encode()), 0o600)
         return key
 
@@ -55,6 +61,7 @@ class Keys:
         return keys[: keys.index(self.signing_key)]
 
     def _numbered(self) -> list[Path]:
+        """The signing keys, oldest first."""
         return sorted(
             self._signing_keys.glob(f"{KEY_NAME}*"), key=lambda key: (len(key.name), key.name)
         )
@@ -66,7 +73,7 @@ class Keys:
     def token(self, subject: str, scopes: Sequence[str] = (), lifetime: float | None = None) -> str:
         """An IDTOKEN, as `condor_token_create` would make it."""
         now = int(time.time())
-        # A little in the past: a daemon refuses a token from a clock that is ahead of its own.
+        # It is dated back, since a daemon refuses a token from a clock that is ahead of its own.
         claims: dict[str, object] = {"sub": subject, "iss": self._issuer, "iat": now - 600}
         claims["jti"] = secrets.token_hex(16)
         if scopes:
@@ -75,12 +82,14 @@ class Keys:
             claims["exp"] = now + int(lifetime)
         derivation = HKDF(hashes.SHA256(), 32, salt=b"htcondor", info=b"master jwt")
         key = self.signing_key
-        return jwt.encode(
-            claims, derivation.derive(_scramble(key.read_bytes())), "HS256", {"kid": key.name}
-        )
+        derived = derivation.derive(_scramble(key.read_bytes()))
+        return jwt.encode(claims, derived, "HS256", {"kid": key.name})
 
     def _make_certificate(self) -> None:
-        """Pilots trust this very certificate, so it names no host and holds on a node with any clock."""
+        """Make the gateway's certificate.
+
+        Pilots trust this very one, so it names no host, and is valid whatever a node's clock says.
+        """
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.Name(
             [x509.NameAttribute(x509.NameOID.COMMON_NAME, f"glidepool {self._issuer}")]

@@ -19,26 +19,23 @@ _NAME = r"\w[\w.@-]{0,99}"
 
 
 def issue(home: Home, identity: Identity, user: str, seconds: float) -> str:
-    """It says where the pool is and how to know it, too. The user's earlier one stops working."""
+    """A new token for the user, whose earlier one stops working.
+
+    Besides the secret, it holds the pool's address and the certificate by which to know the pool.
+    """
     secret = secrets.token_urlsafe(32)
-    _file(home, user).parent.mkdir(mode=0o700, exist_ok=True)
-    files.write(
-        _file(home, user),
-        json.dumps({"digest": _digest(secret), "until": time.time() + seconds}),
-        0o600,
-    )
-    certificate = (home.keys / "gateway.crt").read_text()
+    file = _file(home, user)
+    file.parent.mkdir(mode=0o700, exist_ok=True)
+    kept = {"digest": _digest(secret), "until": time.time() + seconds}
+    files.write(file, json.dumps(kept), 0o600)
     contents = {
         "address": identity.address,
         "port": identity.gateway_port,
-        "certificate": certificate,
+        "certificate": (home.keys / "gateway.crt").read_text(),
+        "user": user,
+        "secret": secret,
     }
-    return (
-        PREFIX
-        + base64.urlsafe_b64encode(
-            json.dumps({**contents, "user": user, "secret": secret}).encode()
-        ).decode()
-    )
+    return PREFIX + base64.urlsafe_b64encode(json.dumps(contents).encode()).decode()
 
 
 def revoke(home: Home, user: str) -> None:

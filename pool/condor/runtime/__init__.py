@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import platformdirs
@@ -18,9 +19,11 @@ from glidepool.pool.errors import GlidepoolError
 BINDINGS = importlib.metadata.version("htcondor")
 OLDEST = "25.10"  # earlier ones lay a job's folder out in another way than the pilot expects
 
+_Fetcher = Callable[[str, Path, Progress], Path]
+
 
 def install(target: Path, named: str | None, progress: Progress) -> None:
-    """Make `target` the runtime that the settings name. One already there stays until they name another."""
+    """Make `target` the runtime that the settings name. It stays until they name another."""
     if is_current(target, named):
         return
     draft = target.with_name(f"{target.name}.new")
@@ -32,20 +35,22 @@ def install(target: Path, named: str | None, progress: Progress) -> None:
 
 
 def require_usable(version: str, cure: str = "") -> None:
-    if not _is_usable(version):
-        series = _series(BINDINGS)
-        raise GlidepoolError(
-            f"HTCondor {version} does not work with glidepool: it must be a {series}.x release, {OLDEST} or later. "
-            + (
-                cure
-                or "Name such a one as pool.htcondor, or remove that setting and one is fetched."
-            )
-        )
+    """Refuse a version that we cannot work with. `cure` tells the operator what to do."""
+    if _is_usable(version):
+        return
+    cure = cure or "Name such a one as pool.htcondor, or remove that setting and one is fetched."
+    raise GlidepoolError(
+        f"HTCondor {version} does not work with glidepool: "
+        f"it must be a {_series(BINDINGS)}.x release, {OLDEST} or later. {cure}"
+    )
 
 
 def _is_usable(version: str) -> bool:
-    numbers, least = (tuple(map(int, re.findall(r"\d+", text))) for text in (version, OLDEST))
-    return _series(version) == _series(BINDINGS) and numbers >= least
+    return _series(version) == _series(BINDINGS) and _numbers(version) >= _numbers(OLDEST)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def check(target: Path) -> str:
@@ -58,6 +63,7 @@ def check(target: Path) -> str:
 
 
 def is_current(target: Path, named: str | None) -> bool:
+    """Whether a pool's copy was made from the source that the settings now name."""
     record = target / "source.json"
     return record.exists() and json.loads(record.read_text()) == named
 
@@ -69,21 +75,30 @@ def find(named: str | None, progress: Progress) -> Path:
     installed = sources.installed()
     if installed and _is_usable(sources.version_at(installed)):
         return _cached(_stamp(str(installed)), lambda work: installed, progress)
-    fetchers = [sources.debian] * sources.is_debian() + [sources.official]
+    fetchers: list[_Fetcher] = [sources.official]
+    if sources.is_debian():
+        fetchers.insert(0, sources.debian)
+    # A source whose runtime is in the cache already is tried first.
+    fetchers.sort(key=lambda fetch: not _entry(fetch.__name__).exists())
     problems = []
-    for fetch in sorted(fetchers, key=lambda fetch: not _entry(fetch.__name__).exists()):
+    for fetch in fetchers:
         try:
-            return _cached(fetch.__name__, lambda work: fetch(BINDINGS, work, progress), progress)  # noqa: B023
+            return _cached(fetch.__name__, partial(_fetch, fetch, progress), progress)
         except GlidepoolError as error:
             problems.append(str(error))
     raise GlidepoolError(
         f"cannot fetch HTCondor: {'; '.join(problems)}\n"
-        f"Install HTCondor {_series(BINDINGS)}, or name a prefix or tarball as pool.htcondor in the settings."
+        f"Install HTCondor {_series(BINDINGS)}, "
+        "or name a prefix or tarball as pool.htcondor in the settings."
     )
 
 
+def _fetch(fetcher: _Fetcher, progress: Progress, work: Path) -> Path:
+    return fetcher(BINDINGS, work, progress)
+
+
 def _cached(key: str, unpack: Callable[[Path], Path], progress: Progress) -> Path:
-    """A cache entry appears whole, by a rename, or not at all."""
+    """The cache's entry for `key`, made if new. It appears whole, by a rename, or not at all."""
     entry = _entry(key)
     if entry.exists():
         return entry
@@ -110,12 +125,12 @@ def _entry(key: str) -> Path:
 
 
 def _stamp(source: str) -> str:
-    """A local source is another source once its files change."""
+    """The cache's key for a source. That of a local one changes when its files do."""
     path = Path(source)
-    witnesses = (path / "sbin/condor_master", path / "usr/sbin/condor_master", path)
-    return next(
-        (f"{source} {file.stat().st_mtime_ns}" for file in witnesses if file.is_file()), source
-    )
+    for file in (path / "sbin/condor_master", path / "usr/sbin/condor_master", path):
+        if file.is_file():
+            return f"{source} {file.stat().st_mtime_ns}"
+    return source
 
 
 def _series(version: str) -> str:

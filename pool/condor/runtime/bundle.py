@@ -1,7 +1,7 @@
-"""Turning an HTCondor installation into a runtime: one folder that runs anywhere on its architecture.
+"""Turning an HTCondor installation into a runtime: a folder that runs anywhere on its architecture.
 
-`real/` holds the programs, `lib/` their loader and libraries, and `bin/` a wrapper for each program that
-runs it through that loader. So no LD_LIBRARY_PATH is needed, and none leaks into a job.
+`real/` holds the programs, `lib/` their loader and libraries, and `bin/` a wrapper for each program
+that runs it through that loader. So no LD_LIBRARY_PATH is needed, and none leaks into a job.
 """
 
 import re
@@ -31,11 +31,8 @@ POOL_PROGRAMS = (
     "condor_schedd",
     "condor_shadow",
 )
-OPENED_LATE = (
-    "libSciTokens.so.0",
-    "libmunge.so.2",
-    "libvomsapi.so.1",
-)  # by dlopen, so the loader lists none
+# These are opened with dlopen, so the loader lists none of them.
+OPENED_LATE = ("libSciTokens.so.0", "libmunge.so.2", "libvomsapi.so.1")
 
 _WRAPPER = """#!/bin/sh
 top=${{0%/*}}/..
@@ -49,7 +46,8 @@ def build(root: Path, runtime: Path) -> str:
     found = {file.name: file for file in _programs(prefix)}
     if missing := [name for name in PILOT_PROGRAMS + POOL_PROGRAMS if name not in found]:
         raise GlidepoolError(
-            f"pool.htcondor: no compiled {missing[0]} there; name a folder that has sbin/condor_master"
+            f"pool.htcondor: no compiled {missing[0]} there; "
+            "name a folder that has sbin/condor_master"
         )
     for folder in ("bin", "real", "lib"):
         (runtime / folder).mkdir(parents=True)
@@ -60,9 +58,8 @@ def build(root: Path, runtime: Path) -> str:
     late = {name: path for name in OPENED_LATE if (path := _find(name, search))}
     libraries = {loader.name: loader} | late
     for file in (*found.values(), *late.values()):
-        libraries |= _needs(
-            file, loader, search, required=file.name in PILOT_PROGRAMS + POOL_PROGRAMS
-        )
+        is_required = file.name in PILOT_PROGRAMS + POOL_PROGRAMS
+        libraries |= _needs(file, loader, search, is_required)
     for name, file in libraries.items():
         shutil.copy(file, runtime / "lib" / name)
     for name, file in found.items():
@@ -76,18 +73,21 @@ def build(root: Path, runtime: Path) -> str:
 
 
 def _programs(prefix: Path) -> Iterator[Path]:
-    """HTCondor's compiled programs. Its scripts want their own Python packages, and are left out."""
+    """HTCondor's compiled programs. Its scripts are left out: they want Python packages."""
     for folder in ("bin", "sbin", "libexec", "libexec/condor", "lib/condor/libexec"):
         for pattern in ("condor_*", "curl_plugin", "data_plugin", "*_gahp", "blahpd"):
             for file in (prefix / folder).glob(pattern):
-                if file.is_file():
-                    with file.open("rb") as opened:
-                        if opened.read(4) == b"\x7fELF":
-                            yield file
+                if file.is_file() and _is_compiled(file):
+                    yield file
+
+
+def _is_compiled(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return opened.read(4) == b"\x7fELF"
 
 
 def _copy_blahp(root: Path, prefix: Path, runtime: Path) -> None:
-    """The scripts through which the gridmanager reaches batch systems."""
+    """Copy the scripts through which the gridmanager reaches batch systems."""
     for etc in (root / "etc", prefix.parent / "etc"):
         if (etc / "blah.config").exists():
             (runtime / "libexec/blahp").mkdir(parents=True)
@@ -100,7 +100,7 @@ def _copy_blahp(root: Path, prefix: Path, runtime: Path) -> None:
 
 
 def _library_folders(prefix: Path) -> list[Path]:
-    """The installation's own libraries come before this machine's."""
+    """Where to look for libraries. The installation's own come before this machine's."""
     triplet = sysconfig.get_config_var("MULTIARCH") or "none"
     names = (f"lib/{triplet}", "lib64", "lib64/condor", "lib", "lib/condor")
     return [top / name for top in (prefix, Path("/usr"), Path("/")) for name in names]
@@ -129,14 +129,15 @@ def _needs(file: Path, loader: Path, search: list[Path], required: bool) -> dict
 
 
 def _pack(runtime: Path, loader: str) -> None:
-    """The part of the runtime that a pilot needs."""
+    """Pack the part of the runtime that a pilot needs as pilot.tar.gz."""
     lib = runtime / "lib"
     libraries = {loader}
     for name in PILOT_PROGRAMS:
         libraries |= _needs(runtime / "real" / name, lib / loader, [lib], required=True).keys()
     members = [f"{folder}/{name}" for folder in ("bin", "real") for name in PILOT_PROGRAMS]
+    members += [f"lib/{name}" for name in sorted(libraries)]
     with tarfile.open(runtime / "pilot.tar.gz", "w:gz", compresslevel=6) as archive:
-        for member in members + [f"lib/{name}" for name in sorted(libraries)]:
+        for member in members:
             archive.add(runtime / member, member, filter=_anonymous)
 
 

@@ -1,4 +1,4 @@
-"""The places that HTCondor comes from. Each gives a folder that holds an unpacked installation."""
+"""The places that HTCondor comes from. Each gives a folder with an unpacked installation."""
 
 import hashlib
 import platform
@@ -31,9 +31,12 @@ def named(source: str, work: Path, progress: Progress) -> Path:
 
 
 def installed() -> Path | None:
+    """The prefix of the HTCondor on the PATH, if that has its daemons."""
     found = shutil.which("condor_version")
-    prefix = Path(found).resolve().parent.parent if found else None
-    return prefix if prefix and (prefix / "sbin/condor_master").exists() else None
+    if not found:
+        return None
+    prefix = Path(found).resolve().parent.parent
+    return prefix if (prefix / "sbin/condor_master").exists() else None
 
 
 def version_at(prefix: Path) -> str:
@@ -45,6 +48,7 @@ def version_at(prefix: Path) -> str:
 
 
 def official(version: str, work: Path, progress: Progress) -> Path:
+    """The HTCondor project's own tarball for this distribution."""
     major, minor, _ = version.split(".", 2)
     channel = f"{major}.{'0' if minor == '0' else 'x'}"
     name = f"condor-{version}-{platform.machine()}_{_platform()}-stripped.tar.gz"
@@ -56,36 +60,8 @@ def is_debian() -> bool:
 
 
 def debian(version: str, work: Path, progress: Progress) -> Path:
-    """Debian's package and its libraries, checked by apt against Debian's keyring, with private apt state."""
-    for folder in ("lists/partial", "cache/archives/partial", "empty", "root"):
-        (work / folder).mkdir(parents=True)
-    (work / "status").touch()
-    (work / "sources.list").write_text(
-        f"deb [signed-by={DEBIAN_KEYRING}] {_mirror()} {DEBIAN_SUITE} main\n"
-    )
-    # The machine's own hooks, such as Docker's that empties the system's cache, are not ours to run.
-    (work / "apt.conf").write_text(
-        "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
-    )
-    private = {
-        "Dir::Etc::SourceList": work / "sources.list",
-        "Dir::Etc::SourceParts": work / "empty",
-        "Dir::Etc::Preferences": work / "status",
-        "Dir::Etc::PreferencesParts": work / "empty",
-        "Dir::State": work,
-        "Dir::State::Lists": work / "lists",
-        "Dir::State::status": work / "status",
-        "Dir::Cache": work / "cache",
-        "APT::Default-Release": "",
-        "APT::Update::Error-Mode": "any",
-        "Acquire::Languages": "none",
-    }
-    apt = [
-        "apt-get",
-        "-qq",
-        f"-c={work}/apt.conf",
-        *(f"-o={key}={value}" for key, value in private.items()),
-    ]
+    """Debian's package and its libraries, which apt checks against Debian's keyring."""
+    apt = _private_apt(work)
     progress("Reading Debian's package list", 0, 0)
     programs.run([*apt, "update"], timeout=900)
     progress(f"Downloading HTCondor {version.partition('.')[0]} from Debian (60 MB)", 0, 0)
@@ -102,28 +78,59 @@ def debian(version: str, work: Path, progress: Progress) -> Path:
     return work / "root"
 
 
+def _private_apt(work: Path) -> list[str]:
+    """An apt-get command that keeps all of its state in `work`, and leaves the machine's alone."""
+    for folder in ("lists/partial", "cache/archives/partial", "empty", "root"):
+        (work / folder).mkdir(parents=True)
+    (work / "status").touch()
+    (work / "sources.list").write_text(
+        f"deb [signed-by={DEBIAN_KEYRING}] {_mirror()} {DEBIAN_SUITE} main\n"
+    )
+    # We must not run the machine's own hooks, such as Docker's, which empties the system's cache.
+    (work / "apt.conf").write_text(
+        "#clear APT::Update::Pre-Invoke;\n"
+        "#clear APT::Update::Post-Invoke;\n"
+        "#clear APT::Update::Post-Invoke-Success;\n"
+    )
+    private = {
+        "Dir::Etc::SourceList": work / "sources.list",
+        "Dir::Etc::SourceParts": work / "empty",
+        "Dir::Etc::Preferences": work / "status",
+        "Dir::Etc::PreferencesParts": work / "empty",
+        "Dir::State": work,
+        "Dir::State::Lists": work / "lists",
+        "Dir::State::status": work / "status",
+        "Dir::Cache": work / "cache",
+        "APT::Default-Release": "",
+        "APT::Update::Error-Mode": "any",
+        "Acquire::Languages": "none",
+    }
+    return [
+        "apt-get",
+        "-qq",
+        f"-c={work}/apt.conf",
+        *(f"-o={key}={value}" for key, value in private.items()),
+    ]
+
+
 def _mirror() -> str:
     """The Debian archive that this machine already uses."""
     listed = programs.run(
         ["apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"],
         timeout=60,
     )
-    suites = (
-        platform.freedesktop_os_release().get("VERSION_CODENAME"),
-        "stable",
-        "testing",
-        "unstable",
-        "sid",
-    )
+    codename = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    suites = (codename, "stable", "testing", "unstable", "sid")
     pairs = (line.split(" ", 1) for line in listed.stdout.splitlines())
     archives = [uri for suite, uri in pairs if suite in suites]
     if not archives:
         raise GlidepoolError("this machine's apt sources name no Debian archive")
+    # Other publishers use the same suites' names, so an address that ends in /debian goes first.
     return min(archives, key=lambda uri: not uri.rstrip("/").endswith("/debian"))
 
 
 def _platform() -> str:
-    """This distribution, as HTCondor's tarballs name it. Any other is tried with the EL9 build."""
+    """This distribution, as HTCondor's tarballs name it. An unknown one gets the EL9 build."""
     release = platform.freedesktop_os_release()
     names = {
         "ubuntu": "Ubuntu",
@@ -137,9 +144,10 @@ def _platform() -> str:
 
 
 def _download(url: str, work: Path, progress: Progress) -> Path:
-    """Fetch a tarball and hold it against the `sha256sum.txt` beside it."""
+    """Fetch a tarball and check it against the `sha256sum.txt` beside it."""
     folder, _, name = url.rpartition("/")
-    target, digest = work / "download", hashlib.sha256()
+    target = work / "download"
+    digest = hashlib.sha256()
     try:
         sums = requests.get(f"{folder}/sha256sum.txt", timeout=60)
         sums.raise_for_status()
@@ -148,9 +156,8 @@ def _download(url: str, work: Path, progress: Progress) -> Path:
             for chunk in reply.iter_content(1 << 18):
                 file.write(chunk)
                 digest.update(chunk)
-                progress(
-                    f"Downloading {name}", file.tell(), int(reply.headers.get("Content-Length", 0))
-                )
+                total = int(reply.headers.get("Content-Length", 0))
+                progress(f"Downloading {name}", file.tell(), total)
     except requests.HTTPError as error:
         raise GlidepoolError(str(error)) from error
     except requests.RequestException as error:
@@ -164,9 +171,8 @@ def _untar(tarball: Path, work: Path, progress: Progress) -> Path:
     progress("Unpacking HTCondor", 0, 0)
     root = work / "root"
     root.mkdir()
-    if programs.run(
-        ["tar", "--no-same-owner", "-xf", tarball, "-C", root], timeout=600, check=False
-    ).returncode:
+    command: list[str | Path] = ["tar", "--no-same-owner", "-xf", tarball, "-C", root]
+    if programs.run(command, timeout=600, check=False).returncode:
         raise GlidepoolError(f"pool.htcondor: {tarball.name} is not a whole tarball")
     tops = list(root.iterdir())
     return tops[0] if len(tops) == 1 else root

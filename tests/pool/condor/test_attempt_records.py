@@ -14,14 +14,17 @@ def record(number):
 
 
 def test_each_record_is_read_once_across_half_written_ones_and_rotations(tmp_path):
-    current, cursor, seen = tmp_path / "epoch_history", history_file.Cursor(), []
+    current = tmp_path / "epoch_history"
+    cursor = history_file.Cursor()
+    seen = []
 
     def read():
         nonlocal cursor
-        while (found := history_file.read(current, cursor))[0]:
-            seen.extend(attempt_records.attempt(record).number for record in found[0])
-            cursor = found[1]
-        return seen
+        while True:
+            records, cursor = history_file.read(current, cursor)
+            if not records:
+                return seen
+            seen.extend(attempt_records.attempt(record).number for record in records)
 
     assert read() == []
     current.write_text(record(0) + record(1)[:-5])
@@ -36,3 +39,13 @@ def test_each_record_is_read_once_across_half_written_ones_and_rotations(tmp_pat
         rotated.unlink()
     current.write_text(record(5) + record(6))  # another file, under the same inode
     assert read() == [0, 1, 2, 3, 4, 5, 6]
+
+
+def test_peak_memory_is_the_pilots_megabytes_or_else_htcondors_kilobytes():
+    def peak(measured_in_run):
+        lines = "NumShadowStarts = 2\nResidentSetSize = 10240\nChirpGlidepoolPeak = 300\n"
+        lines += f"ChirpGlidepoolPeakRun = {measured_in_run}\n"
+        return attempt_records.attempt((lines + record(0)).encode()).memory
+
+    assert peak(measured_in_run=2) == 300
+    assert peak(measured_in_run=1) == 10

@@ -61,7 +61,8 @@ def server(release, tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(Handler, directory=release)
     ) as served:
-        served.downloads, served.flowing = 0, threading.Event()
+        served.downloads = 0
+        served.flowing = threading.Event()
         served.flowing.set()
         served.top = f"http://127.0.0.1:{served.server_port}"
         served.url = f"{served.top}/25.x/{runtime.BINDINGS}/release/{NAME}"
@@ -90,7 +91,10 @@ def test_the_official_tarball_is_fetched_once_and_a_pool_keeps_its_copy(
 
 
 def test_an_interrupted_fetch_and_two_at_once_leave_one_whole_runtime(server):
-    program = f"from glidepool.pool.condor import runtime; print(runtime.find({server.url!r}, lambda *_: None))"
+    program = (
+        "from glidepool.pool.condor import runtime\n"
+        f"print(runtime.find({server.url!r}, lambda *_: None))"
+    )
     fetch = [sys.executable, "-c", program]
     server.flowing.clear()
     with subprocess.Popen(fetch) as interrupted:
@@ -99,9 +103,9 @@ def test_an_interrupted_fetch_and_two_at_once_leave_one_whole_runtime(server):
     both = [subprocess.Popen(fetch, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     until(lambda: server.downloads == 2)
     server.flowing.set()
-    assert {process.communicate()[0].strip() for process in both} == {
-        str(found := runtime.find(server.url, quiet))
-    }
+    printed = {process.communicate()[0].strip() for process in both}
+    found = runtime.find(server.url, quiet)
+    assert printed == {str(found)}
     assert server.downloads == 2
     assert sorted(path.name for path in found.parent.iterdir()) == [found.name, "lock"]
     assert sources.version_at(found).startswith("25.")

@@ -1,8 +1,9 @@
 """How HTCondor's tools are run."""
 
-from glidepool.pool import demand, files
+from glidepool.pool import files
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.home import Home
+from glidepool.pool.queue import demand_ads
 
 
 def test_condor_q_is_told_to_wait_for_a_large_queue(tmp_path):
@@ -17,5 +18,5 @@ def test_condor_q_is_told_to_wait_for_a_large_queue(tmp_path):
         f"#!/bin/sh\necho $_CONDOR_TOOL_TIMEOUT_MULTIPLIER > {tmp_path}/told\n",
         0o755,
     )
-    demand.read(Tools(home))
+    demand_ads.read(Tools(home))
     assert int((tmp_path / "told").read_text()) * 20 >= 300
