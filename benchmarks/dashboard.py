@@ -84,7 +84,7 @@ def fill(ledger: Ledger, count: int) -> None:
             )
             ending = {
                 "state": "failed" if code else "succeeded",
-                "reason": f"exit code {code}" * bool(code),
+                "reason": f"exit code {code}" if code else "",
             }
             texts = dict.fromkeys(("output", "error", "step", "dag_node"), "") | {
                 "command": f"simulate --seed {index}"

@@ -15,6 +15,7 @@ from glidepool.data.files import File, Replica
 from glidepool.frontend.api import Needs, Over, Pool
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.ledger.store import Ledger
+from glidepool.pool.places import SiteOrNode
 
 JOBS, FILE, BUNDLE = 40, 5 << 20, 50 << 20
 SITE = """[sites.farm]
@@ -83,7 +84,13 @@ def split_a_million(folder: str) -> None:
             dataset,
             first,
             [
-                File(f"run/{n}.root", n, f"{n:064x}", 100, (Replica(f"s/{n % 50}", "/x"),))
+                File(
+                    f"run/{n}.root",
+                    n,
+                    f"{n:064x}",
+                    100,
+                    (Replica(SiteOrNode("s", str(n % 50)), "/x"),),
+                )
                 for n in names
             ],
         )

@@ -1,102 +1,139 @@
-"""One planning cycle, from the ledger's rows and the queue's shapes to the plan, at full size and at a tenth."""
+"""One planning cycle, from the ledger's rows and the queue's shapes to the plan.
+
+It is measured at full size and at a tenth. The first cycle is cold: it takes in every pilot, as
+after a restart.
+"""
 
 import gc
 import random
 import statistics
 import time
 from collections import Counter
-from types import SimpleNamespace
-from typing import Any
+from typing import NamedTuple
 
 from glidepool.factory import planner, tuning
 from glidepool.factory.health.ban_terms import ActiveBans
 from glidepool.factory.pilots.site_backoff import SiteBackoff
+from glidepool.factory.planner import site_terms
 from glidepool.factory.planner.usage import Usage
-from glidepool.factory.sites.adapter import Adapter
-from glidepool.factory.snapshots import builder
-from glidepool.factory.snapshots.memory import Experience
-from glidepool.pool.demand import Demand, Shape
+from glidepool.factory.snapshots.builder import SnapshotBuilder
+from glidepool.factory.snapshots.inputs import Inputs
+from glidepool.pool.demand import Demand, RunningJobs, Shape
 from glidepool.pool.ledger.records import Node, Pilot, State
 from glidepool.pool.resources import Resources
 from glidepool.pool.settings import VO, Settings, Site
 
 VOS = [f"vo{number}" for number in range(10)]
+WALLTIME = 43_200  # seconds
 
 
-def pool(jobs: int, shapes: int, sites: int, pilots: int) -> tuple[builder.Observer, Demand]:
-    """Half of the sites are full. A fifth of the pilots are queued, and of the rest a tenth have free cores."""
-    draw, now, each = random.Random(1), time.time(), pilots // sites
-    tables = {
-        f"s{n}": Site(kind="x", cores=(1, 4, 8), max_cores=each * 8 * (1 + n % 2))
-        for n in range(sites)
-    }
+class HealthySites:
+    """Sites that have never failed, and whose nodes are not known beforehand."""
+
+    def __init__(self) -> None:
+        self._backoff = SiteBackoff()
+
+    def backoff(self, site: str, vo: str) -> SiteBackoff:
+        return self._backoff
+
+    def known_nodes(self, site: str) -> None:
+        return None
+
+    def chooses_nodes(self, site: str) -> bool:
+        return False
+
+
+class Timing(NamedTuple):
+    """The processor seconds of one cycle."""
+
+    whole: float
+    planning: float
+
+
+def waiting_jobs(draw: random.Random, jobs: int, shapes: int, sites: int) -> Counter[Shape]:
     waiting: Counter[Shape] = Counter()
     for number in range(shapes):
         need = Resources(draw.choice((1, 1, 1, 4, 8)), 128 * draw.randint(1, 16), 1000)
-        wish = draw.choice(
-            (
-                "true",
-                'TARGET.OpSysAndVer == "Debian12"',
-                f'TARGET.GlidepoolSite != "s{number % sites}"',
-            )
-        )
+        elsewhere = f'TARGET.GlidepoolSite != "s{number % sites}"'
+        wish = draw.choice(("true", 'TARGET.OpSysAndVer == "Debian12"', elsewhere))
         ad = f"[Number = {number}; Requirements = TARGET.Memory >= {need.memory} && {wish}]"
-        waiting[
-            Shape(VOS[number % 10], f"user{number // 50}", need, draw.choice((None, 7200)), ad)
-        ] = jobs // shapes
+        runtime = draw.choice((None, 7200))
+        waiting[Shape(VOS[number % 10], f"user{number // 50}", need, runtime, ad)] = jobs // shapes
+    return waiting
+
+
+def pool(jobs: int, shapes: int, sites: int, pilots: int) -> tuple[SnapshotBuilder, Inputs]:
+    """Half of the sites are full. A fifth of the pilots are queued, and a tenth of the rest have room."""
+    draw = random.Random(1)
+    now = time.time()
+    tables = {
+        f"s{n}": Site(kind="x", cores=(1, 4, 8), max_cores=pilots // sites * 8 * (1 + n % 2))
+        for n in range(sites)
+    }
+    waiting = waiting_jobs(draw, jobs, shapes, sites)
     narrow = {vo: [s for s in waiting if s.vo == vo and s.need.cores == 1] for vo in VOS}
-    live, nodes, running = [], {}, {}
+    live = []
+    nodes = {}
+    running = RunningJobs()
     for number in range(pilots):
-        site, vo, tag, node = (
-            f"s{number % sites}",
-            draw.choice(VOS),
-            f"p{number}",
-            f"n{number // sites // 4}",
-        )
-        asked = builder.asked(tables[site], 8)
+        site = f"s{number % sites}"
+        vo = draw.choice(VOS)
+        tag = f"p{number}"
+        node = f"n{number // sites // 4}"
+        asked = site_terms.asked(tables[site], 8)
         if number > pilots * 0.8:
-            live.append(Pilot(tag, site, vo, asked, 43200, now - 5, State.QUEUED))
+            live.append(Pilot(tag, site, vo, asked, WALLTIME, now - 5, State.QUEUED))
             continue
         began = now - draw.uniform(100, 40_000)
-        terms = {
-            "started": began + 60,
-            "joined": began + 70,
-            "deadline": began + 43_000,
-            "granted": asked,
-        }
-        live.append(Pilot(tag, site, vo, asked, 43200, began, State.RUNNING, node=node, **terms))  # type: ignore[arg-type]
-        nodes[site, node] = Node(site, node, '{"OpSysAndVer": "\\"Debian12\\""}', now)
-        running[tag] = Counter(
-            {draw.choice(narrow[vo]): 8 if draw.random() < 0.9 else draw.randint(1, 7)}
+        live.append(
+            Pilot(
+                tag,
+                site,
+                vo,
+                asked,
+                WALLTIME,
+                began,
+                State.RUNNING,
+                node=node,
+                started=began + 60,
+                joined=began + 70,
+                deadline=began + 43_000,
+                granted=asked,
+            )
         )
-    standing = SiteBackoff()
-    ledger: Any = SimpleNamespace(
-        live=lambda: live, nodes=lambda: nodes, recent=lambda site: [], pauses={}
+        nodes[site, node] = Node(site, node, '{"OpSysAndVer": "\\"Debian12\\""}', now)
+        shape = draw.choice(narrow[vo])
+        running.add(tag, shape, 8 if draw.random() < 0.9 else draw.randint(1, 7))
+    vos = {vo: VO(share=1 + number % 3) for number, vo in enumerate(VOS)}
+    inputs = Inputs(
+        now=now,
+        settings=Settings(sites=tables, vos=vos),
+        demand=Demand(waiting, running),
+        usage=Usage({}, 0, 86400),
+        sites=HealthySites(),
+        bans=ActiveBans([], now),
+        nodes=nodes,
     )
-    crew: Any = SimpleNamespace(
-        standing=lambda site, vo: standing, worker=lambda site: SimpleNamespace(adapter=Adapter)
-    )
-    settings = Settings(
-        sites=tables, vos={vo: VO(share=1 + number % 3) for number, vo in enumerate(VOS)}
-    )
-    return builder.Observer(settings, ledger, crew, ActiveBans([], now), Experience(), now), Demand(
-        waiting, running
-    )
+    return SnapshotBuilder(live), inputs
 
 
 def measure(part: int) -> float:
-    seeing, demand = pool(1_000_000 // part, 1000 // part, 200 // part, 50_000 // part)
-    times = []
+    builder, inputs = pool(1_000_000 // part, 1000 // part, 200 // part, 50_000 // part)
+    timings = []
     for _ in range(6):
         began = time.process_time()
-        snapshot = seeing.snapshot(demand, Usage({}, 0, 86400))
-        seen = time.process_time()
+        snapshot = builder.build(inputs)
+        built = time.process_time()
         plan = planner.plan(snapshot)
-        times.append((time.process_time() - began, time.process_time() - seen))
-    whole, planning = (statistics.median(column) for column in zip(*times[1:], strict=True))
-    done = f"{len(plan.send)} sent, {len(plan.cancel)} cancelled, {len(plan.retire)} retired"
+        ended = time.process_time()
+        timings.append(Timing(whole=ended - began, planning=ended - built))
+    cold, *warm = timings
+    whole = statistics.median(timing.whole for timing in warm)
+    planning = statistics.median(timing.planning for timing in warm)
     print(
-        f"1/{part}: {whole:.2f} s warm, of which {planning:.2f} s in the planner; {times[0][0]:.2f} s cold; {done}"
+        f"1/{part}: {whole:.2f} s warm, of which {planning:.2f} s in the planner; "
+        f"{cold.whole:.2f} s cold; "
+        f"{len(plan.send)} sent, {len(plan.cancel)} cancelled, {len(plan.retire)} retired"
     )
     return whole
 

@@ -12,9 +12,10 @@ from pathlib import Path
 import psutil
 from bench import memory, parts, pool, report, spread
 
+from glidepool.pilot import protocol
 from glidepool.pilot.bootstrap import Gateway
-from glidepool.pool import demand
 from glidepool.pool.condor.tools import Tools
+from glidepool.pool.queue import demand_ads
 
 SITE = '[sites.here]\nkind = "local"\nmemory_per_core = "128 MB"\npilots_per_minute = 500\nmax_cores = {}\n'
 STEADY = 30  # seconds
@@ -66,7 +67,7 @@ def waiting(count: int) -> None:
         times = []
         for _ in range(3):
             began = time.monotonic()
-            assert demand.read(Tools(ours.home)).waiting.total() == count
+            assert demand_ads.read(Tools(ours.home)).waiting.total() == count
             times.append(time.monotonic() - began)
         report(f"{count:,} jobs: the factory's reading of the queue (s)", spread(times))
         report(f"{count:,} jobs: memory (MB)", memory(ours))
@@ -93,9 +94,8 @@ def enrolments(count: int) -> None:
             began, gateway, now = time.monotonic(), gateways[number], time.time()
             gateway.call("hello", {"node": f"n{number}"}, gateway.patience)
             offer = {"cores": 1, "memory": 128, "disk": 1, "gpus": 0, "now": now, "end": now + 3600}
-            assert "token" in gateway.call(
-                "enrol", offer | {"warning": "", "no_sandbox": ""}, gateway.patience
-            )
+            body = {**offer, "warning": "", "no_sandbox": "", "protocol": protocol.VERSION}
+            assert "token" in gateway.call("enrol", body, gateway.patience)
             return time.monotonic() - began
 
         with ThreadPoolExecutor(count) as threads:

@@ -7,7 +7,9 @@ from glidepool.factory.pilots import site_reports
 from glidepool.factory.pilots.site_backoff import SiteBackoff
 from glidepool.factory.sites.adapter import Condition, Seen
 from glidepool.pilot.endings import Ending
+from glidepool.pool.ledger import transitions
 from glidepool.pool.ledger.records import Pilot, State
+from glidepool.pool.ledger.transitions import Change, Event
 from glidepool.pool.resources import Resources
 
 
@@ -33,24 +35,33 @@ from glidepool.pool.resources import Resources
 )
 def test_what_a_sites_word_makes_of_a_pilot(state, waited, condition, connected, expected):
     pilot = Pilot("tag", "site", "vo", Resources(1, 1, 1), 3600, created=0, state=state, since=0)
-    changes = site_reports.advance(
+    change = site_reports.advance(
         pilot, condition and Seen("7", condition), connected, enrol_timeout=900, now=waited
     )
-    assert (changes.get("state"), changes.get("ending")) == expected
-    assert changes.get("site_id") == (condition and "7")
+    columns = transitions.columns(pilot, change, waited) if change else {}
+    assert (columns.get("state"), columns.get("ending")) == expected
+    assert columns.get("site_id") == (condition and "7")
+
+
+def test_a_pilot_that_left_while_the_factory_was_down_tells_its_end_in_its_output():
+    pilot = Pilot("tag", "site", "vo", Resources(1, 1, 1), 3600, created=0, started=1000)
+    lost = Change("tag", Event.SITE_DROPPED, {"ending": Ending.LOST, "detail": ""})
+    output = "It held its node for 90 s.\nglidepool pilot ended: idle\n"
+    explained = site_reports.with_output(pilot, lost, output)
+    assert explained.facts == {"ending": Ending.IDLE, "detail": "", "gone": 1090}
 
 
 def test_back_off_doubles_to_a_cap_and_a_burst_counts_once():
-    standing, now, waits = SiteBackoff(), 100, []
+    backoff, now, waits = SiteBackoff(), 100, []
     for _ in range(3000):
         sent = now
         for _ in range(5):
             now += 1
-            standing.fail("no", attempted=sent, now=now)
-        waits.append(standing.retry_at - standing.failed_at)
+            backoff.fail("no", attempted=sent, now=now)
+        waits.append(backoff.retry_at - backoff.failed_at)
         now += waits[-1]
     assert (waits[:3], waits[-1]) == ([2, 4, 8], tuning.MAX_BACK_OFF)
-    assert not standing.closed(now, coming=0)
-    assert standing.closed(now, coming=1)
-    standing.recover()
-    assert not standing.closed(now, coming=1)
+    assert not backoff.closed(now, coming=0)
+    assert backoff.closed(now, coming=1)
+    backoff.recover()
+    assert not backoff.closed(now, coming=1)

@@ -5,14 +5,13 @@ from collections import Counter
 
 import pytest
 
-from glidepool.factory.pilots import site_reports
 from glidepool.pilot.endings import Ending
 from glidepool.pool.condor.attempt_records import AttemptRecord, Blame
 from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.jobs import Job, JobState, moment
 from glidepool.pool.ledger import pruning
 from glidepool.pool.ledger.hourly_sums import HOUR, HourlySums
-from glidepool.pool.ledger.job_counts import Load
+from glidepool.pool.ledger.job_counts import JobCountHistory
 from glidepool.pool.ledger.records import Pilot, State
 from glidepool.pool.resources import Resources
 
@@ -152,17 +151,8 @@ def test_old_rows_go_and_their_sums_stay(open_ledger):
 
 
 def test_jobs_over_time_are_summed_by_step(open_ledger):
-    load = Load(open_ledger().engine)
+    load = JobCountHistory(open_ledger().engine)
     load.add({("site", "vo"): 4}, T + 30, T + 90)
     load.add({("site", "vo"): 2}, T + 90, T + 120)
     assert sorted(load.sums(T, 60))[:2] == [(0, "site", "vo", 120), (1, "site", "vo", 180)]
     assert load.sums(T, HOUR) == [(0, "site", "vo", 300)]
-
-
-def test_a_pilot_that_left_while_the_factory_was_down_tells_its_end_in_its_output():
-    output = "It held its node for 90 s.\nglidepool pilot ended: idle\n"
-    assert site_reports.read_output(Ending.LOST, "", T, output) == {
-        "ending": Ending.IDLE,
-        "detail": "",
-        "gone": T + 90,
-    }

@@ -3,19 +3,24 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from glidepool.pool import jobs
 from glidepool.pool.home import Home
 from glidepool.pool.ledger.history_import import HistoryImport
 
 
-def test_attempts_are_read_while_somebody_waits_for_the_queue(open_ledger, tmp_path, monkeypatch):
-    asked, answered = threading.Event(), threading.Event()
-    monkeypatch.setattr(jobs, "in_schedd", lambda *_: asked.set() or (answered.wait() and []))
-    books = HistoryImport(Home(tmp_path), open_ledger())
+def test_attempts_are_read_while_somebody_waits_for_the_queue(open_ledger, tmp_path):
+    asked = threading.Event()
+    answered = threading.Event()
+
+    def slow_queue(since):
+        asked.set()
+        answered.wait()
+        return []
+
+    history = HistoryImport(Home(tmp_path), open_ledger(), slow_queue)
     with ThreadPoolExecutor() as threads:
         try:
-            threads.submit(books.catch_up)
+            threads.submit(history.catch_up)
             assert asked.wait(30)
-            assert threads.submit(books.read_attempts).result(timeout=30) is None
+            assert threads.submit(history.read_attempts).result(timeout=30) is None
         finally:
             answered.set()

@@ -15,8 +15,9 @@ from sqlalchemy import create_engine
 from glidepool.pilot.endings import Ending
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger import copying, database, schema
-from glidepool.pool.ledger.records import IN_QUEUE, Node, Pilot, State
+from glidepool.pool.ledger.records import Node, Pilot, State
 from glidepool.pool.ledger.store import Ledger
+from glidepool.pool.ledger.transitions import Change, Event
 from glidepool.pool.resources import Resources
 
 
@@ -93,8 +94,10 @@ def test_a_ledger_of_the_fifth_version_opens_whole_and_tells_dagman_from_its_job
 def test_everything_is_there_after_a_restart(open_ledger):
     before = open_ledger()
     before.add([pilot("a"), pilot("b")])
-    before.update("a", IN_QUEUE, state=State.RUNNING, granted=Resources(2, 1, 1))
-    before.update("b", IN_QUEUE, state=State.ENDED, ending=Ending.CHECK, detail="why")
+    before.apply(Change("a", Event.HELLO))
+    before.apply(Change("a", Event.ENROL, {"granted": Resources(2, 1, 1)}))
+    before.apply(Change("b", Event.CANCEL, {"ending": Ending.CHECK, "detail": "why"}))
+    before.apply(Change("b", Event.SITE_DROPPED))
     before.save_nodes([Node("site", "n", "old", 1)])
     before.save_nodes([Node("site", "n", "new", 2)])
     after = open_ledger()
@@ -109,8 +112,8 @@ def test_everything_is_there_after_a_restart(open_ledger):
 def test_of_a_start_and_a_cancellation_only_the_first_holds(open_ledger):
     ledger = open_ledger()
     ledger.add([pilot("a")])
-    assert ledger.update("a", IN_QUEUE, state=State.STARTING)
-    assert not ledger.update("a", IN_QUEUE, state=State.LEAVING)
+    assert ledger.apply(Change("a", Event.HELLO))
+    assert not ledger.apply(Change("a", Event.CANCEL))
     assert ledger.get("a").state is State.STARTING
 
 
@@ -129,7 +132,7 @@ def test_a_ledger_that_cannot_be_read_is_left_alone(tmp_path):
 def test_any_text_that_a_node_says_can_be_kept(open_ledger):
     ledger = open_ledger()
     ledger.add([pilot("a")])
-    ledger.update("a", IN_QUEUE, detail="é\0💥")
+    ledger.apply(Change("a", Event.NOTE, {"detail": "é\0💥"}))
     assert open_ledger().get("a").detail[::2] == "é💥"
 
 

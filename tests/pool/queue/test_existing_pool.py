@@ -3,8 +3,10 @@
 from collections import Counter
 from types import SimpleNamespace
 
-from glidepool.pool import demand
+from glidepool.pool.demand import Demand, RunningJobs
 from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.queue import demand_ads
+from glidepool.pool.queue.existing_pool import ExistingPool
 
 from support.snapshots import jobs
 
@@ -13,10 +15,11 @@ def test_a_schedd_that_does_not_answer_is_a_problem_and_the_others_jobs_make_the
     def read(tools, schedd):
         if schedd == "dead":
             raise GlidepoolError("no answer")
-        return demand.Demand(Counter({jobs(): 9000}), {"pilot": Counter({jobs(): 8})}, held=2)
+        running = RunningJobs()
+        running.add("pilot", jobs(), 8)
+        return Demand(Counter({jobs(): 9000}), running, held=2)
 
-    monkeypatch.setattr(demand, "read", read)
-    found = demand.Schedds(
-        SimpleNamespace(ads=lambda *_, **__: [{"Name": "dead"}, {"Name": "well"}])
-    ).read()
+    monkeypatch.setattr(demand_ads, "read", read)
+    tools = SimpleNamespace(ads=lambda *_, **__: [{"Name": "dead"}, {"Name": "well"}])
+    found = ExistingPool(tools).read()
     assert (found.problem, found.size()) == ("schedd dead: no answer", 9010)
