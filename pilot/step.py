@@ -19,7 +19,7 @@ from pathlib import Path
 
 USAGE = (
     "glidepool-step COMMAND...: run a command in a job and, if it fails, "
-    "record it and its last output in the books."
+    "record it and its last output in the history."
 )
 LONGEST = 990  # bytes that HTCondor takes for one attribute
 

@@ -56,8 +56,9 @@ class MissingMounts:
         key = _PartAtSite(site, report.ticket, report.part)
         with self._lock:
             first = self._doubts.get(key)
+            until = first.until if first else now + self._state.settings.pool.first_ban
             if sees_no_folder and not first:
-                self._doubts[key] = _Doubt(node, now + self._state.settings.pool.first_ban)
+                self._doubts[key] = _Doubt(node, until)
                 if len(self._doubts) > tuning.ATTEMPTS_RECALLED:
                     oldest = next(iter(self._doubts))
                     del self._doubts[oldest]
@@ -75,7 +76,6 @@ class MissingMounts:
                 self._lift_ban(site, first)
             return True
         if report.unstaged and not self._health.bans.bars(report.user, site, node):
-            until = self._doubts[key].until
             evidence = next(found.location for found in report.found if found.no_folder)
             self._health.impose(
                 Ban(site, node, report.user, BanCause.JOBS, REASON, now, until, evidence=evidence)

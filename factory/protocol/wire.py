@@ -25,6 +25,7 @@ _ERRORS = {
         errors.Replaced,
         errors.LedgerDown,
         errors.FactoryDown,
+        errors.FactoryFrozen,
         errors.OtherVersion,
     )
 }
@@ -95,7 +96,7 @@ def decode_call(text: bytes) -> Call[Any]:
             )
         call: Call[Any] = msgspec.convert(sent["arguments"], _CALLS[sent["call"]])
         return call
-    except (ValueError, KeyError, AttributeError, msgspec.ValidationError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, msgspec.ValidationError) as error:
         raise GlidepoolError(f"a malformed call: {error}") from error
 
 

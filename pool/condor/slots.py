@@ -17,12 +17,12 @@ _SAME_VO = "TARGET.GlidepoolVO =?= MY.GlidepoolVO"
 # A probe's pilot takes only its own job, and no other pilot takes that job.
 _SAME_PROBE = '(TARGET.GlidepoolProbe ?: "") =?= MY.GlidepoolProbe'
 # A pilot that cannot keep users apart serves only one.
-_SERVES_USER = 'member(MY.GlidepoolOnlyFor, {"", TARGET.GlidepoolUser})'
+_SERVES_USER = 'identicalMember(MY.GlidepoolOnlyFor, {"", TARGET.GlidepoolUser})'
 _NOT_BANNED = "!stringListMember(TARGET.GlidepoolUser, MY.GlidepoolBarred)"
 # A pilot that is reserved for wide jobs turns narrow ones down.
 _WIDE_ENOUGH = (
     "(TARGET.RequestCpus >= MY.GlidepoolReservedCores"
-    " || TARGET.RequestMemory > MY.GlidepoolReservedMemory)"
+    " || quantize(TARGET.RequestMemory, {128}) > MY.GlidepoolReservedMemory)"
 )
 # The jobs of an existing pool have no GlidepoolRuntime, but may have a MaxRuntime.
 _RUNTIME = "(TARGET.GlidepoolRuntime ?: TARGET.MaxRuntime ?: MY.GlidepoolDefaultRuntime)"

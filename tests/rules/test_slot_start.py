@@ -103,13 +103,11 @@ def test_the_planner_and_the_startd_agree_on_random_jobs_and_pilots(verdicts):
     assert min(seen[True], seen[False]) > 60
 
 
-@pytest.mark.xfail(strict=True, reason="START's member() ignores letter case; the planner does not")
 def test_they_agree_on_users_whose_names_differ_only_in_case(verdicts):
     job = {"GlidepoolUser": "Alice", "RequestMemory": 128}
     assert verdicts(job, slot(only_for="alice")) == (False, False)
 
 
-@pytest.mark.xfail(strict=True, reason="the planner rounds a request up to 128 MB; START does not")
 def test_they_agree_on_a_reservation_that_is_no_multiple_of_the_memory_step(verdicts):
     starts, expected = verdicts({"RequestMemory": 2000}, slot(), Width(2, 2000))
     assert starts == expected

@@ -21,8 +21,9 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 # Our Python may be where only root can read it, so glidepool is loaded first and the account is taken on after.
 AS_USER = """
 import os, pwd, sys
-import glidepool.frontend.exports, glidepool.frontend.datasets, glidepool.data.changes
-import glidepool.frontend.cli.meters, glidepool.frontend.cli.render, glidepool.frontend.starting, encodings.utf_8_sig
+import glidepool.frontend.reports.csv_export, glidepool.frontend.datasets, glidepool.data.changes
+import glidepool.frontend.cli.progress_bars, glidepool.frontend.cli.render
+import glidepool.frontend.admin.start, encodings.utf_8_sig
 from glidepool.frontend import api, cli
 user = pwd.getpwnam(sys.argv.pop(1))
 os.setgroups([]); os.setgid(user.pw_gid); os.setuid(user.pw_uid)
@@ -171,7 +172,7 @@ def test_the_factory_feeds_an_existing_pool_with_two_schedds(lab, htcondor):
             ]
             subprocess.run(submit, input=text, text=True, env=env, cwd=lab.public, check=True)
             until(
-                lambda: (
+                lambda name=name: (
                     "GLIDEPOOL_SITE=here" in "".join(f.read_text() for f in lab.public.glob(name))
                 )
             )

@@ -120,7 +120,8 @@ class Lab:
 
     def gated_script(self, name="go"):
         """Shell for a job that shows that it runs, and then runs until `release`."""
-        return f"mktemp {self.public}/{name}.$1.XXXXXX > /dev/null; until [ -e {self.public}/{name} ]; do sleep 0.2; done"
+        gate = self.public / name
+        return f"mktemp {gate}.$1.XXXXXX > /dev/null; until [ -e {gate} ]; do sleep 0.2; done"
 
     def started(self, count=1, name="go"):
         until(lambda: len(list(self.public.glob(f"{name}.*"))) >= count)

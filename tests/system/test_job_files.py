@@ -1,7 +1,6 @@
 """A job reads what its user sent, and its user gets what it made."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -12,7 +11,7 @@ from glidepool.frontend.api import GlidepoolError, Over, Pool
 from glidepool.pool.task_files import inputs, sweeping
 
 from support import until
-from support.lab import GLIDEPOOL, site, tree, write
+from support.lab import GLIDEPOOL, kill, site, tree, write
 
 
 @pytest.fixture(params=["sandbox", "no sandbox"])
@@ -344,8 +343,9 @@ def test_results_are_put_in_place_after_the_schedd_restarts(lab):
     ).task
     lab.started()
     schedd = lab.daemon("schedd")
-    for process in (*schedd.children(), schedd):
-        process.send_signal(signal.SIGKILL)
+    kill(
+        [schedd, *schedd.children()]
+    )  # the schedd first, or it may see its shadow die and requeue the job
     until(lambda: "Reconnect SUCCESS" in (lab.home.condor / "log/ShadowLog").read_text())
     lab.release()
     assert lab.pool.wait(task, timeout=120).ok

@@ -85,7 +85,8 @@ def test_every_result_is_found_and_no_file_changes_that_the_rules_keep(lab, monk
         ]
         write_program(folder, [script for script, _ in plans])
         rows = "".join(f"{job} {','.join(reads[job])}\n" for job in range(jobs))
-        text = f"executable = job.sh\narguments = $(job)\ntransfer_input_files = $(files)\nqueue job,files from (\n{rows})"
+        text = "executable = job.sh\narguments = $(job)\ntransfer_input_files = $(files)\n"
+        text += f"queue job,files from (\n{rows})"
         write(folder, {"job.sub": text})
         before = tree(folder)
         if how == "submit":

@@ -30,7 +30,8 @@ def test_each_job_has_a_home_and_a_temp_folder_of_its_own_and_keeps_its_thread_l
     lab, monkeypatch, sandbox
 ):
     lab.up(site(sandbox=sandbox))
-    script = "ls -A ~ $TMPDIR | grep big; for f in ~/big $TMPDIR/big; do head -c 3000000 /dev/zero > $f; wc -c < $f; done"
+    script = "ls -A ~ $TMPDIR | grep big; "
+    script += "for f in ~/big $TMPDIR/big; do head -c 3000000 /dev/zero > $f; wc -c < $f; done"
     assert lab.run(script, 3) == ["3000000\n3000000"] * 3
     assert lab.run(
         "echo $HOME $TMPDIR $TMP", more='environment = "HOME=/my/home TMPDIR=/my/tmp"'

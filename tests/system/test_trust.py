@@ -14,8 +14,9 @@ import pytest
 import requests
 
 from glidepool.pool import identity
-from glidepool.pool.condor import slots
 from glidepool.pool.home import Home
+from glidepool.pool.queue.own_schedd import OwnSchedd
+from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.security.keys import Keys
 
 from support import until
@@ -55,7 +56,8 @@ def test_a_job_sees_nothing_of_the_pilot_the_pool_or_another_job(lab):
 
 def test_a_job_cannot_have_the_pilots_token_sent_back_or_load_code_outside(lab):
     lab.up(site())
-    script = 'ln -s ../../../tokens/pilot stolen; echo data > real; ln -s real alias; echo "$LD_PRELOAD|$LD_LIBRARY_PATH"'
+    script = "ln -s ../../../tokens/pilot stolen; echo data > real; ln -s real alias; "
+    script += 'echo "$LD_PRELOAD|$LD_LIBRARY_PATH"'
     task = lab.submit(
         script, more="environment = \"LD_PRELOAD=/no/such.so LD_LIBRARY_PATH='/a b'\""
     )
@@ -175,7 +177,7 @@ def test_a_pilots_token_gets_no_job_after_the_pilot_ends(lab):
             cycles = log.read_text().count("Finished Negotiation")
             until(
                 lambda: (
-                    slots.negotiate(lab.tools)
+                    OwnSchedd(Schedd(lab.tools), "").negotiate()
                     or log.read_text().count("Finished Negotiation") > cycles + 5
                 )
             )

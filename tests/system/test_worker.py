@@ -211,7 +211,8 @@ def test_a_pilot_that_cannot_call_home_is_heard_through_its_output(lab):
 
 
 def test_a_failed_check_starts_no_job_and_reaches_the_operator(lab):
-    noisy = 'seq 100000; printf "\\033[2Jno software on $GLIDEPOOL_NODE of $GLIDEPOOL_SITE"; test $GLIDEPOOL_NODE != bad'
+    noisy = 'seq 100000; printf "\\033[2Jno software on $GLIDEPOOL_NODE of $GLIDEPOOL_SITE"; '
+    noisy += "test $GLIDEPOOL_NODE != bad"
     lab.up(site(cores=1, nodes=["bad", "good"]), check("software", noisy))
     assert set(lab.run("echo $GLIDEPOOL_NODE", 6)) == {"good"}
     failure = lab.failure()
