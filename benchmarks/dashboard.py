@@ -20,7 +20,7 @@ SITES, VOS, USERS, NODES, DAYS, RUNS = 5, 3, 12, 2000, 30, 5
 PER_PILOT, PER_TASK = 20, 1000
 FIRST = 1000  # the made-up tasks' numbers start here, beyond the real one's
 SETTINGS = "".join(
-    f'[sites.s{n}]\nkind = "local"\nmax_cores = {2 * (not n)}\n' for n in range(SITES)
+    f'[sites.s{n}]\nkind = "local"\nmax_cores = {(2 if not n else 0)}\n' for n in range(SITES)
 )
 SETTINGS += "".join(f"[vos.v{n}]\n" for n in range(VOS))
 PAGES = ["", "?period=30d", "sites", "nodes", "shares", "tasks", "tasks/1", f"tasks/{FIRST}"]

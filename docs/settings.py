@@ -25,7 +25,7 @@ def table(
             "required" if field.is_required() else "" if unset else f"`{json.dumps(field.default)}`"
         )
         rows.append(
-            f"| `{key}`{'*' * (key in own)} | {default} | {' '.join((field.description or '').split())} |"
+            f"| `{key}`{('*' if key in own else '')} | {default} | {' '.join((field.description or '').split())} |"
         )
     return "\n".join([f"\n## {title}\n", "| Key | Default | Meaning |", "|---|---|---|", *rows])
 

@@ -57,6 +57,7 @@ __all__ = [
 __all__ += ["Over", "Past", "Pool", "Report", "SiteTest", "Summary", "Tally", "Task", "Why"]
 
 FAR_FUTURE = 1e12  # seconds since 1970
+FOLLOW_EVERY = 0.5  # seconds; twice that while a job prints nothing
 NOTE_EVERY = 2  # seconds
 UNREACHABLE_FOR = (
     600  # seconds for which `wait` bears with a pool on another machine that has answered before
@@ -219,7 +220,10 @@ class Pool:
             offset = 0 if piece.state is JobState.WAITING else piece.offset + len(piece.data)
             if not (piece.more or (follow and piece.state not in (*ENDED, JobState.HELD))):
                 return
-            time.sleep(0.5 * (piece.state not in ENDED) + 0.5 * (not piece.data))
+            if piece.state not in ENDED:
+                time.sleep(FOLLOW_EVERY)
+            if not piece.data:
+                time.sleep(FOLLOW_EVERY)
 
     def tail(self, job: str, error: bool = False) -> bytes:
         """The last 40 KB of its standard output or error."""

@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 from glidepool.factory import tuning
@@ -46,7 +46,7 @@ class SiteCensus:
         self._just_started: dict[str, Pilot] = {}
         self._grants: dict[tuple[Resources, float], list[Grant]] = {}
         self._forecasters: dict[str, Forecaster] = {}
-        self._usual_wait: float | None = None
+        self._waits: deque[float] = deque(maxlen=tuning.STARTS_RECALLED)
 
     def update(self, pilot: Pilot) -> None:
         """Take in a pilot's row as it is now."""
@@ -67,8 +67,8 @@ class SiteCensus:
             self.queued.pop(pilot.tag, None)
         if pilot.started and (not before or not before.started or pilot.tag in self._just_started):
             self._just_started[pilot.tag] = pilot
-        if pilot.joined:
-            self._usual_wait = None
+        if pilot.joined and not (before and before.joined):
+            self._waits.append(pilot.joined - pilot.created)
         if not before or (before.granted, before.deadline) != (pilot.granted, pilot.deadline):
             self._note_grant(pilot)
 
@@ -77,12 +77,8 @@ class SiteCensus:
         return len(self._sent_at)
 
     def usual_wait(self) -> float:
-        """The median time that the latest pilots took to join the pool."""
-        if self._usual_wait is None:
-            latest_first = chain(reversed(self.live.values()), reversed(self._ended))
-            waits = (pilot.joined - pilot.created for pilot in latest_first if pilot.joined)
-            self._usual_wait = statistics.median(list(islice(waits, tuning.STARTS_RECALLED)) or [0])
-        return self._usual_wait
+        """The median time from sending to joining, of the pilots that joined last."""
+        return statistics.median(self._waits or [0])
 
     def part_granted(self, vo: str) -> float:
         """The part of the cores that the VO's pilots asked for which they got; if it has none, of all pilots'."""

@@ -63,7 +63,7 @@ def why(answer: Why) -> None:
         _print_wrapped(finding.reason)
         for line in finding.output.splitlines():
             click.echo(click.style(f"  | {line}", dim=True))
-        if len(answer.findings) == 1 or finding.next != "Nothing to do.":
+        if len(answer.findings) == 1 or finding.asks_for_action:
             click.echo(f"  {finding.next}")
     _print_age(answer.age)
 

@@ -63,6 +63,10 @@ class Finding:
     output: str = ""
     """The end of what a failed job said."""
 
+    @property
+    def asks_for_action(self) -> bool:
+        return self.next != _NOTHING
+
 
 @dataclass(frozen=True)
 class Why:

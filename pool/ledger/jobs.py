@@ -206,7 +206,7 @@ def _sum_up(connection: Connection, task: int) -> None:
     connection.execute(schema.tasks.insert(), row)
 
 
-def _row(job: Job) -> dict[str, Any]:
+def _row(job: Job) -> dict[str, object]:
     cluster, number = jobs.parse(job.id)
     return {
         "cluster": cluster,

@@ -41,7 +41,9 @@ def test_a_factory_that_is_killed_as_it_submits_orphans_and_doubles_no_pilot(
     lab.up()
     lab.started()
     assert at_slurm() == [row["tag"] for row in lab.rows(state="running")]
-    assert [row["ending"] for row in lab.rows()] == ["refused"] * (moment == "before") + [None]
+    assert [row["ending"] for row in lab.rows()] == (["refused"] if moment == "before" else []) + [
+        None
+    ]
     lab.release()
     lab.outputs(task)
     lab.pool.down()

@@ -16,7 +16,7 @@ def chromium(downloads):
     for flag in [
         *FLAGS.split(),
         "--disable-component-update",
-        *["--no-sandbox"] * (os.geteuid() == 0),
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
     ]:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})

@@ -256,8 +256,10 @@ class Lab:
             with suppress(psutil.Error):
                 if process.environ().get("GLIDEPOOL_PILOT") == tag:
                     found += [process, *process.children(recursive=True)]
-                    found += [process.parent()] * any(
-                        "condor_startd" in word for word in process.cmdline()
+                    found += (
+                        [process.parent()]
+                        if any("condor_startd" in word for word in process.cmdline())
+                        else []
                     )
         return list(dict.fromkeys(found))
 

@@ -140,7 +140,9 @@ def start_on(lab, node, hidden=None):
     (launcher,) = until(
         lambda: [one for one in lab.queued_at() if not one.with_suffix(".out").exists()][:1]
     )
-    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] * (os.getuid() == 0)
+    nobody = (
+        ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.getuid() == 0 else []
+    )
     unmount = f'mount -t tmpfs none {hidden}; exec unshare --map-user=65534 --map-group=65534 "$0"'
     prefix = ["unshare", "-Urm", "sh", "-c", unmount] if hidden else []
     lab.launch(launcher, env={"GLIDEPOOL_NODE": node}, prefix=[*nobody, *prefix])

@@ -8,7 +8,7 @@ import pytest
 from support import until
 from support.lab import site, write
 
-NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] * (os.getuid() == 0)
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.getuid() == 0 else []
 
 
 def folder_of_the_pilots_account(path):

@@ -94,7 +94,9 @@ def test_a_private_pool_runs_where_a_node_allows_no_sandbox_and_says_so(lab):
     (launcher,) = until(lab.queued_at)
     # A user namespace in which no further one may be made, as on a hardened node.
     forbid = 'echo 1 > /proc/sys/user/max_user_namespaces; exec unshare --map-user=65534 --map-group=65534 "$0"'
-    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] * (os.getuid() == 0)
+    nobody = (
+        ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.getuid() == 0 else []
+    )
     lab.launch(launcher, prefix=[*nobody, "unshare", "--map-root-user", "sh", "-c", forbid])
     assert lab.outputs(task) == ["ran"]
     assert "have no sandbox: no new namespaces" in " ".join(lab.cli("status").stdout.split())

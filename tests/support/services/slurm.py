@@ -64,7 +64,7 @@ def slurm(folder, far=None):
     """
     folder.mkdir()
     enter, address = (far.enter, far.address) if far else ([], "127.0.0.1")
-    listening = "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny" * (not far)
+    listening = "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny" if not far else ""
     host = socket.gethostname().partition(".")[0]
     (folder / "slurm.conf").write_text(
         CONFIG.format(folder=folder, host=host, address=address, listening=listening)
