@@ -27,6 +27,14 @@ class Grant(NamedTuple):
     """Seconds from its start to its deadline."""
 
 
+class _Join(NamedTuple):
+    """When a pilot joined the pool, and how long after it was sent."""
+
+    time: float
+    tag: str
+    wait: float
+
+
 class SiteCensus:
     """Of the pilots that we sent there. Those that were started by hand say nothing of the site."""
 
@@ -46,7 +54,8 @@ class SiteCensus:
         self._just_started: dict[str, Pilot] = {}
         self._grants: dict[tuple[Resources, float], list[Grant]] = {}
         self._forecasters: dict[str, Forecaster] = {}
-        self._waits: deque[float] = deque(maxlen=tuning.STARTS_RECALLED)
+        self._joins: list[_Join] = []
+        """Of the pilots that joined last, in that order."""
 
     def update(self, pilot: Pilot) -> None:
         """Take in a pilot's row as it is now."""
@@ -67,8 +76,10 @@ class SiteCensus:
             self.queued.pop(pilot.tag, None)
         if pilot.started and (not before or not before.started or pilot.tag in self._just_started):
             self._just_started[pilot.tag] = pilot
-        if pilot.joined and not (before and before.joined):
-            self._waits.append(pilot.joined - pilot.created)
+        if pilot.joined and (not before or before.joined != pilot.joined):
+            join = _Join(pilot.joined, pilot.tag, pilot.joined - pilot.created)
+            others = [other for other in self._joins if other.tag != pilot.tag]
+            self._joins = sorted([*others, join])[-tuning.STARTS_RECALLED :]
         if not before or (before.granted, before.deadline) != (pilot.granted, pilot.deadline):
             self._note_grant(pilot)
 
@@ -78,7 +89,7 @@ class SiteCensus:
 
     def usual_wait(self) -> float:
         """The median time from sending to joining, of the pilots that joined last."""
-        return statistics.median(self._waits or [0])
+        return statistics.median([join.wait for join in self._joins] or [0])
 
     def part_granted(self, vo: str) -> float:
         """The part of the cores that the VO's pilots asked for which they got; if it has none, of all pilots'."""

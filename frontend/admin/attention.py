@@ -141,7 +141,7 @@ def _of_closures(site: SiteStatus) -> Iterator[Concern]:
             yield Concern(f"{name}: {reason}", step, "sites")
         return
     # A site that is closed for a failure which is listed already needs no second line.
-    listed = {failure["message"] for failure in site["failures"]}
+    listed = {text for row in site["failures"] for text in (row["message"], row["output"])}
     unexplained = {
         vo: reason
         for vo, reason in site["closed"].items()

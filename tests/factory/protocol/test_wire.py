@@ -85,7 +85,8 @@ def test_every_call_and_its_result_arrive_as_they_were_sent_with_any_bytes_in_na
 
 
 @pytest.mark.parametrize(
-    "kind", [errors.NotFound, errors.Replaced, errors.LedgerDown, errors.FactoryDown]
+    "kind",
+    [errors.NotFound, errors.Replaced, errors.LedgerDown, errors.FactoryDown, errors.FactoryFrozen],
 )
 def test_an_error_that_callers_tell_apart_keeps_its_class_and_its_words(kind):
     with pytest.raises(kind) as raised:
