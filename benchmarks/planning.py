@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from glidepool.factory import planner, tuning
 from glidepool.factory.health.ban_terms import ActiveBans
-from glidepool.factory.pilots.site_backoff import SiteBackoff
 from glidepool.factory.planner import site_terms
 from glidepool.factory.planner.usage import Usage
 from glidepool.factory.snapshots.builder import SnapshotBuilder
@@ -22,25 +21,10 @@ from glidepool.pool.demand import Demand, RunningJobs, Shape
 from glidepool.pool.ledger.records import Node, Pilot, State
 from glidepool.pool.resources import Resources
 from glidepool.pool.settings import VO, Settings, Site
+from glidepool.sim.policies.ours import FaultlessSites
 
 VOS = [f"vo{number}" for number in range(10)]
 WALLTIME = 43_200  # seconds
-
-
-class HealthySites:
-    """Sites that have never failed, and whose nodes are not known beforehand."""
-
-    def __init__(self) -> None:
-        self._backoff = SiteBackoff()
-
-    def backoff(self, site: str, vo: str) -> SiteBackoff:
-        return self._backoff
-
-    def known_nodes(self, site: str) -> None:
-        return None
-
-    def chooses_nodes(self, site: str) -> bool:
-        return False
 
 
 class Timing(NamedTuple):
@@ -110,7 +94,7 @@ def pool(jobs: int, shapes: int, sites: int, pilots: int) -> tuple[SnapshotBuild
         settings=Settings(sites=tables, vos=vos),
         demand=Demand(waiting, running),
         usage=Usage({}, 0, 86400),
-        sites=HealthySites(),
+        sites=FaultlessSites(),
         bans=ActiveBans([], now),
         nodes=nodes,
     )
