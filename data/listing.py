@@ -34,6 +34,18 @@ class _Heading(NamedTuple):
     columns: list[str]
 
 
+class Unreadable(GlidepoolError):
+    """A replica cannot be read to its end."""
+
+    def __init__(self, replica: Replica, problem: str) -> None:
+        super().__init__(replica, problem)
+        self.replica = replica
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"cannot read {self.replica}: {self.problem}"
+
+
 def from_folder(folder: Path, progress: Progress) -> list[File]:
     """All the files below a folder, through links too, but for hidden ones."""
     paths = []
@@ -83,13 +95,13 @@ def examine(replica: Replica) -> Measurement:
         is_refusal = isinstance(error, urllib.error.HTTPError)
         cause = error if is_refusal else getattr(error, "reason", error)
         words = getattr(cause, "strerror", None) or cause
-        raise GlidepoolError(f"cannot read {replica}: {words}") from error
+        raise Unreadable(replica, str(words)) from error
 
 
 def _examine_path(replica: Replica) -> Measurement:
     path = Path(replica.location)
     if not path.is_file() and path.exists():
-        raise GlidepoolError(f"cannot read {replica}: it is not a file")
+        raise Unreadable(replica, "it is not a file")
     stamped = stamp(replica.location)
     with path.open("rb") as file:
         size, digest = measure(file)
@@ -100,9 +112,7 @@ def _examine_url(replica: Replica) -> Measurement:
     with open_url(replica.location) as response:
         size, digest = measure(response)
         if unread := response.length:
-            raise GlidepoolError(
-                f"cannot read {replica}: it was cut off after {size} of {size + unread} bytes"
-            )
+            raise Unreadable(replica, f"it was cut off after {size} of {size + unread} bytes")
         return Measurement(size, digest, _stamp_of(response))
 
 

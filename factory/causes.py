@@ -40,3 +40,5 @@ class Reason(NamedTuple):
 
     cause: Cause
     text: str
+    gist: str = ""
+    """The text without its countdown, if it may have one."""

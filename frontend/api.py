@@ -138,7 +138,7 @@ class Pool:
             else from_command.describe(words, each, inputs, lines)
         )
         return self._ask(
-            calls.Submit(Source("run", text, force=force, dry_run=dry_run, is_run=True))
+            calls.Submit(Source(submit_text.RUN, text, force=force, dry_run=dry_run, is_run=True))
         )
 
     def tasks(self, *numbers: int) -> Overview:

@@ -148,8 +148,8 @@ def _problem(replica: Replica, file: calls.DatasetFileRow) -> str:
     """What is wrong with the replica, if anything."""
     try:
         size, digest, _ = listing.examine(replica)
-    except GlidepoolError as error:
-        return str(error).removeprefix(f"cannot read {replica}: ")[:200]
+    except listing.Unreadable as error:
+        return error.problem[:200]
     if size != file["size"] or digest != file["sha256"]:
         return "its checksum is wrong"
     return ""

@@ -5,6 +5,20 @@ class GlidepoolError(Exception):
     """Something that a user or the operator can mend: the message names the cause and the next step."""
 
 
+class NotQueued(GlidepoolError):
+    """A submission is refused. Its `source` is a file's name, or the command that made the file."""
+
+    def __init__(self, source: str, problem: str, can_force: bool = False) -> None:
+        super().__init__(source, problem, can_force)
+        self.source = source
+        self.problem = problem
+        self.can_force = can_force
+
+    def __str__(self) -> str:
+        advice = " To queue it anyway, add --force" if self.can_force else ""
+        return f"{self.source}: {self.problem}{advice}"
+
+
 class Unreachable(GlidepoolError):
     """A pool on another machine gave no whole answer."""
 

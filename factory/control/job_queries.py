@@ -106,10 +106,7 @@ class JobQueries:
                             )
                             found += _slice(planned.get(shape, {}), ahead[shape] + position, 1)
             ahead.update(task.waiting)
-        return [
-            WaitReason(cause=cause, reason=text, jobs=count, hopeless=cause.is_hopeless)
-            for (cause, text), count in found.most_common()
-        ]
+        return [_wait_reason(reason, count) for reason, count in found.most_common()]
 
     def ended_jobs(self, call: calls.GetEndedJobs) -> list[Job]:
         self._history.catch_up()
@@ -151,6 +148,14 @@ class JobQueries:
         if len(task.waiting) <= 1:
             return list(task.waiting)
         return list(demand_ads.read(self._schedd.tools, selection.named([job])).waiting)
+
+
+def _wait_reason(reason: Reason, count: int) -> WaitReason:
+    cause = reason.cause
+    row = WaitReason(cause=cause, reason=reason.text, jobs=count, hopeless=cause.is_hopeless)
+    if reason.gist:
+        row["gist"] = reason.gist
+    return row
 
 
 def _slice(reasons: Mapping[Reason, int], skip: int, count: int) -> Counter[Reason]:

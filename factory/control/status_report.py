@@ -223,5 +223,5 @@ def _waiting_groups(plan: Plan) -> list[WaitingGroup]:
         WaitingGroup(
             vo=vo, user=user, cause=cause, reason=text, jobs=jobs, hopeless=cause.is_hopeless
         )
-        for (vo, user, (cause, text)), jobs in waiting.most_common()
+        for (vo, user, (cause, text, _)), jobs in waiting.most_common()
     ]

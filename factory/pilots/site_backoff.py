@@ -40,6 +40,11 @@ class SiteBackoff:
         delay: float = tuning.BACK_OFF * 2 ** min(self.failures - 1, 20)
         return self.failed_at + min(delay, tuning.MAX_BACK_OFF)
 
+    @property
+    def problem(self) -> str:
+        """What `closed` blames, without the time of the next try."""
+        return self.unlisted or self.error
+
     def closed(self, now: float, coming: int) -> str:
         """Why the site gets no pilot now. After a failure it gets one at a time, until one joins."""
         if self.unlisted:

@@ -87,18 +87,25 @@ def _why_unusable(
     if not closed:
         closed = [site for site in scouted if site.vos[shape.vo].closed]
     if closed:
-        texts = (f"{site.name}: {site.vos[shape.vo].closed}" for site in closed[:SITES_NAMED])
-        return Reason(Cause.SITE_CLOSED, "; ".join(texts))
+        return _why_closed(shape.vo, closed[:SITES_NAMED])
     if scouted:
         text = f"a pilot is to find out whether nodes at {_named(scouted)} meet the requirements"
         return Reason(Cause.SCOUTING, text)
     for site in sites:
         if any(_runs_into_downtime(shape, offer) for offer in site.offers):
-            text = site.vos[shape.vo].closed or "a downtime starts before it would end"
-            return Reason(Cause.SITE_CLOSED, f"{site.name}: {text}")
+            if site.vos[shape.vo].closed:
+                return _why_closed(shape.vo, [site])
+            return Reason(Cause.SITE_CLOSED, f"{site.name}: a downtime starts before it would end")
     if capped:
         return Reason(Cause.TOO_LARGE, next(iter(capped.values())))
     return _fits_no_site(draft, shape, sites)
+
+
+def _why_closed(vo: str, sites: list[SiteView]) -> Reason:
+    standings = {site.name: site.vos[vo] for site in sites}
+    text = "; ".join(f"{name}: {at.closed}" for name, at in standings.items())
+    gist = "; ".join(f"{name}: {at.problem or at.closed}" for name, at in standings.items())
+    return Reason(Cause.SITE_CLOSED, text, gist if gist != text else "")
 
 
 def _fits_no_site(draft: Draft, shape: Shape, sites: list[SiteView]) -> Reason:

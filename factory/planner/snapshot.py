@@ -44,6 +44,8 @@ class VoAtSite(NamedTuple):
     outlook: Outlook = Outlook()
     own_account: bool = False
     """The site tells this VO's pilots from the others'."""
+    problem: str = ""
+    """If it is `closed` by a failure: that failure, without the time of the next try."""
     lag: float | None = None
     """The seconds of its due that it is owed here. None until it has run beside other VOs."""
     promised: Sequence[int] = ()

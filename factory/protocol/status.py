@@ -4,7 +4,7 @@ Times are ISO 8601 text in UTC. Counts of jobs and of busy cores are None while 
 """
 
 from enum import StrEnum
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from glidepool.factory.causes import Cause
 from glidepool.pool.condor.attempt_records import Blame
@@ -121,6 +121,8 @@ class WaitReason(TypedDict):
     reason: str
     jobs: int
     hopeless: bool
+    gist: NotRequired[str]
+    """Only if the reason has a countdown: the same without it."""
 
 
 class WaitingGroup(WaitReason):

@@ -105,12 +105,17 @@ def encode_result(result: object) -> bytes:
 
 
 def encode_error(error: Exception) -> bytes:
-    return _line({"error": str(error), "kind": type(error).__name__})
+    answer: dict[str, object] = {"error": str(error), "kind": type(error).__name__}
+    if isinstance(error, errors.NotQueued):
+        answer["not_queued"] = [error.source, error.problem, error.can_force]
+    return _line(answer)
 
 
 def decode_answer(call: Call[Result], text: bytes) -> Result:
     """The call's result. If the answer is an error, that is raised."""
     answer = json.loads(text)
+    if "not_queued" in answer:
+        raise errors.NotQueued(*answer["not_queued"])
     if "error" in answer:
         raise _ERRORS.get(answer.get("kind"), GlidepoolError)(answer["error"])
     result: Result = msgspec.convert(answer["result"], _result_type(type(call)))

@@ -37,6 +37,7 @@ def make(
         coming = _coming(name, vo, inputs, census) if backoff.failures else 0
         vos[vo] = VoAtSite(
             closed=shut or backoff.closed(now, coming),
+            problem="" if shut else backoff.problem,
             on_trial=backoff.failures > 0,
             share=site.shares.get(vo, inputs.settings.vos[vo].share),
             floor=site.floors.get(vo, 0),

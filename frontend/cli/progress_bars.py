@@ -1,6 +1,5 @@
 """Progress, on standard error: a bar on a terminal, and a line now and then in a log."""
 
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,9 +14,6 @@ LINE_EVERY = 30  # seconds between lines, where there is no terminal
 
 Step = Callable[[str, int, int], None]
 """It is told what is being done, how much of that is done, and the total or 0."""
-
-# The end of a closed site's note changes as its back-off runs down, which is no news.
-_COUNTDOWN = re.compile(r"; (next try in .*|trying again)")
 
 
 def step_lines() -> Step:
@@ -62,7 +58,7 @@ def jobs(total: int) -> Iterator[Callable[[Tally], None]]:
                 words += f", {tally.held} held"
             bar.update(row, description=words, total=total, completed=total - left)
             for note in tally.notes:
-                gist = _COUNTDOWN.sub("", note)
+                gist = tally.gists.get(note, note)
                 if gist not in noted:
                     noted.add(gist)
                     bar.console.print(note, soft_wrap=True)

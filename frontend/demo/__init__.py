@@ -80,9 +80,9 @@ def _news(status: Status, nodes: list[NodeRow]) -> Iterator[_News]:
         if node["state"] == "suspect":
             verdict = "is suspended: jobs fail there, and run again elsewhere"
         elif node["state"] == "banned":
-            # The rest of the reason names the node again.
-            summary, _, _ = node["reason"].partition(" on ")
-            verdict = f"is banned: {summary}"
+            check = node["failed_check"]
+            why = f"check {check['name']!r} failed" if check else node["reason"]
+            verdict = f"is banned: {why}"
         else:
             continue
         yield _News(f"{node['site']}: {node['name']} {verdict}", is_bad=True)

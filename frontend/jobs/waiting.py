@@ -40,6 +40,8 @@ class Tally:
     """What keeps waiting jobs from starting, if it is more than the usual wait."""
     done: bool = False
     """Each job has ended, or is held for good."""
+    gists: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """By note, what it says without any countdown. A note is news only if this is."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ def tally(schedd: Schedd, targets: Sequence[Target], notes: bool) -> Tally | Non
         held=sum(part.held for part in parts),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         done=all(part.done for part in parts),
+        gists={note: gist for part in parts for note, gist in part.gists.items()},
     )
 
 
@@ -92,8 +95,8 @@ def _tally(schedd: Schedd, targets: Sequence[Target], with_notes: bool) -> Tally
     waiting, running, held = schedd.count(which & ~selection.DAGMAN)
     is_idle_dag = alive is not None and alive.is_of_dag and not running
     done = is_idle_dag and _are_stuck_dags(schedd, targets)
-    notes = _notes(schedd, targets) if with_notes and (waiting or held) else ()
-    return Tally(waiting, running, held, notes, done)
+    gists = _notes(schedd, targets) if with_notes and (waiting or held) else {}
+    return Tally(waiting, running, held, tuple(gists), done, gists)
 
 
 def outcome(schedd: Schedd, targets: Sequence[Target]) -> Outcome:
@@ -161,17 +164,20 @@ def _are_stuck_dags(schedd: Schedd, targets: Sequence[Target]) -> bool:
     return stuck >= nodes
 
 
-def _notes(schedd: Schedd, targets: Sequence[Target]) -> tuple[str, ...]:
-    """The unusual reasons for which jobs wait, and the reason of one that is held."""
+def _notes(schedd: Schedd, targets: Sequence[Target]) -> dict[str, str]:
+    """The unusual reasons for which jobs wait, and the reason of one that is held.
+
+    Each note comes with its gist.
+    """
     try:
         reasons = client.ask(schedd.home, GetReasons(targets))
     except GlidepoolError as error:
-        return (str(error),)
-    notes = []
+        return {str(error): str(error)}
+    gists = {}
     for reason in reasons:
         if reason["cause"] not in _USUAL_WAITS:
             advice = _GIVE_UP if reason["hopeless"] else ""
-            notes.append(f"waiting: {reason['reason']}{advice}")
+            gists[f"waiting: {reason['reason']}{advice}"] = reason.get("gist", reason["reason"])
     for job in schedd.queued(selection.named(targets) & selection.HELD, most=1):
-        notes.append(f"held: {job.reason}")
-    return tuple(notes)
+        gists[f"held: {job.reason}"] = job.reason
+    return gists

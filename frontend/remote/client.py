@@ -24,7 +24,7 @@ from glidepool.frontend.remote.transfers import DiscardResults, FetchResults, Su
 from glidepool.frontend.submission import Task, queue_statements
 from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool import files, walking
-from glidepool.pool.errors import GlidepoolError, Unreachable
+from glidepool.pool.errors import GlidepoolError, NotQueued, Unreachable
 from glidepool.pool.home import Home
 from glidepool.pool.security import user_tokens
 from glidepool.pool.task_files.store import INBOXES
@@ -98,8 +98,8 @@ class RemoteBackend:
         answer = self._put(SubmitWithFiles(given, stage, is_last=False), _named_in(given))
         for path in answer.missing:
             if not (_is_below(path) and Path(path).exists()):
-                raise GlidepoolError(
-                    f"{given.name}: cannot find {path} under the current folder. Nothing is queued."
+                raise NotQueued(
+                    given.name, f"cannot find {path} under the current folder. Nothing is queued."
                 )
         if answer.missing:
             answer = self._put(SubmitWithFiles(given, stage, is_last=True), answer.missing)

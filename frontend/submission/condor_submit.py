@@ -10,7 +10,7 @@ from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.frontend.submission.paths import Folders
 from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.condor.tools import Tools
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import GlidepoolError, NotQueued
 from glidepool.pool.task_files.store import STAND_IN_TASK
 
 # The key for a job's folder, where it is set or is used as a macro.
@@ -21,12 +21,11 @@ _LATE_JOBS = re.compile(r"(?im)^[ \t]*(max_idle|max_materialize|materialize_max_
 _NOT_THERE = re.compile(r"cannot open|No such file|does not exist", re.IGNORECASE)
 
 
-class Refused(GlidepoolError):
+class Refused(NotQueued):
     """condor_submit has turned down a submit file. It has no codes, so its words tell why."""
 
     def __init__(self, name: str, complaint: str) -> None:
-        super().__init__(f"{name}: {complaint}")
-        self.complaint = complaint
+        super().__init__(name, complaint)
         self.lacks_folder = "No such directory" in complaint
         self.lacks_file = bool(_NOT_THERE.search(complaint))
 

@@ -114,7 +114,7 @@ def _check(tools: Tools, dag: Path, node: Node) -> _Checked:
             jobs = CondorSubmit(tools, given, Path(scratch), node.start).dry_run(folders).jobs
         except Refused as refusal:
             if node.comes_later and refusal.lacks_file:
-                return _Checked([f"{refusal.complaint}, unless it is made first"], [])
+                return _Checked([f"{refusal.problem}, unless it is made first"], [])
             raise
         try:
             paths.check(jobs, given.name, confined=False)

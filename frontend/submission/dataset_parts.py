@@ -18,7 +18,7 @@ from glidepool.frontend.submission import (
 )
 from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool import places, units
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import GlidepoolError, NotQueued
 from glidepool.pool.home import Home
 
 _DATA = "$(glidepool_data)"  # the input by which a job asks its pilot for its part
@@ -33,9 +33,7 @@ def over_dataset(
     merge = keys.get("merge", "")
     merge_output = keys.get("merge_output", "")
     if bool(merge) != bool(merge_output):
-        raise GlidepoolError(
-            f"{given.name}: --merge and --output, or merge and merge_output, go together"
-        )
+        raise NotQueued(given.name, "--merge and --output, or merge and merge_output, go together")
     require_unchanged(given.name, keys["dataset"], home)
     by, most = _splitting_rule(given.name, keys)
     replaces = str(Path(merge_output).resolve()) if Path(merge_output).is_file() else ""
@@ -90,8 +88,8 @@ def require_unchanged(name: str, dataset: str, home: Home) -> None:
     found = changes.find(client.ask(home, dataset_calls.ListSuspects(dataset)), most_changed=1)
     if changed := [change for change in found if change.is_real]:
         how = f"To take in what has changed: glidepool data update {dataset}"
-        raise GlidepoolError(
-            f"{name}: {changed[0].replica} has changed since it was added to {dataset}. {how}"
+        raise NotQueued(
+            name, f"{changed[0].replica} has changed since it was added to {dataset}. {how}"
         )
     if found:
         # These files were merely touched. Only the dataset's owner may note that.
@@ -102,9 +100,8 @@ def require_unchanged(name: str, dataset: str, home: Home) -> None:
 def _require_one_bare_statement(given: Source) -> None:
     statements = queue_statements.statements(given.text)
     if given.queue or len(statements) > 1 or not all(map(queue_statements.is_bare, statements)):
-        raise GlidepoolError(
-            f"{given.name}: its dataset says what jobs there are, "
-            "so its one queue statement is bare"
+        raise NotQueued(
+            given.name, "its dataset says what jobs there are, so its one queue statement is bare"
         )
 
 
@@ -114,7 +111,7 @@ def _splitting_rule(name: str, keys: Mapping[str, str]) -> tuple[SplitBy, int]:
         by: keys[f"{by}_per_job"] for by in get_args(SplitBy) if keys.get(f"{by}_per_job")
     }
     if len(rules) > 1:
-        raise GlidepoolError(f"{name}: split by one of files, bytes and events")
+        raise NotQueued(name, "split by one of files, bytes and events")
     if not rules:
         return "files", 1
     by, amount = rules.popitem()
@@ -123,7 +120,7 @@ def _splitting_rule(name: str, keys: Mapping[str, str]) -> tuple[SplitBy, int]:
         if most < 1:
             raise ValueError(f"{amount} is less than 1")
     except ValueError as error:
-        raise GlidepoolError(f"{name}: {by}_per_job: {error}") from error
+        raise NotQueued(name, f"{by}_per_job: {error}") from error
     return by, most
 
 

@@ -136,7 +136,7 @@ def _rows_for_items(
     if len(items) == 0:
         raise GlidepoolError("there is no item to run the command for")
     if len(items) > submit_text.MOST_JOBS:
-        raise submit_text.too_many("run")
+        raise submit_text.too_many(submit_text.RUN)
     words = list(command)
     if not any(PLACE in word for word in words):
         words.append(PLACE)
@@ -218,7 +218,7 @@ def _check_program(program: str, inputs: Sequence[str]) -> None:
     if _is_file_here(program):
         if not os.access(program, os.X_OK):
             raise GlidepoolError(f"{program} is not executable. Run: chmod +x {program}")
-        submit_text.check_program(program, "run")
+        submit_text.check_program(program, submit_text.RUN)
     if "=" in program:
         raise GlidepoolError(
             f"{program!r} is not a program; to set a variable: env {program} COMMAND"

@@ -5,7 +5,7 @@ from glidepool.factory.protocol.calls import JudgeJobs, Verdict
 from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.pool import units
 from glidepool.pool.condor.tools import Tools
-from glidepool.pool.errors import FactoryDown, GlidepoolError
+from glidepool.pool.errors import FactoryDown, NotQueued
 from glidepool.pool.security import unix_accounts
 
 KINDS_JUDGED = 200  # of the jobs of one submission; `why` tells of any further ones
@@ -33,7 +33,7 @@ def refuse_the_impossible(kinds: list[JudgedJobs], name: str) -> None:
     if refusals := [kind for kind in kinds if kind["refusal"]]:
         count = units.count(sum(kind["jobs"] for kind in refusals), "job")
         why = f"{count} could never run: {refusals[0]['refusal']}"
-        raise GlidepoolError(f"{name}: {why}.\nNothing is queued. To queue it anyway, add --force")
+        raise NotQueued(name, f"{why}.\nNothing is queued.", can_force=True)
 
 
 def warnings(kinds: list[JudgedJobs]) -> list[str]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from glidepool.frontend.submission import submit_text
 from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.pool import walking
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import GlidepoolError, NotQueued
 from glidepool.pool.task_files import remaps
 from glidepool.pool.task_files.hook import name_on_node
 from glidepool.pool.task_files.store import STAND_IN_TASK
@@ -19,12 +19,12 @@ from glidepool.pool.task_files.store import STAND_IN_TASK
 _HOW_TO_TELL_APART = "Rename one, or set preserve_relative_paths = true"
 
 
-class MissingInputs(GlidepoolError):
+class MissingInputs(NotQueued):
     """Files that jobs are to read are not there."""
 
     def __init__(self, name: str, paths: list[str]) -> None:
         more = f", nor {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        super().__init__(f"{name}: cannot find {paths[0]}{more}. Nothing is queued.")
+        super().__init__(name, f"cannot find {paths[0]}{more}. Nothing is queued.")
         self.paths = paths
 
 
@@ -168,7 +168,7 @@ def check(jobs: DryRun, name: str, confined: bool) -> Files:
     _check_direct_outputs(jobs, name)
     for folder in folders:
         if Path(folder).is_dir() and not os.access(folder, os.W_OK):
-            raise GlidepoolError(f"{name}: you may not write outputs to {folder}")
+            raise NotQueued(name, f"you may not write outputs to {folder}")
     named = [file.path for file in written]
     named += [item for reading in distinct for item in reading.items]
     has_urls = any(map(remaps.is_url, named)) or jobs.has("OutputDestination")
@@ -221,9 +221,10 @@ def _confine(paths: set[str], name: str) -> None:
     shown = min(outside)
     if shown.startswith(str(here.parent)):
         shown = os.path.relpath(shown)
-    raise GlidepoolError(
-        f"{name}: from another machine, files are named from the current folder down, "
-        f"with no leading / or ..: {shown}"
+    raise NotQueued(
+        name,
+        f"from another machine, files are named from the current folder down, "
+        f"with no leading / or ..: {shown}",
     )
 
 
@@ -233,7 +234,7 @@ def _check_inputs(paths: list[str], name: str) -> None:
     if missing:
         raise MissingInputs(name, [_shown(os.path.normpath(path)) for path in missing])
     if unreadable:
-        raise GlidepoolError(f"{name}: you may not read {unreadable[0]}")
+        raise NotQueued(name, f"you may not read {unreadable[0]}")
 
 
 def _check_input_names(reading: Reading, name: str) -> None:
@@ -259,9 +260,10 @@ def _check_input_names(reading: Reading, name: str) -> None:
             origin = str(file) if _is_local(item) else item
             earlier = origins.setdefault(on_node, origin)
             if os.path.realpath(earlier) != os.path.realpath(origin):
-                raise GlidepoolError(
-                    f"{name}: {_shown(earlier)} and {_shown(origin)} would both be {on_node} "
-                    f"in the job's folder. {_HOW_TO_TELL_APART}"
+                raise NotQueued(
+                    name,
+                    f"{_shown(earlier)} and {_shown(origin)} would both be {on_node} "
+                    f"in the job's folder. {_HOW_TO_TELL_APART}",
                 )
 
 
@@ -286,9 +288,9 @@ def _check_output_names(jobs: DryRun, name: str) -> None:
                 continue
             earlier = origins.setdefault(arrival, item)
             if PurePath(earlier) != PurePath(item):
-                raise GlidepoolError(
-                    f"{name}: {earlier} and {item} would both come back as {arrival}. "
-                    f"{_HOW_TO_TELL_APART}"
+                raise NotQueued(
+                    name,
+                    f"{earlier} and {item} would both come back as {arrival}. {_HOW_TO_TELL_APART}",
                 )
 
 
@@ -323,9 +325,10 @@ def _check_direct_outputs(jobs: DryRun, name: str) -> None:
             writers.update(url for url in targets if remaps.is_url(url) and "$$(" not in url)
     for place, count in writers.most_common(1):
         if count > 1:
-            raise GlidepoolError(
-                f"{name}: {count:,} jobs would write {_shown(place)}, each over the last. "
-                "Put $(Process) in it"
+            raise NotQueued(
+                name,
+                f"{count:,} jobs would write {_shown(place)}, each over the last. "
+                "Put $(Process) in it",
             )
 
 

@@ -10,7 +10,7 @@ from glidepool.data.files import ANYWHERE, File, Replica, measure
 from glidepool.factory.protocol import client, dataset_calls
 from glidepool.frontend.submission.paths import MissingInputs
 from glidepool.frontend.submission.submit_text import Source
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import NotQueued
 from glidepool.pool.home import Home
 from glidepool.pool.task_files.store import INBOXES
 
@@ -30,9 +30,7 @@ def register(path: Path, given: Source, home: Home) -> Bundle:
     if not path.exists():
         raise MissingInputs(given.name, [str(path)])
     if not path.is_dir() and not tarfile.is_tarfile(path):
-        raise GlidepoolError(
-            f"{given.name}: the software {path} is neither a folder nor a tar archive"
-        )
+        raise NotQueued(given.name, f"the software {path} is neither a folder nor a tar archive")
     if given.dry_run:
         return Bundle(["glidepool_software = glidepool://0/0/software"], [])
     warnings: list[str] = []

@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import GlidepoolError, NotQueued
 
+RUN = "run"  # the name of the source that `glidepool run` makes
 MOST_JOBS = 1_000_000
 LARGEST_FILE = 100 << 20  # bytes
 _REQUESTS = [
@@ -44,13 +45,14 @@ class Source:
                 )
         if found := _ASKS_FOR_TOKENS.search(self.text):
             how = "this pool issues no tokens. Name your token's file in transfer_input_files"
-            raise GlidepoolError(f"{self._where(found)}: {found[1]}: {how}")
+            raise NotQueued(self.name, f"{self._where(found)}: {found[1]}: {how}")
         for found in _REQUEST.finditer(self.text):
             key = found[1]
             if key.lower() not in _REQUESTS:
                 (meant,) = difflib.get_close_matches(key.lower(), _REQUESTS, n=1, cutoff=0)
-                raise GlidepoolError(
-                    f"{self._where(found)}: {key} asks for what no pilot has; did you mean {meant}?"
+                raise NotQueued(
+                    self.name,
+                    f"{self._where(found)}: {key} asks for what no pilot has; did you mean {meant}?",
                 )
 
     def with_assignments(self) -> str:
@@ -62,7 +64,7 @@ class Source:
         return f"queue {self.queue or ''}"
 
     def _where(self, found: re.Match[str]) -> str:
-        return f"{self.name}: line {line_number(self.text, found.start())}"
+        return f"line {line_number(self.text, found.start())}"
 
 
 def read(file: Path) -> str:
@@ -91,12 +93,12 @@ def check_program(program: str, name: str) -> None:
     with Path(program).open("rb") as file:
         if _WINDOWS_SCRIPT.match(file.read(300)):
             how = "Save it with Unix line ends and no byte-order mark, or run: dos2unix"
-            raise GlidepoolError(f"{name}: Linux cannot run line 1 of {program}. {how} {program}")
+            raise NotQueued(name, f"Linux cannot run line 1 of {program}. {how} {program}")
 
 
-def too_many(name: object) -> GlidepoolError:
-    return GlidepoolError(
-        f"{name}: a task has at most {MOST_JOBS:,} jobs. Split it, or give each job more to do"
+def too_many(name: str) -> NotQueued:
+    return NotQueued(
+        name, f"a task has at most {MOST_JOBS:,} jobs. Split it, or give each job more to do"
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from glidepool.frontend.api import GlidepoolError, JobState, Pool
 from glidepool.frontend.reports import csv_export
+from glidepool.frontend.submission import submit_text
 from glidepool.frontend.web import form
 from glidepool.frontend.web.routing import (
     Download,
@@ -19,7 +20,7 @@ from glidepool.frontend.web.routing import (
 )
 from glidepool.frontend.web.task_folders import Folders
 from glidepool.pool import jobs, units
-from glidepool.pool.errors import Replaced
+from glidepool.pool.errors import NotQueued, Replaced
 
 SHOWN = 50  # tasks, jobs or files on one page
 TASK = r"/tasks/{task:\d{1,9}}"
@@ -160,11 +161,12 @@ def _add_form(pages: Pages, pool: Pool, folders: Folders) -> None:
     def submit(given: Given) -> Page | GoTo:
         try:
             task = folders.submit(given["files"], lambda: form.submit(pool, given))
+        except NotQueued as refusal:
+            # The form has neither the command `run` nor the option --force, so it names neither.
+            source = "" if refusal.source == submit_text.RUN else f"{refusal.source}: "
+            return form_page(given, source + refusal.problem)
         except (GlidepoolError, ValueError) as error:
-            # These parts of a message are for the command line. The form has no such option.
-            problem = str(error).removeprefix("run: ")
-            problem = problem.removesuffix(" To queue it anyway, add --force")
-            return form_page(given, problem)
+            return form_page(given, str(error))
         return GoTo(f"/tasks/{task.task}")
 
 
