@@ -92,7 +92,7 @@ def _grid_of(file: Path, home: Home) -> grid.Grid:
     observed = _observed_delays(home)
     queues = {}
     for name, site in settings.sites.items():
-        usual = LOCAL_DELAY if site.kind == "local" else USUAL_DELAY
+        usual = LOCAL_DELAY if site.is_this_machine else USUAL_DELAY
         queues[name] = grid.Queue.averaging(max(observed.get(name, usual), LOCAL_DELAY))
     return grid.Grid(settings, queues)
 

@@ -174,14 +174,12 @@ class Enrolment:
 
     def _sandbox_rules(self, site: Site) -> SandboxRules:
         has_strangers = self._setup.identity.has_several_users
-        # Behind a CE the account is the site's, and its home is nobody's own.
-        is_behind_ce = site.kind in ("arc", "htcondor")
         return SandboxRules(
             wanted=site.sandbox,
             hidden=self._orders.hidden(),
             visible=list(site.visible),
             strangers=has_strangers,
-            hide_home=has_strangers or is_behind_ce,
+            hide_home=has_strangers or site.is_behind_ce,
         )
 
     def _terms(self, pilot: Pilot, site: Site, lifetime: _Lifetime, node_time: float) -> Terms:

@@ -91,7 +91,7 @@ def out_of_reach(settings: Settings) -> list[str]:
     return [
         name
         for name, site in settings.sites.items()
-        if site.kind != "local" and settings.pool.address == "127.0.0.1"
+        if not site.is_this_machine and settings.pool.address == "127.0.0.1"
     ]
 
 

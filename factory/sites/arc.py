@@ -41,6 +41,8 @@ class ArcIdentity(credentials.Token):
 class ArcSite(ArcIdentity, Site):
     """The settings of a site that is reached through an ARC CE."""
 
+    is_behind_ce = True
+
     host: Annotated[
         str,
         matching(r"(https://)?\w[\w.-]*(:\d+)?(/[\w/.-]*)?", "a host such as ce.example.org:443"),

@@ -33,6 +33,8 @@ class CeIdentity(credentials.Token):
 class CeSite(CeIdentity, Site):
     """The settings of a site that is reached through an HTCondor-CE or a remote schedd."""
 
+    is_behind_ce = True
+
     host: Annotated[str, matching(r"\w[\w.-]*(:\d+)?", "a host such as ce.example.org:9619")]
     """The CE, or the collector that knows the schedd, as `host` or `host:port`. The port is 9619
     unless given."""

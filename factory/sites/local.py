@@ -50,6 +50,8 @@ class _RunAs(TypedDict, total=False):
 class LocalSite(Site):
     """The settings of a site whose pilots are processes on this machine."""
 
+    is_this_machine = True
+
     per_vo: dict[Name, Section] = {}
     nodes: Several[Host] = ()
     """Pretend nodes, filled evenly, for trying things out."""

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic import model_validator as validator
@@ -210,6 +210,11 @@ class PoolSettings(Section):
 
 class Site(Section):
     """What every kind of site has. Each adapter adds its own keys."""
+
+    is_this_machine: ClassVar[bool] = False
+    """Whether this kind's pilots run on the factory's machine, with no queue before them."""
+    is_behind_ce: ClassVar[bool] = False
+    """Whether this kind's pilots run under an account of the site's, whose home is nobody's own."""
 
     kind: str
     """How pilots get there."""
