@@ -26,7 +26,7 @@ test-shares: install $(VENV)/dev
 # As root, on Debian. Each of the workers has a network and services of its own.
 test-sites: services
 	$(BIN)/pytest --dist worksteal --tx '3*popen//python=tests/services/isolated $(BIN)/python' \
-		tests/services tests/pool/ledger/test_store.py tests/pool/ledger/test_core_time.py $(ARGS)
+		tests/services tests/pool/ledger/test_store.py tests/pool/ledger/sums/test_core_time.py $(ARGS)
 
 # The same.
 chaos: services

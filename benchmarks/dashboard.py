@@ -11,9 +11,9 @@ from bench import GLIDEPOOL, pool, report, spread
 from glidepool.frontend.api import Pool
 from glidepool.pilot.endings import Ending
 from glidepool.pool.ledger import database, schema
-from glidepool.pool.ledger.hourly_sums import HourlySums
 from glidepool.pool.ledger.records import Node, Pilot, State
 from glidepool.pool.ledger.store import Ledger
+from glidepool.pool.ledger.sums.hourly_sums import HourlySums
 from glidepool.pool.resources import Resources
 
 SITES, VOS, USERS, NODES, DAYS, RUNS = 5, 3, 12, 2000, 30, 5

@@ -14,11 +14,12 @@ from glidepool.factory.state import FactoryState
 from glidepool.pool import clock
 from glidepool.pool.demand import Demand
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger import job_counts, pruning
-from glidepool.pool.ledger.core_time import Use
+from glidepool.pool.ledger import pruning
 from glidepool.pool.ledger.history_import import HistoryImport
-from glidepool.pool.ledger.hourly_sums import HOUR, HourlySums
 from glidepool.pool.ledger.store import Ledger
+from glidepool.pool.ledger.sums import job_counts
+from glidepool.pool.ledger.sums.core_time import Use
+from glidepool.pool.ledger.sums.hourly_sums import HOUR, HourlySums
 from glidepool.pool.settings import nearest
 
 KEYS = ("site", "vo", "user")

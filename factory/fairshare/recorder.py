@@ -5,8 +5,8 @@ from collections import defaultdict, deque
 from glidepool.factory import tuning
 from glidepool.factory.planner.usage import Key, Usage
 from glidepool.pool.demand import Account, Demand
-from glidepool.pool.ledger import usage
 from glidepool.pool.ledger.store import Ledger
+from glidepool.pool.ledger.sums import usage
 from glidepool.pool.settings import Settings
 
 

@@ -7,8 +7,9 @@ from collections.abc import Container
 
 from sqlalchemy import Engine, func, select, true, tuple_
 
-from glidepool.pool.ledger import job_counts, schema
+from glidepool.pool.ledger import schema
 from glidepool.pool.ledger.records import State
+from glidepool.pool.ledger.sums import job_counts
 
 MINUTES_KEPT = 2 * 86400  # seconds
 AT_ONCE = 20_000  # rows

@@ -20,8 +20,8 @@ from sqlalchemy import (
 from glidepool.pilot.endings import Ending
 from glidepool.pool.condor.attempt_records import Blame
 from glidepool.pool.jobs import JobState
-from glidepool.pool.ledger.core_time import Use
 from glidepool.pool.ledger.records import BanCause, Origin, State
+from glidepool.pool.ledger.sums.core_time import Use
 from glidepool.pool.resources import Resources
 
 

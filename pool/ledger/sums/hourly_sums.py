@@ -23,9 +23,10 @@ from sqlalchemy import (
     select,
 )
 
-from glidepool.pool.ledger import core_time, database, schema
-from glidepool.pool.ledger.core_time import AttemptTimes, PilotCores, PilotTimes, Span, Use
+from glidepool.pool.ledger import database, schema
 from glidepool.pool.ledger.records import State
+from glidepool.pool.ledger.sums import core_time
+from glidepool.pool.ledger.sums.core_time import AttemptTimes, PilotCores, PilotTimes, Span, Use
 
 HOUR = 3600
 SETTLING = 300  # seconds after an end, in which HTCondor and the site may have more to say of it

@@ -10,9 +10,9 @@ from glidepool.pool.condor.attempt_records import AttemptRecord, Blame
 from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.jobs import Job, JobState, moment
 from glidepool.pool.ledger import pruning
-from glidepool.pool.ledger.hourly_sums import HOUR, HourlySums
-from glidepool.pool.ledger.job_counts import JobCountHistory
 from glidepool.pool.ledger.records import Pilot, State
+from glidepool.pool.ledger.sums.hourly_sums import HOUR, HourlySums
+from glidepool.pool.ledger.sums.job_counts import JobCountHistory
 from glidepool.pool.resources import Resources
 
 T = 1000 * HOUR

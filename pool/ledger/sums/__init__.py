@@ -1,0 +1,1 @@
+"""What the ledger adds up over time: core-seconds, counts of jobs, and past usage."""
