@@ -1,6 +1,7 @@
 """The pages about the pool: overview, sites, nodes and shares."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -10,15 +11,7 @@ from glidepool.frontend.admin import attention
 from glidepool.frontend.api import GlidepoolError, Pool
 from glidepool.frontend.reports import csv_export
 from glidepool.frontend.web import charts
-from glidepool.frontend.web.routing import (
-    Download,
-    Given,
-    GoTo,
-    Page,
-    Pages,
-    text_download,
-    together,
-)
+from glidepool.frontend.web.routing import Download, Given, GoTo, Page, Pages, text_download
 from glidepool.pool import units
 
 PERIODS = {"1h": "1 hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}
@@ -39,9 +32,11 @@ def add(pages: Pages, pool: Pool) -> None:
     @pages.route("GET", "/")
     def overview(given: Given) -> Page:
         period = _period(given)
-        seen = together(status=pool.status, load=lambda: pool.load(units.seconds(period.name)))
-        status: Status = seen["status"]
-        drawn = _charts(seen["load"], status)
+        with ThreadPoolExecutor() as threads:
+            asked_status = threads.submit(pool.status)
+            load = threads.submit(pool.load, units.seconds(period.name))
+        status = asked_status.result()
+        drawn = _charts(load.result(), status)
         report = None if status["feeds"] else pool.report(period.since, by=["site"])
         values = {
             "status": status,
@@ -71,15 +66,18 @@ def add(pages: Pages, pool: Pool) -> None:
 
     @pages.route("GET", "/nodes")
     def nodes(given: Given) -> Page:
-        seen = together(status=pool.status, nodes=pool.nodes)
+        with ThreadPoolExecutor() as threads:
+            status = threads.submit(pool.status)
+            all_nodes = threads.submit(pool.nodes)
+        is_operator = status.result()["operator"]
         wanted = given.get("find", "").strip()
-        found = _find_nodes(seen["nodes"], wanted)
+        found = _find_nodes(all_nodes.result(), wanted)
         values = {
             "nodes": found[:NODES_SHOWN],
             "count": len(found),
             "find": wanted,
             "done": given.get("done", ""),
-            "operator": seen["status"]["operator"],
+            "operator": is_operator,
         }
         return Page("nodes", values)
 

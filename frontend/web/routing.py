@@ -6,7 +6,6 @@ All that is shown is escaped.
 import asyncio
 import io
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 from urllib.parse import quote
@@ -50,16 +49,6 @@ View = TypeVar("View", bound=Callable[[Given], Answer])
 
 def text_download(name: str, text: str) -> Download:
     return Download(name, io.BytesIO(text.encode()))
-
-
-def together(**calls: Callable[[], Any]) -> dict[str, Any]:
-    """Make the calls at once, and return their results under the same names.
-
-    Most of a page's time goes on waiting for the factory or the schedd.
-    """
-    with ThreadPoolExecutor() as threads:
-        started = {name: threads.submit(call) for name, call in calls.items()}
-    return {name: future.result() for name, future in started.items()}
 
 
 class Pages:

@@ -1,6 +1,7 @@
 """The pages about tasks and jobs."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from pathlib import PurePath
 from typing import NamedTuple
@@ -9,15 +10,7 @@ from glidepool.frontend.api import GlidepoolError, JobState, Pool
 from glidepool.frontend.reports import csv_export
 from glidepool.frontend.submission import submit_text
 from glidepool.frontend.web import form
-from glidepool.frontend.web.routing import (
-    Download,
-    Given,
-    GoTo,
-    Page,
-    Pages,
-    text_download,
-    together,
-)
+from glidepool.frontend.web.routing import Download, Given, GoTo, Page, Pages, text_download
 from glidepool.frontend.web.task_folders import Folders
 from glidepool.pool import jobs, units
 from glidepool.pool.errors import NotQueued, Replaced
@@ -69,33 +62,43 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
         skip = _skip(given)
         state = next((state for state in JobState if state == given.get("state")), None)
         pool.ping()
-        seen = together(
-            why=lambda: pool.why(number),
-            rows=lambda: pool.tasks(number).tasks,
-            causes=lambda: pool.past(number).causes,
-            queued=lambda: _queued(pool, number, state),
-            ended=lambda: pool.history(number, state=state, most=SHOWN + 1, skip=skip),
-        )
-        if not seen["rows"]:
+        # Most of a page's time goes on waiting for the factory or the schedd, so it asks at once.
+        with ThreadPoolExecutor() as threads:
+            asked_why = threads.submit(pool.why, number)
+            asked_overview = threads.submit(pool.tasks, number)
+            asked_past = threads.submit(pool.past, number)
+            asked_queued = threads.submit(_queued, pool, number, state)
+            asked_ended = threads.submit(
+                pool.history, number, state=state, most=SHOWN + 1, skip=skip
+            )
+        why = asked_why.result()
+        rows = asked_overview.result().tasks
+        causes = asked_past.result().causes
+        queued = asked_queued.result()
+        ended = asked_ended.result()
+        if not rows:
             # The number is that of a node of a DAG, which is no task of its own.
             return GoTo(f"/jobs/{number}.0")
-        summary = seen["rows"][0]
+        summary = rows[0]
         folders.fetch(number, ended=summary.succeeded + summary.failed)
-        listed = seen["ended"][:SHOWN]
+        listed = ended[:SHOWN]
         if not skip:
             # Only ended jobs are paged. Those in the queue are on the first page.
-            listed = seen["queued"] + listed
+            listed = queued + listed
         values = {
             "task": summary,
+            "why": why,
+            "causes": causes,
+            "queued": queued,
             "jobs": sorted(listed, key=jobs.order),
             "state": state or "",
             "warnings": folders.warnings(number),
             "skip": skip,
             "step": SHOWN,
-            "more": len(seen["ended"]) > SHOWN,
+            "more": len(ended) > SHOWN,
             "results": folders.results(number, SHOWN + 1),
         }
-        return Page("task", seen | values)
+        return Page("task", values)
 
 
 def _add_downloads(pages: Pages, pool: Pool, folders: Folders) -> None:
@@ -128,12 +131,19 @@ def _add_jobs(pages: Pages, pool: Pool, folders: Folders) -> None:
     def job(given: Given) -> Page:
         name = given["job"]
         pool.ping()
-        seen = together(job=lambda: pool.job(name), why=lambda: pool.why(name))
-        tails = together(
-            output=lambda: _tail(pool, folders, seen["job"], error=False),
-            error=lambda: _tail(pool, folders, seen["job"], error=True),
-        )
-        return Page("job", seen | {"tails": tails, "is_mine": folders.is_mine(seen["job"].user)})
+        with ThreadPoolExecutor() as threads:
+            asked_job = threads.submit(pool.job, name)
+            why = threads.submit(pool.why, name)
+            found = asked_job.result()
+            output = threads.submit(_tail, pool, folders, found, error=False)
+            error = threads.submit(_tail, pool, folders, found, error=True)
+        values = {
+            "job": found,
+            "why": why.result(),
+            "tails": {"output": output.result(), "error": error.result()},
+            "is_mine": folders.is_mine(found.user),
+        }
+        return Page("job", values)
 
     @pages.route("POST", r"/change/{target:[\d.]{1,19}}/{verb:retry|remove|release}")
     def change(given: Given) -> GoTo:
@@ -149,9 +159,16 @@ def _add_jobs(pages: Pages, pool: Pool, folders: Folders) -> None:
 
 def _add_form(pages: Pages, pool: Pool, folders: Folders) -> None:
     def form_page(typed: Given, problem: str = "") -> Page:
-        seen = together(status=pool.status, datasets=pool.data.all)
-        status = HTTPStatus.BAD_REQUEST if problem else HTTPStatus.OK
-        return Page("new", seen | {"typed": typed, "problem": problem}, status)
+        with ThreadPoolExecutor() as threads:
+            status = threads.submit(pool.status)
+            datasets = threads.submit(pool.data.all)
+        values = {
+            "status": status.result(),
+            "datasets": datasets.result(),
+            "typed": typed,
+            "problem": problem,
+        }
+        return Page("new", values, HTTPStatus.BAD_REQUEST if problem else HTTPStatus.OK)
 
     @pages.route("GET", "/new")
     def new(given: Given) -> Page:
