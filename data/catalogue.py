@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Engine, Select, Text, cast, func, select
 
-from glidepool.data.files import ANYWHERE, Change, File, Replica
+from glidepool.data.files import ANYWHERE, File, Replica, ReplicaChange
 from glidepool.data.splitting import Entry
 from glidepool.pilot.protocol import Purpose
 from glidepool.pool.errors import GlidepoolError
@@ -169,7 +169,7 @@ class Catalogue:
                 files[number] = files[number]._replace(replicas=tuple(by_text.values()))
             self._save(dataset, files)
 
-    def update(self, dataset: str, changes: Sequence[Change]) -> None:
+    def update(self, dataset: str, changes: Sequence[ReplicaChange]) -> None:
         """Make each file what its changed replica now holds."""
         with self._lock:
             files = self.files(dataset, [change.number for change in changes])
@@ -222,7 +222,7 @@ class Catalogue:
             )
 
 
-def _changed(file: File, change: Change) -> File:
+def _changed(file: File, change: ReplicaChange) -> File:
     """The file after a change. If its content is new, its other replicas are outdated."""
     others = [replica for replica in file.replicas if str(replica) != change.replica]
     if change.size != file.size or change.sha256 != file.sha256:

@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 from glidepool.data import listing
-from glidepool.data.files import ANYWHERE, Change, Replica, Suspect
+from glidepool.data.files import ANYWHERE, Replica, ReplicaChange, Suspect
 from glidepool.pool.errors import GlidepoolError
 
 ASKED_AT_ONCE = 8  # of servers
 NOTED_AT_ONCE = 2000  # in one call to the factory
 
 
-def find(sources: Sequence[Suspect], most_changed: int | None = None) -> list[Change]:
+def find(sources: Sequence[Suspect], most_changed: int | None = None) -> list[ReplicaChange]:
     """Measure again each source with a new stamp, until `most_changed` have new content.
 
     `sources` are from the catalogue: all URLs, and the paths that it has found to have another
@@ -46,7 +46,7 @@ def find(sources: Sequence[Suspect], most_changed: int | None = None) -> list[Ch
                 f"{source.location} may have changed since it was added: {error}"
             ) from error
         is_real = (size, digest) != (source.size, source.sha256)
-        changes.append(Change(source.number, source.location, size, digest, stamp, is_real))
+        changes.append(ReplicaChange(source.number, source.location, size, digest, stamp, is_real))
         if is_real:
             really_changed += 1
         if really_changed == most_changed:

@@ -92,7 +92,7 @@ class Suspect(NamedTuple):
     stamp: str
 
 
-class Change(NamedTuple):
+class ReplicaChange(NamedTuple):
     """A replica that has another stamp now, and what it holds."""
 
     number: int

@@ -21,7 +21,7 @@ from glidepool.factory.pilots.site_threads import SiteThreads
 from glidepool.factory.pilots.stuck_claims import StuckClaims
 from glidepool.factory.planner import site_terms
 from glidepool.factory.planner.snapshot import Plan, Snapshot
-from glidepool.factory.protocol.status import Closing, Part
+from glidepool.factory.protocol.status import Closing, Component
 from glidepool.factory.snapshots.builder import SnapshotBuilder
 from glidepool.factory.snapshots.inputs import Inputs
 from glidepool.factory.state import CycleResult, FactoryState
@@ -83,7 +83,7 @@ class Cycle:
             self._act(plan, new_pilots, settings, now)
             if demand:
                 self._tend_htcondor(result, settings)
-        self.accounting.keep_up(schedd_runs=Part.HTCONDOR not in self.state.problems)
+        self.accounting.keep_up(schedd_runs=Component.HTCONDOR not in self.state.problems)
 
     def rest(self) -> float:
         """How long the factory may sleep if nothing happens."""
@@ -110,7 +110,7 @@ class Cycle:
             demand = self.queue.read()
             self.dead_pilots.tend(demand)
             self.probes.advance(settings.pool.probe)
-            self.state.set_problem(Part.HTCONDOR, demand.problem)
+            self.state.set_problem(Component.HTCONDOR, demand.problem)
             return demand
         return None
 
@@ -216,9 +216,9 @@ class Cycle:
         try:
             yield
         except GlidepoolError as error:
-            if Part.HTCONDOR not in self.state.problems:
+            if Component.HTCONDOR not in self.state.problems:
                 log.warning("%s", error)
-            self.state.set_problem(Part.HTCONDOR, str(error))
+            self.state.set_problem(Component.HTCONDOR, str(error))
 
 
 def _is_in_flux(last: CycleResult) -> bool:

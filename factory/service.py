@@ -19,7 +19,7 @@ from glidepool.factory.http_loop import HttpLoop
 from glidepool.factory.monitoring.server import MonitoringServer
 from glidepool.factory.pacing import Pacing
 from glidepool.factory.protocol.calls import ClosePool, OpenPool, Ping
-from glidepool.factory.protocol.status import Closing, Part
+from glidepool.factory.protocol.status import Closing, Component
 from glidepool.factory.protocol.wire import Router
 from glidepool.factory.state import FactoryState
 from glidepool.pool import files, setup
@@ -78,7 +78,7 @@ class Service:
             ready, settings = self._apply(home.good_settings, progress)
             problem = _kept(error)
         self._state = FactoryState(settings, closing)
-        self._state.set_problem(Part.SETTINGS, problem)
+        self._state.set_problem(Component.SETTINGS, problem)
         self._http = HttpLoop()
         self._factory = wiring.build(ready, self._state, self._http)
         self._pacing = Pacing(self._state, self._factory.core.queue)
@@ -127,7 +127,7 @@ class Service:
         self._http.close_all()
         core.sites.stop()
         cycle.usage.save()
-        core.history.catch_up(schedd_runs=Part.HTCONDOR not in self._state.problems)
+        core.history.catch_up(schedd_runs=Component.HTCONDOR not in self._state.problems)
         core.ledger.events.flush()
 
     def _router(self) -> Router:
@@ -179,14 +179,14 @@ class Service:
         with self._pacing.cycle():
             try:
                 self._reload()
-                if Part.HTCONDOR in state.problems and not state.closing:
+                if Component.HTCONDOR in state.problems and not state.closing:
                     setup.prepare(
                         self._home, state.settings
                     )  # starts the daemons again if they have died
                 self._factory.cycle.run()
-                state.set_problem(Part.FACTORY, "")
+                state.set_problem(Component.FACTORY, "")
             except Exception as error:
-                if Part.FACTORY not in state.problems:
+                if Component.FACTORY not in state.problems:
                     log.exception("the cycle failed")
                 words = (
                     database.failure(error)
@@ -194,7 +194,7 @@ class Service:
                     else str(error) or repr(error)
                 )
                 state.set_problem(
-                    Part.FACTORY, f"{words.splitlines()[0]} (see {self._home.factory_log})"
+                    Component.FACTORY, f"{words.splitlines()[0]} (see {self._home.factory_log})"
                 )
 
     def _reload(self) -> None:
@@ -212,10 +212,10 @@ class Service:
                 _, settings = self._apply(self._home.settings)
                 self._take_up(settings)
             except GlidepoolError as error:
-                self._state.set_problem(Part.SETTINGS, _kept(error))
+                self._state.set_problem(Component.SETTINGS, _kept(error))
             except OSError as error:  # as on a full disk, so they are tried again
                 self._settings_stamp = before
-                self._state.set_problem(Part.SETTINGS, f"not taken up: {error.strerror}")
+                self._state.set_problem(Component.SETTINGS, f"not taken up: {error.strerror}")
                 time.sleep(tuning.BUSY_GAP)
 
     def _take_up(self, settings: Settings) -> None:
@@ -225,7 +225,7 @@ class Service:
         core.health.settings_changed(before, settings)
         core.contacts.wake_all()  # there may be more to hide from jobs
         self._monitoring.listen(settings.pool.metrics)
-        self._state.set_problem(Part.SETTINGS, "")
+        self._state.set_problem(Component.SETTINGS, "")
         log.info("settings reloaded")
 
     def _apply(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from glidepool.factory.planner.snapshot import Plan, Snapshot
-from glidepool.factory.protocol.status import Closing, Part, Starved
+from glidepool.factory.protocol.status import Closing, Component, Starved
 from glidepool.pool import clock
 from glidepool.pool.demand import Demand, Shape
 from glidepool.pool.resources import Width
@@ -59,17 +59,17 @@ class FactoryState:
         """Written by the operator's commands."""
         self.last = CycleResult.before_the_first()
         """Written by the cycle. Its time is 0 until there has been one."""
-        self.problems: Mapping[Part, str] = {}
+        self.problems: Mapping[Component, str] = {}
         self.wake = threading.Event()
         """Set it to have a cycle soon."""
         self._lock = threading.Lock()
 
-    def set_problem(self, part: Part, text: str) -> None:
+    def set_problem(self, part: Component, text: str) -> None:
         """Say what is wrong with a part; with no text, that it is well."""
         with self._lock:
             problems = {**self.problems, part: text}
             self.problems = {part: text for part, text in problems.items() if text}
 
-    def failing_parts(self) -> list[Part]:
+    def failing_parts(self) -> list[Component]:
         """Those that hold up work. Bad settings do not, since the last good ones stay in use."""
-        return sorted(part for part in self.problems if part is not Part.SETTINGS)
+        return sorted(part for part in self.problems if part is not Component.SETTINGS)

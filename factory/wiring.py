@@ -46,7 +46,7 @@ from glidepool.pool.condor.tools import Tools
 from glidepool.pool.ledger.history_import import HistoryImport
 from glidepool.pool.ledger.records import IN_QUEUE, Pilot
 from glidepool.pool.ledger.store import Ledger
-from glidepool.pool.queue.existing_pool import ExistingPool
+from glidepool.pool.queue.existing_pool import ExistingSchedds
 from glidepool.pool.queue.interface import Queue
 from glidepool.pool.queue.own_schedd import OwnSchedd
 from glidepool.pool.queue.schedd import Schedd
@@ -138,7 +138,7 @@ def _core(setup: Setup, state: FactoryState) -> Core:
     tools = Tools(setup.home)
     schedd = Schedd(tools)
     queue: Queue = (
-        ExistingPool(tools)
+        ExistingSchedds(tools)
         if setup.identity.feeds_existing_pool
         else OwnSchedd(schedd, setup.identity.name)
     )

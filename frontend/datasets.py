@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from glidepool.data import changes, listing
-from glidepool.data.files import Change, File, Replica
+from glidepool.data.files import File, Replica, ReplicaChange
 from glidepool.data.listing import Progress
 from glidepool.factory.protocol import dataset_calls as calls
 from glidepool.factory.protocol.wire import Answerer
@@ -133,9 +133,9 @@ def _has_replica_here(file: File) -> bool:
     return any(not replica.place and not replica.is_url for replica in file.replicas)
 
 
-def _require_agreement(real_changes: Sequence[Change]) -> None:
+def _require_agreement(real_changes: Sequence[ReplicaChange]) -> None:
     """Refuse replicas of one file that have changed differently: either could be the right one."""
-    first_by_file: dict[int, Change] = {}
+    first_by_file: dict[int, ReplicaChange] = {}
     for change in real_changes:
         first = first_by_file.setdefault(change.number, change)
         if first.sha256 != change.sha256:

@@ -50,7 +50,7 @@ def open_url(url: str, method: str = "GET", timeout: float = 60) -> http.client.
     return response
 
 
-class Replica(NamedTuple):
+class ListedReplica(NamedTuple):
     """One copy of a file."""
 
     place: str
@@ -65,9 +65,9 @@ class Replica(NamedTuple):
         return bool(self.place)
 
 
-def replicas_of(file: ListedFile) -> list[Replica]:
+def replicas_of(file: ListedFile) -> list[ListedReplica]:
     """A file's replicas, the best first."""
-    return [Replica(*listed) for listed in file["replicas"]]
+    return [ListedReplica(*listed) for listed in file["replicas"]]
 
 
 @dataclass
@@ -135,7 +135,7 @@ class ReplicaReader:
         reasons = "; ".join(problems) or "no good copy is within reach"
         raise Unavailable(f"cannot get {file['name']}: {reasons}")
 
-    def read(self, file: ListedFile, replica: Replica, target: Path) -> None:
+    def read(self, file: ListedFile, replica: ListedReplica, target: Path) -> None:
         """Copy one replica, or raise `Unavailable`. Notes it if it is bad, or is no longer bad."""
         for tries in range(1, TRIES + 1):
             try:
@@ -209,7 +209,7 @@ class ReplicaReader:
             raise _BadReplica("its checksum is wrong")
 
     @contextmanager
-    def _open(self, file: ListedFile, replica: Replica) -> Iterator[BinaryIO]:
+    def _open(self, file: ListedFile, replica: ListedReplica) -> Iterator[BinaryIO]:
         location = replica.location
         if not replica.is_near:
             self._take_turn(urllib.parse.urlsplit(location).netloc or "the pool")

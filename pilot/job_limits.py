@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from .job_monitor import Job, Jobs
+from .job_monitor import JobMonitor, RunningJob
 from .protocol import overuse
 from .wrapper import FULL
 
@@ -36,7 +36,7 @@ class Limits:
     A job with more busy threads than cores only has its priority lowered.
     """
 
-    def __init__(self, folder: Path, jobs: Jobs, memory_per_core: int) -> None:
+    def __init__(self, folder: Path, jobs: JobMonitor, memory_per_core: int) -> None:
         self._folder = folder
         self._jobs = jobs
         self._memory_per_core = memory_per_core
@@ -72,7 +72,7 @@ class Limits:
             self._check_processes(self._jobs.running())
         return _setting("OVER_MEMORY", self._over_memory) + _setting("OVER_DISK", self._over_disk)
 
-    def _check_processes(self, jobs: list[Job]) -> None:
+    def _check_processes(self, jobs: list[RunningJob]) -> None:
         """Forget the jobs that have gone, and check the memory and cores of the others."""
         keys = {job.key for job in jobs}
         self._over_memory = _only(keys, self._over_memory)
@@ -84,7 +84,7 @@ class Limits:
             self._check_memory(job, pids)
             self._check_cores(job, pids, busy_before.get(job.key, 0))
 
-    def _check_memory(self, job: Job, pids: list[int]) -> None:
+    def _check_memory(self, job: RunningJob, pids: list[int]) -> None:
         if job.ad.get("glidepoolaskedmemory") != "false":
             limit = job.memory
             allowance = f"asked for {limit} MB"
@@ -96,7 +96,7 @@ class Limits:
             _freeze(job)
             self._over_memory.setdefault(job.key, f"{overuse(used, 'memory')}, and {allowance}")
 
-    def _check_cores(self, job: Job, pids: list[int], busy_before: int) -> None:
+    def _check_cores(self, job: RunningJob, pids: list[int], busy_before: int) -> None:
         threads = _threads(pids)
         busy_now = sum(threads.values())
         self._busy_threads[job.key] = busy_now
@@ -105,7 +105,7 @@ class Limits:
         if busy > job.cores:
             _lower_priority(list(threads), busy / job.cores)
 
-    def _check_disk(self, jobs: list[Job]) -> None:
+    def _check_disk(self, jobs: list[RunningJob]) -> None:
         """Freeze the job that is furthest beyond its request for disk, if the node is short.
 
         A job may pass its request as long as it leaves as much free as it has taken beyond it.
@@ -139,7 +139,7 @@ def _setting(name: str, reasons: dict[str, str]) -> str:
     return f"{name} = [{record}]\n"
 
 
-def _freeze(job: Job) -> None:
+def _freeze(job: RunningJob) -> None:
     for pid in job.processes():
         with suppress(OSError):
             os.kill(pid, signal.SIGSTOP)
@@ -169,7 +169,7 @@ def _lower_priority(threads: list[int], threads_per_core: float) -> None:
                 os.setpriority(os.PRIO_PROCESS, thread, niceness)
 
 
-def _disk_usage(job: Job) -> int:
+def _disk_usage(job: RunningJob) -> int:
     """The bytes in a job's folders, and in files that it has deleted but keeps open."""
     files = []
     for _, _, names, handle in os.fwalk(job.scratch.parent):

@@ -31,7 +31,7 @@ _USER_TICKS = 11
 _SYSTEM_TICKS = 12
 
 
-class Job:
+class RunningJob:
     """One running job, as its folder and its starter show it."""
 
     def __init__(self, folder: Path) -> None:
@@ -85,12 +85,12 @@ class Job:
         return found[1:]
 
 
-class Jobs:
+class JobMonitor:
     """The jobs in a pilot's execute folder. Each one's ads are read once and remembered."""
 
     def __init__(self, folder: Path) -> None:
         self._execute = folder / "x"
-        self._known: dict[str, Job] = {}
+        self._known: dict[str, RunningJob] = {}
 
     def answer(self, question: Question) -> Answer:
         """Answer a user's question about a running job."""
@@ -104,12 +104,12 @@ class Jobs:
         except (OSError, ValueError):
             return {"elsewhere": True}
 
-    def running(self) -> list[Job]:
+    def running(self) -> list[RunningJob]:
         known = {}
         for folder in self._execute.glob("dir_*"):
             # A job that is starting or ending has only some of its files, and is left out.
             with suppress(OSError, KeyError, ValueError):
-                known[folder.name] = self._known.get(folder.name) or Job(folder)
+                known[folder.name] = self._known.get(folder.name) or RunningJob(folder)
         self._known = known
         return list(known.values())
 
@@ -164,7 +164,7 @@ def _proportional_megabytes(pid: int) -> float:
     return (int(kilobytes.get("Pss", 0)) - int(kilobytes.get("Pss_File", 0))) / 1024
 
 
-def _stream_path(job: Job, stream: Wanted) -> Path:
+def _stream_path(job: RunningJob, stream: Wanted) -> Path:
     """The file of a job's output or error: where the wrapper's plan says, or else the job's ad."""
     plan = job.scratch.parent / "plan"
     if plan.exists() and (planned := fields.one(fields.read(plan), stream)):
@@ -182,7 +182,7 @@ def _read_piece(path: Path, offset: int) -> Answer:
         return {"data": base64.b64encode(file.read(PIECE)).decode(), "offset": offset}
 
 
-def _list_processes(job: Job) -> list[ProcessRow]:
+def _list_processes(job: RunningJob) -> list[ProcessRow]:
     """The job's own processes, without those of our wrapper."""
     rows = []
     for pid in job.processes()[:LISTED]:
@@ -208,7 +208,7 @@ def _cpu_seconds(pid: int) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def _list_files(job: Job) -> list[FileRow]:
+def _list_files(job: RunningJob) -> list[FileRow]:
     rows = []
     for parent, _, names, handle in os.fwalk(job.scratch):
         for name in sorted(set(names) - _CONDOR_FILES):

@@ -29,7 +29,7 @@ from .data_staging import Stager
 from .endings import Ended, Ending, Step
 from .gateway_client import GatewayClient, NodeOffer
 from .job_limits import Limits
-from .job_monitor import Jobs
+from .job_monitor import JobMonitor
 from .protocol import Brief, Order, Terms
 from .scratch import Scratch, free_megabytes
 from .startd import Startd
@@ -69,7 +69,7 @@ def live(gateway: Gateway, brief: dict[str, Any]) -> int:
     Launchers of every release call this function, so its name and arguments must stay. `brief` is
     the gateway's `Brief`, to which the launcher has added `began` and `clock_offset`.
     """
-    pilot = Pilot(GatewayClient(gateway), cast(Brief, brief), brief["began"], brief["clock_offset"])
+    pilot = Life(GatewayClient(gateway), cast(Brief, brief), brief["began"], brief["clock_offset"])
     processes.adopt_orphans()
     try:
         _on_signals(_stop)
@@ -97,7 +97,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
     raise Ended(Ending.STOPPED, f"the site sent {signal.Signals(number).name}")
 
 
-class Pilot:
+class Life:
     """One pilot on its node. Call `prepare`, then `serve`, and `leave` however those end.
 
     The main thread watches the startd. Other threads take the pool's orders, keep jobs to their
@@ -109,7 +109,7 @@ class Pilot:
     sandbox: sandbox_setup.JobSandbox
     stager: Stager
     terms: Terms
-    jobs: Jobs
+    jobs: JobMonitor
 
     def __init__(
         self, gateway: GatewayClient, brief: Brief, began: float, clock_offset: float
@@ -248,7 +248,7 @@ class Pilot:
     ) -> None:
         """Set up what needs the pool's terms, and then start the startd."""
         self.sandbox.hide(self.terms["orders"]["hidden"])
-        self.jobs = Jobs(folder)
+        self.jobs = JobMonitor(folder)
         transfer_setup.install(
             folder,
             plugin_source=self.brief["program"]["pilot.transfer_plugin"],

@@ -11,7 +11,7 @@ from glidepool.factory.control import submit_check
 from glidepool.factory.control.recounts import Recounts
 from glidepool.factory.gateway.job_inspection import JobInspection
 from glidepool.factory.protocol import calls
-from glidepool.factory.protocol.status import Part, WaitReason
+from glidepool.factory.protocol.status import Component, WaitReason
 from glidepool.factory.state import CycleResult, FactoryState
 from glidepool.pool import clock, jobs
 from glidepool.pool.demand import QueuedTask, Shape
@@ -60,7 +60,7 @@ class JobQueries:
     def tasks(self, call: calls.GetTasks) -> Overview:
         last = self._state.last
         if last.time and not last.is_queue_known:
-            why = self._state.problems.get(Part.HTCONDOR, "it cannot be read")
+            why = self._state.problems.get(Component.HTCONDOR, "it cannot be read")
             raise GlidepoolError(f"the queue is unknown: {why}")
         queued = self._recounts.apply(last.demand.tasks, last.read_at)
         if call.numbers:

@@ -63,7 +63,7 @@ class OrdersPoll(Caller):
     hidden: dict[str, list[str]] = {}
 
 
-class Printed(Caller):
+class LastOutput(Caller):
     """The end of what a job printed before it was stopped."""
 
     bell: Annotated[str, Field(pattern=r"^\w[\w.]{0,200}$")]
@@ -145,7 +145,7 @@ class Lease(Caller):
     wanted: bool
 
 
-class Found(BaseModel):
+class ReplicaFinding(BaseModel):
     """What a pilot has learnt of one replica. With no `problem`, the replica is good."""
 
     number: Amount
@@ -164,6 +164,6 @@ class Staged(Stage):
     local: Bytes
     cached: Bytes
     fetched: Bytes
-    found: list[Found]
+    found: list[ReplicaFinding]
     unstaged: bool = False
     """The part lacks a file, and so does not run there."""

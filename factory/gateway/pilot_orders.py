@@ -5,7 +5,7 @@ from pathlib import Path
 
 from glidepool.factory import tuning
 from glidepool.factory.gateway.job_inspection import JobInspection
-from glidepool.factory.gateway.messages import Goodbye, Idle, Printed, Unwell
+from glidepool.factory.gateway.messages import Goodbye, Idle, LastOutput, Unwell
 from glidepool.factory.health.auto_ban import NodeHealth
 from glidepool.factory.pilots.contacts import Contacts
 from glidepool.factory.pilots.site_threads import SiteThreads
@@ -95,7 +95,7 @@ class PilotOrders:
         self._hidden_under = settings, hidden
         return hidden
 
-    def printed(self, pilot: Pilot | None, message: Printed) -> Nothing:
+    def printed(self, pilot: Pilot | None, message: LastOutput) -> Nothing:
         """The end of what a job printed before it was stopped. It goes the way of a job's results."""
         if pilot:
             store.ring(

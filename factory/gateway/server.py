@@ -98,7 +98,7 @@ class GatewayServer:
             "orders": self._checked(messages.OrdersPoll, self._send_orders),
             "idle": self._in_thread(messages.Idle, self._orders.idle),
             "unwell": self._in_thread(messages.Unwell, self._orders.unwell),
-            "printed": self._in_thread(messages.Printed, self._orders.printed),
+            "printed": self._in_thread(messages.LastOutput, self._orders.printed),
             "goodbye": self._in_thread(messages.Goodbye, self._orders.goodbye),
             "answer": self._in_thread(messages.Answer, self._inspection.answer),
             "stage": self._in_thread(messages.Stage, self._staging.stage),

@@ -11,11 +11,11 @@ from glidepool.factory.health import ban_terms
 from glidepool.factory.health.ban_terms import EVERYBODY, ActiveBans
 from glidepool.factory.health.failure_statistics import (
     WHOLE_SITE,
+    Assessment,
     JobResult,
     Judgement,
     NodeOrSite,
     TrackRecord,
-    Verdict,
 )
 from glidepool.factory.pilots import dispatch, site_reports
 from glidepool.factory.pilots.contacts import Contacts
@@ -246,7 +246,7 @@ class NodeHealth:
                 suspensions.append(self._suspension(user, place, verdict, now))
         self._suspensions[user] = suspensions
 
-    def _suspension(self, user: str, place: NodeOrSite, verdict: Verdict, now: float) -> Ban:
+    def _suspension(self, user: str, place: NodeOrSite, verdict: Assessment, now: float) -> Ban:
         failed = len(verdict.jobs)
         return Ban(
             place.site,
@@ -259,7 +259,7 @@ class NodeHealth:
             evidence=_evidence(verdict),
         )
 
-    def _convict(self, user: str, place: NodeOrSite, verdict: Verdict, now: float) -> None:
+    def _convict(self, user: str, place: NodeOrSite, verdict: Assessment, now: float) -> None:
         """Ban a place for one user, and for everybody once it has failed a second user."""
         is_whole_site = place.node == WHOLE_SITE
         if is_whole_site:
@@ -413,7 +413,7 @@ def _who_and_where(active: ActiveBans) -> set[tuple[str, str, str]]:
     return {(ban.site, ban.nodes, ban.user) for ban in active.bans}
 
 
-def _evidence(verdict: Verdict) -> str:
+def _evidence(verdict: Assessment) -> str:
     text = (
         f"jobs {', '.join(verdict.jobs[:10])}; {verdict.successes_elsewhere} successes "
         f"and {verdict.failures_elsewhere} failures elsewhere"

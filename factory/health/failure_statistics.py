@@ -54,7 +54,7 @@ class Judgement(StrEnum):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Assessment:
     """What a place's run of failures amounts to, with the evidence."""
 
     finding: Judgement
@@ -123,7 +123,9 @@ class TrackRecord:
         for outcome in kept:
             self.add(outcome)
 
-    def judge(self, on_probation: frozenset[NodeOrSite] = frozenset()) -> dict[NodeOrSite, Verdict]:
+    def judge(
+        self, on_probation: frozenset[NodeOrSite] = frozenset()
+    ) -> dict[NodeOrSite, Assessment]:
         """The verdicts on all places. A site replaces its nodes once a run spans several."""
         verdicts = {}
         for place, run in self._runs.items():
@@ -138,7 +140,9 @@ class TrackRecord:
             if place.node == WHOLE_SITE or place.site not in judged_sites
         }
 
-    def _judge(self, place: NodeOrSite, run: list[JobResult], on_probation: bool) -> Verdict | None:
+    def _judge(
+        self, place: NodeOrSite, run: list[JobResult], on_probation: bool
+    ) -> Assessment | None:
         if len(run) < SHORTEST_RUN:
             return None
         # Both give each job's task. A refuted failure is in neither.
@@ -158,7 +162,7 @@ class TrackRecord:
 
     def _conviction(
         self, place: NodeOrSite, first: JobResult, confirmed: tuple[str, ...], significance: float
-    ) -> Verdict | None:
+    ) -> Assessment | None:
         """Test the confirmed failures against the whole record, then against that since `first`."""
         successes = self._elsewhere("ok", None, place)
         flukes = self._elsewhere("fluke", None, place)
@@ -169,9 +173,9 @@ class TrackRecord:
         p = max(p, fisher(len(confirmed), meanwhile.flukes, meanwhile.successes))
         if p > significance:
             return None
-        return Verdict(Judgement.GUILTY, confirmed, meanwhile.successes, meanwhile.flukes, p)
+        return Assessment(Judgement.GUILTY, confirmed, meanwhile.successes, meanwhile.flukes, p)
 
-    def _suspicion(self, place: NodeOrSite, unrefuted: dict[str, int]) -> Verdict | None:
+    def _suspicion(self, place: NodeOrSite, unrefuted: dict[str, int]) -> Assessment | None:
         """Suspect a run that is too long for the rate at which the same tasks fail elsewhere."""
         tasks = set(unrefuted.values())
         successes = sum(self._elsewhere("ok", task, place) for task in tasks)
@@ -181,7 +185,7 @@ class TrackRecord:
         failure_rate = failures / (failures + successes)
         if failure_rate ** len(unrefuted) > SUSPICION:
             return None
-        return Verdict(Judgement.SUSPECT, tuple(unrefuted), successes, failures)
+        return Assessment(Judgement.SUSPECT, tuple(unrefuted), successes, failures)
 
     def _meanwhile(self, first: JobResult, place: NodeOrSite) -> _Baseline:
         """The record elsewhere since a run began with `first`.

@@ -11,7 +11,7 @@ from glidepool.factory.accounting import Accounting
 from glidepool.factory.causes import Cause
 from glidepool.factory.control.status_report import StatusReport
 from glidepool.factory.protocol.calls import GetMetrics
-from glidepool.factory.protocol.status import Part, SiteStatus, Status
+from glidepool.factory.protocol.status import Component, SiteStatus, Status
 from glidepool.factory.state import FactoryState
 from glidepool.pool.condor.attempt_records import AttemptRecord, Blame
 from glidepool.pool.ledger.records import Pilot, State
@@ -141,7 +141,7 @@ def _of_pool(status: Status) -> Iterator[Metric]:
     pilots = Counter[tuple[str, ...]](
         (pilot["site"], pilot["vo"], pilot["state"]) for pilot in status["pilots"]
     )
-    problems: Samples = {(part,): part in status["failing_parts"] for part in Part}
+    problems: Samples = {(part,): part in status["failing_parts"] for part in Component}
     yield _gauge(
         "vo_starved_seconds",
         "For how long it has had none of its due, once that is long.",

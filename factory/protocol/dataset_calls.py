@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypedDict
 
-from glidepool.data.files import Change, File, Replica, Suspect
+from glidepool.data.files import File, Replica, ReplicaChange, Suspect
 from glidepool.data.splitting import SplitBy
 from glidepool.factory.protocol.wire import Call
 from glidepool.pool.places import SiteOrNode
@@ -104,7 +104,7 @@ class UpdateFiles(Call[None], frozen=True):
     """Take in what has changed."""
 
     name: str
-    changes: Sequence[Change]
+    changes: Sequence[ReplicaChange]
 
 
 class GetDatasetName(Call[str | None], frozen=True):

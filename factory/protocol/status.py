@@ -17,7 +17,7 @@ SiteState = Literal["ready", "paused", "failing", "banned", "removed"]
 NodeState = Literal["ok", "probation", "failing", "suspect", "banned"]
 
 
-class Part(StrEnum):
+class Component(StrEnum):
     """A part of the pool that can have a problem."""
 
     HTCONDOR = "HTCondor"
@@ -157,7 +157,7 @@ class Status(TypedDict):
     starved: dict[str, Starved]
     closing: Closing
     problems: list[str]
-    failing_parts: list[Part]
+    failing_parts: list[Component]
     """For each of the problems, the part that has it."""
     sites: list[SiteStatus]
     pilots: list[PilotRow]

@@ -29,7 +29,7 @@ _CONDITIONS = {
 }
 
 
-class ArcIdentity(credentials.Token):
+class ArcIdentity(credentials.TokenKeys):
     """The keys of an ARC site that a VO may set for itself."""
 
     proxy: FullPath | None = None

@@ -20,7 +20,7 @@ RENEW_GAP = 60  # seconds between two runs of a command that does not help
 WARN_AHEAD = 3 * 86400
 
 
-class Token(Section):
+class TokenKeys(Section):
     """The keys that name a bearer token and say how it is renewed."""
 
     token: FullPath | None = None

@@ -13,7 +13,7 @@ from pathlib import Path
 from glidepool.factory.sites.adapter import Place, Request
 from glidepool.factory.sites.batch import LocalUser
 from glidepool.factory.sites.shell import account_for
-from glidepool.factory.sites.via_schedd import Schedd, SubmitLines
+from glidepool.factory.sites.via_schedd import SubmitLines, ViaSchedd
 from glidepool.pool import files
 from glidepool.pool.condor import config, daemons
 from glidepool.pool.condor.tools import Tools
@@ -44,7 +44,7 @@ class GridSite(GridIdentity, Site):
     per_vo: dict[Name, GridIdentity] = {}
 
 
-class Grid(Schedd):
+class Grid(ViaSchedd):
     """Submits grid-universe jobs to a private schedd, which it starts when it is needed."""
 
     Settings = GridSite

@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from glidepool.factory.sites import credentials
 from glidepool.factory.sites.adapter import Place, Request
-from glidepool.factory.sites.via_schedd import Schedd, SubmitLines, among
+from glidepool.factory.sites.via_schedd import SubmitLines, ViaSchedd, among
 from glidepool.pool import programs
 from glidepool.pool.condor.classads import NO_LOOKUP
 from glidepool.pool.errors import GlidepoolError
@@ -22,7 +22,7 @@ from glidepool.pool.settings import FullPath, Line, Name, Site, matching
 CE_PORT = 9619
 
 
-class CeIdentity(credentials.Token):
+class CeIdentity(credentials.TokenKeys):
     """The keys of an HTCondor-CE's site that a VO may set for itself."""
 
     submit: SubmitLines = {}
@@ -52,7 +52,7 @@ class CeSite(CeIdentity, Site):
         return self
 
 
-class Ce(Schedd):
+class Ce(ViaSchedd):
     """Runs HTCondor's tools against a remote schedd, with a bearer token."""
 
     Settings = CeSite

@@ -37,7 +37,7 @@ _ATTRIBUTES = (
 )
 
 
-class Schedd(Adapter):
+class ViaSchedd(Adapter):
     """Submits pilots to a schedd. A subclass says how to reach it, and what a pilot asks for."""
 
     @abstractmethod

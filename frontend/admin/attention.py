@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from glidepool.factory.causes import Cause
-from glidepool.factory.protocol.status import Part, SiteStatus, Status, WaitingGroup
+from glidepool.factory.protocol.status import Component, SiteStatus, Status, WaitingGroup
 from glidepool.pool import units
 from glidepool.pool.ledger.records import BanCause
 
@@ -21,11 +21,11 @@ MOST_LISTED = 8  # of one site's failures, and of the groups of jobs that can ne
 PAGES = ("sites", "nodes", "shares", "tasks")  # the topics that the dashboard has a page for
 REPLACE_CREDENTIAL = "Write a new one to that file; it is read at once."
 _NEXT = {
-    Part.HTCONDOR: (
+    Component.HTCONDOR: (
         "The factory starts its daemons again. If this stays, see their logs in condor/log."
     ),
-    Part.SETTINGS: "Mend the file; it is read again at once.",
-    Part.FACTORY: "It tries again by itself.",
+    Component.SETTINGS: "Mend the file; it is read again at once.",
+    Component.FACTORY: "It tries again by itself.",
 }
 
 
@@ -50,7 +50,7 @@ def concerns(status: Status) -> list[Concern]:
     return sorted(found, key=lambda concern: not concern.grave)
 
 
-def problems(status: Status) -> Iterator[tuple[Part, str]]:
+def problems(status: Status) -> Iterator[tuple[Component, str]]:
     """Each problem that the factory reports, with the part of the pool that has it."""
     return zip(status["failing_parts"], status["problems"], strict=True)
 
@@ -78,7 +78,7 @@ def _of_pool(status: Status) -> Iterator[Concern]:
         is_intended = all(site["state"] in ("paused", "removed") for site in status["sites"])
         yield Concern(stopped, "See: glidepool site list", "sites", grave=not is_intended)
     for part, text in problems(status):
-        topic = "settings" if part is Part.SETTINGS else "daemons"
+        topic = "settings" if part is Component.SETTINGS else "daemons"
         yield Concern(text, _NEXT[part], topic, grave=True)
     if status["age"] > STALE_AFTER:
         text = f"the factory has not looked at the pool for {units.duration(status['age'])}"

@@ -15,7 +15,7 @@ from typing import Literal
 from glidepool.factory import sites, supervisor
 from glidepool.factory.protocol import client
 from glidepool.factory.protocol.calls import GetStatus
-from glidepool.factory.protocol.status import Part, Status
+from glidepool.factory.protocol.status import Component, Status
 from glidepool.factory.sites.credentials import Credential
 from glidepool.frontend.admin import attention
 from glidepool.pool import files, identity, units
@@ -243,7 +243,7 @@ def _factory_down(home: Home) -> Diagnosis:
 
 def _daemons(home: Home, status: Status) -> Iterator[Diagnosis]:
     """The problems that the factory reports, or else the first that we find in HTCondor."""
-    problems = [text for part, text in attention.problems(status) if part is not Part.SETTINGS]
+    problems = [text for part, text in attention.problems(status) if part is not Component.SETTINGS]
     runs_htcondor = not status["feeds"]
     if problems:
         step = f"See {home.factory_log} and {home.condor / 'log'}."

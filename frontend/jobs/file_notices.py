@@ -7,7 +7,7 @@ from typing import NamedTuple
 from glidepool.pool import units
 from glidepool.pool.home import Home
 from glidepool.pool.task_files import stores
-from glidepool.pool.task_files.record import Clash, Kind, Record
+from glidepool.pool.task_files.record import Clash, Record, TaskKind
 
 NAMED = 3  # files in one notice
 _TAKEN = {
@@ -65,7 +65,7 @@ def _clashes(record: Record, job: str) -> Iterator[Notice]:
 
 def _left(record: Record, job: str) -> Iterator[Notice]:
     """The notices on folders and links that stayed on the node."""
-    if record.rules().kind is Kind.RUN:
+    if record.rules().kind is TaskKind.RUN:
         words = "links to folders stayed on the node"
         step = "Have the job copy what you need."
     else:

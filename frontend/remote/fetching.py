@@ -10,14 +10,14 @@ from pathlib import Path, PurePath
 from glidepool.frontend.remote.transfers import ResultRules
 from glidepool.pool.home import Home
 from glidepool.pool.task_files import placing
-from glidepool.pool.task_files.placing import Placer, Result
-from glidepool.pool.task_files.record import Kind, Record
+from glidepool.pool.task_files.placing import MadeFile, Placer
+from glidepool.pool.task_files.record import Record, TaskKind
 from glidepool.pool.task_files.store import Store, stamp
 
 JOB = "GLIDEPOOL.job"  # a header of each file in the archive: the job that made it
 
 
-def open_record(home: Home, pool: str, task: int, kind: Kind, to: Path) -> Record:
+def open_record(home: Home, pool: str, task: int, kind: TaskKind, to: Path) -> Record:
     """The record of what has been fetched of this task into the folder `to` so far."""
     start = os.path.realpath(to)
     name = f"{pool}-{task}-{zlib.crc32(os.fsencode(start)):08x}"
@@ -26,7 +26,7 @@ def open_record(home: Home, pool: str, task: int, kind: Kind, to: Path) -> Recor
     is_new = not Path(store.record).exists()
     record = Record(store)
     if is_new:
-        record.create(kind, start, owns_folder=kind is Kind.RUN)
+        record.create(kind, start, owns_folder=kind is TaskKind.RUN)
         record.number(task)
     return record
 
@@ -59,15 +59,15 @@ def unpack(archive: tarfile.TarFile, record: Record, about: ResultRules) -> list
                 shutil.copyfileobj(data, file)
             draft.chmod(member.mode & 0o755 | 0o600)
             may_replace = not is_in_own_folder and (
-                rules.kind is not Kind.RUN or member.name in about.may_replace
+                rules.kind is not TaskKind.RUN or member.name in about.may_replace
             )
-            result = Result(member.name, wanted, member.name, may_replace)
+            result = MadeFile(member.name, wanted, member.name, may_replace)
             job = member.pax_headers.get(JOB, f"{rules.task}.0")
             names.append(_place(record, job, run, result, draft))
     return [os.path.relpath(name, rules.start) for name in names]
 
 
-def _place(record: Record, job: str, run: int, result: Result, draft: Path) -> str:
+def _place(record: Record, job: str, run: int, result: MadeFile, draft: Path) -> str:
     """Move the draft to where the rules put this result, and return that path."""
     with record.transaction():
         name = Placer(record, job, run).name(result)

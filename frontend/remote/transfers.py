@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from glidepool.factory.protocol.wire import Call
 from glidepool.frontend.submission import Task
 from glidepool.frontend.submission.submit_text import Source
-from glidepool.pool.task_files.record import Kind
+from glidepool.pool.task_files.record import TaskKind
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class SubmitWithFiles(Call[Submitted], frozen=True):
 class ResultRules:
     """How a task's results are to be put in place."""
 
-    kind: Kind = Kind.SUBMIT
+    kind: TaskKind = TaskKind.SUBMIT
     folder: str = ""
     """The task's own folder, as it is named on the pool."""
     may_replace: list[str] = field(default_factory=list)

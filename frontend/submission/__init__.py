@@ -7,13 +7,13 @@ from pathlib import Path
 from glidepool.frontend.submission import datasets, judging, macros, paths, queueing
 from glidepool.frontend.submission.condor_submit import CondorSubmit
 from glidepool.frontend.submission.dry_run import DryRun
-from glidepool.frontend.submission.paths import Folders
+from glidepool.frontend.submission.paths import NewFolders
 from glidepool.frontend.submission.queueing import Task
 from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.task_files import inputs, stores
-from glidepool.pool.task_files.record import Kind, Record
+from glidepool.pool.task_files.record import Record, TaskKind
 from glidepool.pool.task_files.store import STAND_IN_TASK, Store
 
 __all__ = ["Task", "submit"]
@@ -33,7 +33,7 @@ def submit(tools: Tools, given: Source, confined: bool = False) -> Task:
     Relative paths start from the current folder. If `confined`, no path may leave it.
     """
     given, warnings = datasets.expand(given, tools.home)
-    with tempfile.TemporaryDirectory(prefix="glidepool-") as scratch, Folders() as folders:
+    with tempfile.TemporaryDirectory(prefix="glidepool-") as scratch, NewFolders() as folders:
         condor = CondorSubmit(tools, given, Path(scratch))
         jobs, condor_warnings = condor.dry_run(folders)
         files = paths.check(jobs, given.name, confined)
@@ -50,7 +50,7 @@ def submit(tools: Tools, given: Source, confined: bool = False) -> Task:
             shown = files.shown()[:INPUTS_SHOWN]
             return Task(0, len(jobs), distinct_warnings, kinds, commands, inputs=shown)
 
-        kind = Kind.RUN if given.is_run else Kind.SUBMIT
+        kind = TaskKind.RUN if given.is_run else TaskKind.SUBMIT
         has_merge = jobs.has("GlidepoolParts")
         start = next(jobs.strings("Iwd")) if has_merge else str(Path.cwd())
         is_one_command = given.is_run and len(jobs) == 1

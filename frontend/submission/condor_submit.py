@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from glidepool.frontend.submission import queue_statements, submit_text
 from glidepool.frontend.submission.dry_run import DryRun
-from glidepool.frontend.submission.paths import Folders
+from glidepool.frontend.submission.paths import NewFolders
 from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError, NotQueued
@@ -21,7 +21,7 @@ _LATE_JOBS = re.compile(r"(?im)^[ \t]*(max_idle|max_materialize|materialize_max_
 _NOT_THERE = re.compile(r"cannot open|No such file|does not exist", re.IGNORECASE)
 
 
-class Refused(NotQueued):
+class CondorRefused(NotQueued):
     """condor_submit has turned down a submit file. It has no codes, so its words tell why."""
 
     def __init__(self, name: str, complaint: str) -> None:
@@ -56,11 +56,11 @@ class CondorSubmit:
         self._text = prepared.text
         self._queue_option = ["-queue", prepared.queue] if prepared.queue else []
 
-    def dry_run(self, folders: Folders) -> Trial:
+    def dry_run(self, folders: NewFolders) -> Trial:
         """Make the jobs without queueing them. Any initialdir that is missing is made first."""
         try:
             return self._dry_run(self._text, self._given.assignments)
-        except Refused as refusal:
+        except CondorRefused as refusal:
             if not refusal.lacks_folder:
                 raise
         folders.make(str(self._start / folder) for folder in self._initial_folders())
@@ -114,7 +114,7 @@ class CondorSubmit:
         messages = _messages(done.stderr)
         if done.returncode:
             complaint = _in_our_words(messages, file, text) or done.stdout.strip()
-            raise Refused(self._given.name, complaint)
+            raise CondorRefused(self._given.name, complaint)
         warnings = [
             message.removeprefix("WARNING: ")
             for message in messages

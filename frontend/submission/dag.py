@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glidepool.frontend.submission import judging, paths, queueing, submit_text
-from glidepool.frontend.submission.condor_submit import CondorSubmit, Refused
+from glidepool.frontend.submission.condor_submit import CondorRefused, CondorSubmit
 from glidepool.frontend.submission.judging import JudgedJobs
-from glidepool.frontend.submission.paths import Folders, MissingInputs
+from glidepool.frontend.submission.paths import MissingInputs, NewFolders
 from glidepool.frontend.submission.queueing import Task
 from glidepool.frontend.submission.submit_text import Source
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.task_files import stores
-from glidepool.pool.task_files.record import Kind
+from glidepool.pool.task_files.record import TaskKind
 
 NODES_CHECKED = 100  # each is a dry run; `why` tells of any further ones
 DEEPEST = 20  # files within files
@@ -29,7 +29,7 @@ _VARS_LINE = re.compile(r"(?im)^[ \t]*vars[ \t]+(\S+)(.*)$")
 _VARIABLE = re.compile(r'(\+?[\w.]+)\s*=\s*"((?:\\.|[^"\\])*)"')
 
 
-class Node(NamedTuple):
+class DagNode(NamedTuple):
     """A node of a DAG that submits jobs."""
 
     name: str
@@ -83,7 +83,7 @@ def _queue_dagman(tools: Tools, file: Path) -> int:
     has_rescue_file = any(file.parent.glob(f"{file.name}.rescue*"))
     overwriting = "-update_submit" if has_rescue_file else "-force"
     tools.run("condor_submit_dag", overwriting, "-no_submit", file, tools_on_path=True)
-    with queueing.new_store(tools, Kind.DAG, str(Path.cwd()), owns_folder=False) as store:
+    with queueing.new_store(tools, TaskKind.DAG, str(Path.cwd()), owns_folder=False) as store:
         # DAGMan inherits the PATH, and finds condor_submit_dag for a SUBDAG by it.
         done = tools.run(
             "condor_submit", queueing.naming(store), f"{file}.condor.sub", tools_on_path=True
@@ -93,13 +93,13 @@ def _queue_dagman(tools: Tools, file: Path) -> int:
     return number
 
 
-def _in_order_of_checking(nodes: list[Node]) -> list[Node]:
+def _in_order_of_checking(nodes: list[DagNode]) -> list[DagNode]:
     """First one node of each submit file, and then the others."""
     first_by_file = {(node.start, node.file): node for node in reversed(nodes)}
     return list(dict.fromkeys([*reversed(first_by_file.values()), *nodes]))
 
 
-def _check(tools: Tools, dag: Path, node: Node) -> _Checked:
+def _check(tools: Tools, dag: Path, node: DagNode) -> _Checked:
     """Give a node a dry run. A missing file is no error if something may yet make it."""
     file = node.start / node.file
     if node.text is None and not file.exists():
@@ -109,10 +109,10 @@ def _check(tools: Tools, dag: Path, node: Node) -> _Checked:
     text = submit_text.read(file) if node.text is None else f"{node.text}\nqueue"
     set_by_dagman = (f"JOB={node.name}", f"NODE_NAME={node.name}", "RETRY=0", "DAGManJobId=1")
     given = Source(f"{dag}: node {node.name}", text, (*set_by_dagman, *node.variables))
-    with tempfile.TemporaryDirectory(prefix="glidepool-") as scratch, Folders() as folders:
+    with tempfile.TemporaryDirectory(prefix="glidepool-") as scratch, NewFolders() as folders:
         try:
             jobs = CondorSubmit(tools, given, Path(scratch), node.start).dry_run(folders).jobs
-        except Refused as refusal:
+        except CondorRefused as refusal:
             if node.comes_later and refusal.lacks_file:
                 return _Checked([f"{refusal.problem}, unless it is made first"], [])
             raise
@@ -128,7 +128,7 @@ def _check(tools: Tools, dag: Path, node: Node) -> _Checked:
     return _Checked([], judging.judge(tools, jobs))
 
 
-def _nodes(file: Path, start: Path, comes_later: bool, depth: int) -> Iterator[Node]:
+def _nodes(file: Path, start: Path, comes_later: bool, depth: int) -> Iterator[DagNode]:
     """The nodes of a DAG and of those within it, as far as their files are there yet."""
     if depth > DEEPEST:
         raise GlidepoolError(f"{file} includes itself")
@@ -151,7 +151,7 @@ def _nodes(file: Path, start: Path, comes_later: bool, depth: int) -> Iterator[N
         is_later = comes_later or keyword == "FINAL" or name in later or _ALL_NODES in later
         if keyword in ("JOB", "NODE", "FINAL"):
             own = (*variables.get(_ALL_NODES, ()), *variables.get(name.upper(), ()))
-            yield Node(name, folder, path, inline_texts.get(path), own, is_later)
+            yield DagNode(name, folder, path, inline_texts.get(path), own, is_later)
         elif keyword in ("SUBDAG", "SPLICE") and (folder / path).is_file():
             yield from _nodes(Path(path), folder, is_later, depth + 1)
         elif keyword == "INCLUDE" and (start / name).is_file():

@@ -28,13 +28,13 @@ class MissingInputs(NotQueued):
         self.paths = paths
 
 
-class Folders:
+class NewFolders:
     """Makes folders, and removes them again on leaving its context, unless told to keep them."""
 
     def __init__(self) -> None:
         self._made: list[Path] = []
 
-    def __enter__(self) -> "Folders":
+    def __enter__(self) -> "NewFolders":
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -26,7 +26,7 @@ _SLICE = re.compile(r"\[\s*(-?\d*)\s*:\s*(-?\d*)\s*(?::\s*([1-9]\d*)?\s*)?\]")
 _END_OF_LIST = re.compile(r"^[ \t]*\)|\Z", re.MULTILINE)
 
 
-class Section(NamedTuple):
+class QueueSection(NamedTuple):
     """A queue statement, and the text between it and the one before."""
 
     text: str
@@ -41,14 +41,14 @@ class Prepared(NamedTuple):
     queue: str
 
 
-def sections(text: str) -> list[Section]:
+def sections(text: str) -> list[QueueSection]:
     """The whole text, cut at its queue statements."""
     found = []
     position = 0
     for statement in _STATEMENT.finditer(text):
-        found.append(Section(text[position : statement.start()], statement[0]))
+        found.append(QueueSection(text[position : statement.start()], statement[0]))
         position = statement.end()
-    return [*found, Section(text[position:], "")]
+    return [*found, QueueSection(text[position:], "")]
 
 
 def statements(text: str) -> list[str]:

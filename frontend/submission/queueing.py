@@ -13,7 +13,7 @@ from glidepool.pool.programs import ProgramError
 from glidepool.pool.queue import selection
 from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.task_files import stores
-from glidepool.pool.task_files.record import Kind
+from glidepool.pool.task_files.record import TaskKind
 from glidepool.pool.task_files.store import Store
 
 
@@ -36,7 +36,7 @@ class Task:
 
 
 @contextmanager
-def new_store(tools: Tools, kind: Kind, start: str, owns_folder: bool) -> Iterator[Store]:
+def new_store(tools: Tools, kind: TaskKind, start: str, owns_folder: bool) -> Iterator[Store]:
     """Make a store for a task's files. The caller queues the jobs inside this context.
 
     If that is interrupted, the schedd may have taken them already, so they are removed.

@@ -12,7 +12,7 @@ from glidepool.frontend.api import GlidepoolError, Pool
 from glidepool.frontend.web import pool_pages, task_pages
 from glidepool.frontend.web.auth import Guard
 from glidepool.frontend.web.routing import Pages
-from glidepool.frontend.web.task_folders import Folders
+from glidepool.frontend.web.task_folders import TaskFolders
 
 MOST_SENT = 1 << 30  # bytes in one form
 
@@ -27,7 +27,7 @@ def serve(
     guard = Guard()
     pages = Pages(guard.base, MOST_SENT)
     pool_pages.add(pages, pool)
-    task_pages.add(pages, pool, Folders(pool, folder / pool.status()["name"]))
+    task_pages.add(pages, pool, TaskFolders(pool, folder / pool.status()["name"]))
     app = web.Application(middlewares=[guard.check], client_max_size=MOST_SENT)
     app.on_response_prepare.append(guard.protect)
     app.router.add_static(f"{guard.base}/static", Path(__file__).resolve().with_name("static"))

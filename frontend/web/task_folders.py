@@ -40,7 +40,7 @@ class _Notes(TypedDict, total=False):
     warnings: Sequence[str]
 
 
-class Folders:
+class TaskFolders:
     """The folders of the form's tasks, under `root`, and the files that may be read from tasks."""
 
     def __init__(self, pool: Pool, root: Path) -> None:

@@ -11,7 +11,7 @@ from glidepool.frontend.reports import csv_export
 from glidepool.frontend.submission import submit_text
 from glidepool.frontend.web import form
 from glidepool.frontend.web.routing import Download, Given, GoTo, Page, Pages, text_download
-from glidepool.frontend.web.task_folders import Folders
+from glidepool.frontend.web.task_folders import TaskFolders
 from glidepool.pool import jobs, units
 from glidepool.pool.errors import NotQueued, Replaced
 
@@ -28,7 +28,7 @@ class _Tail(NamedTuple):
     """Why there is no text, if its file has been replaced."""
 
 
-def add(pages: Pages, pool: Pool, folders: Folders) -> None:
+def add(pages: Pages, pool: Pool, folders: TaskFolders) -> None:
     """Add the routes of these pages."""
     _add_tasks(pages, pool, folders)
     _add_downloads(pages, pool, folders)
@@ -36,7 +36,7 @@ def add(pages: Pages, pool: Pool, folders: Folders) -> None:
     _add_form(pages, pool, folders)
 
 
-def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
+def _add_tasks(pages: Pages, pool: Pool, folders: TaskFolders) -> None:
     @pages.route("GET", "/tasks")
     def tasks(given: Given) -> Page:
         skip = _skip(given)
@@ -101,7 +101,7 @@ def _add_tasks(pages: Pages, pool: Pool, folders: Folders) -> None:
         return Page("task", values)
 
 
-def _add_downloads(pages: Pages, pool: Pool, folders: Folders) -> None:
+def _add_downloads(pages: Pages, pool: Pool, folders: TaskFolders) -> None:
     @pages.route("GET", TASK + "/files/{path:.+}")
     def result(given: Given) -> Download:
         file = folders.open(int(given["task"]), given["path"])
@@ -126,7 +126,7 @@ def _add_downloads(pages: Pages, pool: Pool, folders: Folders) -> None:
         return Download(PurePath(path).name, folders.stream(job, error))
 
 
-def _add_jobs(pages: Pages, pool: Pool, folders: Folders) -> None:
+def _add_jobs(pages: Pages, pool: Pool, folders: TaskFolders) -> None:
     @pages.route("GET", JOB)
     def job(given: Given) -> Page:
         name = given["job"]
@@ -157,7 +157,7 @@ def _add_jobs(pages: Pages, pool: Pool, folders: Folders) -> None:
         return GoTo(f"/jobs/{target}" if "." in target else f"/tasks/{target}")
 
 
-def _add_form(pages: Pages, pool: Pool, folders: Folders) -> None:
+def _add_form(pages: Pages, pool: Pool, folders: TaskFolders) -> None:
     def form_page(typed: Given, problem: str = "") -> Page:
         with ThreadPoolExecutor() as threads:
             status = threads.submit(pool.status)
@@ -209,7 +209,7 @@ def _skip(given: Given) -> int:
     return int(text)
 
 
-def _tail(pool: Pool, folders: Folders, job: jobs.Job, error: bool) -> _Tail:
+def _tail(pool: Pool, folders: TaskFolders, job: jobs.Job, error: bool) -> _Tail:
     try:
         if job.state is not JobState.RUNNING:
             folders.require_own_stream(job, error)

@@ -24,7 +24,7 @@ class Blame(StrEnum):
     DATA = "data"
 
 
-class Outcome(NamedTuple):
+class AttemptOutcome(NamedTuple):
     """How an attempt ended."""
 
     exit_code: int | None
@@ -91,18 +91,18 @@ _ON_SLOT = re.compile(r"^Error from slot\S+: ")
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EFBIG)
 
 
-def outcome(ad: Ad) -> Outcome:
+def outcome(ad: Ad) -> AttemptOutcome:
     """How an attempt has ended. The schedd's version of its failure is GlidepoolFailed."""
     if isinstance(ad.get("VacateReason"), str):
         return _cut_short(ad)
     if ad.get("ExitBySignal"):
-        return Outcome(None, Blame.APPLICATION, f"killed by signal {ad.get('ExitSignal')}")
+        return AttemptOutcome(None, Blame.APPLICATION, f"killed by signal {ad.get('ExitSignal')}")
     code = ad.get("ExitCode")
     has_succeeded = code == ad.get("JobSuccessExitCode", 0)
-    return Outcome(code, Blame.NOBODY if has_succeeded else Blame.APPLICATION, "")
+    return AttemptOutcome(code, Blame.NOBODY if has_succeeded else Blame.APPLICATION, "")
 
 
-def _cut_short(ad: Ad) -> Outcome:
+def _cut_short(ad: Ad) -> AttemptOutcome:
     """Only HTCondor's words, and not its codes, tell at which end a transfer has failed."""
     code = ad.get("VacateReasonCode")
     reason = str(ad["VacateReason"])
@@ -117,8 +117,8 @@ def _cut_short(ad: Ad) -> Outcome:
     else:
         blame = _USUAL_BLAME.get(code, Blame.NOBODY)
     if code == _AT_WALLTIME:
-        return Outcome(None, blame, "cut short by its pilot's walltime")
-    return Outcome(None, blame, _ON_SLOT.sub("", reason))
+        return AttemptOutcome(None, blame, "cut short by its pilot's walltime")
+    return AttemptOutcome(None, blame, _ON_SLOT.sub("", reason))
 
 
 def attempt(record: bytes) -> AttemptRecord | None:

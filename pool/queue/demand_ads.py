@@ -16,7 +16,7 @@ from glidepool.pool.demand import Demand, QueuedTask, RunningJobs, Shape
 from glidepool.pool.jobs import JobState
 from glidepool.pool.places import SiteOrNode
 from glidepool.pool.queue import selection
-from glidepool.pool.queue.selection import Selection, Status, Universe
+from glidepool.pool.queue.selection import JobStatus, Selection, Universe
 from glidepool.pool.resources import Resources
 
 PATIENCE = 600  # seconds; the schedd groups about 8,000 jobs in one
@@ -115,12 +115,12 @@ class _Reading:
         count = group["JobCount"]
         status = group["JobStatus"]
         if group["JobUniverse"] == Universe.SCHEDULER and _OF_DAGMAN in group:
-            task.dag = JobState.HELD.value if status == Status.HELD else JobState.RUNNING.value
-        elif status == Status.HELD:
+            task.dag = JobState.HELD.value if status == JobStatus.HELD else JobState.RUNNING.value
+        elif status == JobStatus.HELD:
             task.held += count
         elif group["JobUniverse"] != Universe.VANILLA:  # it runs on the schedd's machine
             task.running += count
-        elif status == Status.IDLE:
+        elif status == JobStatus.IDLE:
             task.waiting[shape(group)] += count
             task.first_waiting = min(task.first_waiting, first_number)
         else:

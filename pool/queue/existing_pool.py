@@ -20,14 +20,14 @@ REMEMBERED = (
 READ_AT_ONCE = 8  # schedds
 
 
-class _Reading(NamedTuple):
+class _LastAnswer(NamedTuple):
     """The last answer of one schedd."""
 
     time: float
     demand: Demand
 
 
-class ExistingPool(Queue):
+class ExistingSchedds(Queue):
     """All its schedds together. They and its negotiator are not ours to order about, so we change nothing."""
 
     shows_every_job = False  # it may have schedds that we do not see
@@ -37,7 +37,7 @@ class ExistingPool(Queue):
 
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
-        self._readings: dict[str, _Reading] = {}
+        self._readings: dict[str, _LastAnswer] = {}
 
     def read(self) -> Demand:
         listed = self._tools.ads("condor_status", "-schedd", attributes=["Name"])
@@ -100,7 +100,7 @@ class ExistingPool(Queue):
         """Read one schedd, and return what went wrong, if anything."""
         began = clock.now()
         try:
-            self._readings[name] = _Reading(began, demand_ads.read(self._tools, schedd=name))
+            self._readings[name] = _LastAnswer(began, demand_ads.read(self._tools, schedd=name))
         except GlidepoolError as error:
             return f"schedd {name}: {error}"
         return ""

@@ -9,7 +9,7 @@ from glidepool.pilot import outbox
 from glidepool.pool import jobs
 from glidepool.pool.condor import attempt_records, hold_codes
 from glidepool.pool.jobs import HoldCause, Job, JobState
-from glidepool.pool.queue.selection import Status, Universe
+from glidepool.pool.queue.selection import JobStatus, Universe
 from glidepool.pool.task_files import hook
 
 Ad = Mapping[str, Any]
@@ -41,9 +41,9 @@ ATTRIBUTES = (
     *("VacateReason", "VacateReasonCode", "ChirpGlidepoolStep", "ChirpGlidepoolStepRun"),
 )
 _STATES = {
-    Status.IDLE: JobState.WAITING,
-    Status.REMOVED: JobState.REMOVED,
-    Status.HELD: JobState.HELD,
+    JobStatus.IDLE: JobState.WAITING,
+    JobStatus.REMOVED: JobState.REMOVED,
+    JobStatus.HELD: JobState.HELD,
 }
 _HOLD_CAUSES = {
     (hold_codes.BY_STARTD, hold_codes.OVER_MEMORY): HoldCause.MEMORY,
@@ -97,8 +97,8 @@ def _outcome(ad: Ad) -> tuple[JobState, int | None, str]:
     """The job's state, its exit code, and the reason for that state."""
     status = ad["JobStatus"]
     # Removing a job that has ended only clears it away.
-    was_cleared = status == Status.REMOVED and ad.get("LastJobStatus") == Status.COMPLETED
-    if status == Status.COMPLETED or was_cleared:
+    was_cleared = status == JobStatus.REMOVED and ad.get("LastJobStatus") == JobStatus.COMPLETED
+    if status == JobStatus.COMPLETED or was_cleared:
         return _ending(ad)
     state = _STATES.get(status, JobState.RUNNING)
     reason = ""

@@ -10,7 +10,7 @@ from glidepool.pool import places
 from glidepool.pool.places import SiteOrNode
 from glidepool.pool.queue import selection
 from glidepool.pool.queue.schedd import Schedd
-from glidepool.pool.queue.selection import Selection, Status
+from glidepool.pool.queue.selection import JobStatus, Selection
 
 
 class PartJob(NamedTuple):
@@ -70,7 +70,7 @@ class TaskJobs:
             PartJob(
                 number=ad["ProcId"],
                 near=places.parse_list(str(ad.get("GlidepoolNear", ""))),
-                is_unstaged=ad["JobStatus"] == Status.HELD,
+                is_unstaged=ad["JobStatus"] == JobStatus.HELD,
                 holds=ad.get("NumHolds", 0),
                 problem=str(ad.get("HoldReason", "")).rpartition(transfer_plugin.ERROR_PREFIX)[2],
             )

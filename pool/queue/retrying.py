@@ -8,7 +8,7 @@ from typing import NamedTuple
 from glidepool.pool.queue import selection
 from glidepool.pool.queue.job_ads import Ad
 from glidepool.pool.queue.schedd import Schedd
-from glidepool.pool.queue.selection import Selection, Status
+from glidepool.pool.queue.selection import JobStatus, Selection
 
 NOT_RETRIED = Selection("TerminationPending =!= false && GlidepoolRetried =!= true")
 # What HTCondor remembers of the last try, and would act on.
@@ -66,7 +66,7 @@ def retry(schedd: Schedd, which: Selection, needs: NewNeeds, edition: int) -> No
     schedd.edit(which, changes)
     # The edition tells those that have been made ready from a job that has failed in between.
     ready = Selection(f"GlidepoolInputs =?= {edition}")
-    schedd.edit(ready & selection.COMPLETED, {"JobStatus": str(Status.IDLE)})
+    schedd.edit(ready & selection.COMPLETED, {"JobStatus": str(JobStatus.IDLE)})
     schedd.release(ready)
 
 

@@ -9,7 +9,7 @@ from glidepool.pool.condor.tools import Tools
 from glidepool.pool.jobs import Job, Target
 from glidepool.pool.queue import job_ads, selection
 from glidepool.pool.queue.job_ads import Ad
-from glidepool.pool.queue.selection import Selection, Status
+from glidepool.pool.queue.selection import JobStatus, Selection
 
 
 class JobCounts(NamedTuple):
@@ -20,7 +20,7 @@ class JobCounts(NamedTuple):
     held: int
 
 
-class Claim(NamedTuple):
+class RunningAt(NamedTuple):
     """Where a job runs, and for which Unix account."""
 
     pilot: str
@@ -73,14 +73,14 @@ class Schedd:
         owners = dict(zip(words[::2], words[1::2], strict=True))
         return {job: owners[job] for job in sorted(owners, key=jobs.parse)}
 
-    def claim_of(self, job: str) -> Claim | None:
+    def claim_of(self, job: str) -> RunningAt | None:
         """None unless the job runs on a pilot."""
         wanted = ("JobStatus", "Owner", "MachineAttrGlidepoolPilot0")
         for ad in self.tools.ads("condor_q", "-allusers", job, attributes=wanted):
-            if ad["JobStatus"] == Status.RUNNING and (
+            if ad["JobStatus"] == JobStatus.RUNNING and (
                 pilot := ad.get("MachineAttrGlidepoolPilot0")
             ):
-                return Claim(pilot, ad["Owner"])
+                return RunningAt(pilot, ad["Owner"])
         return None
 
     # ---- Changing. Each says whether HTCondor reported success; it passes over others' jobs in silence.

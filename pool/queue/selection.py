@@ -13,7 +13,7 @@ from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import JobState, Target
 
 
-class Status(IntEnum):
+class JobStatus(IntEnum):
     """HTCondor's JobStatus."""
 
     IDLE = 1
@@ -55,19 +55,19 @@ def among(attribute: str, numbers: Iterable[int]) -> Selection:
     return Selection(f"member({attribute}, {{{','.join(listed)}}})")
 
 
-def _with_status(*statuses: Status) -> Selection:
+def _with_status(*statuses: JobStatus) -> Selection:
     return among("JobStatus", statuses)
 
 
 ALL = Selection("true")
 NONE = Selection("false")
 USERS_JOBS = Selection("GlidepoolProbe is undefined")
-WAITING = _with_status(Status.IDLE)
-RUNNING = _with_status(Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED)
-HELD = _with_status(Status.HELD)
-REMOVED = _with_status(Status.REMOVED)
-COMPLETED = _with_status(Status.COMPLETED)
-NOT_ENDED = ~_with_status(Status.REMOVED, Status.COMPLETED)
+WAITING = _with_status(JobStatus.IDLE)
+RUNNING = _with_status(JobStatus.RUNNING, JobStatus.TRANSFERRING_OUTPUT, JobStatus.SUSPENDED)
+HELD = _with_status(JobStatus.HELD)
+REMOVED = _with_status(JobStatus.REMOVED)
+COMPLETED = _with_status(JobStatus.COMPLETED)
+NOT_ENDED = ~_with_status(JobStatus.REMOVED, JobStatus.COMPLETED)
 FAILED = COMPLETED & Selection("GlidepoolFailed =?= true")
 DAGMAN = Selection(f'JobUniverse == {Universe.SCHEDULER} && regexp("/condor_dagman$", Cmd)')
 WAITING_MERGE = Selection(f'GlidepoolNear =?= "{AFTER_PARTS}"')

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from glidepool.pilot import fields, outbox
 from glidepool.pool.task_files import placing, remaps
-from glidepool.pool.task_files.placing import Placer, Result
-from glidepool.pool.task_files.record import Kind, Name, Printed, Record
+from glidepool.pool.task_files.placing import MadeFile, Placer
+from glidepool.pool.task_files.record import Name, Printed, Record, TaskKind
 from glidepool.pool.task_files.store import Store, stamp
 
 KEPT = 20_000  # bytes from the end of each stream of an attempt that failed
@@ -62,13 +62,13 @@ class Delivery:
             notes = {kind: self._bell.get(kind, [])[: outbox.NOTED] for kind in NOTE_KINDS}
             record.set_notes(self._job, notes)
 
-    def _results(self, placer: Placer) -> Iterator[Result]:
+    def _results(self, placer: Placer) -> Iterator[MadeFile]:
         """All that is in the inbox, each with the path for which it is bound."""
-        is_run = self._record.rules().kind is Kind.RUN
+        is_run = self._record.rules().kind is TaskKind.RUN
         yield from self._streams(is_run)
         yield from self._files(placer, is_run)
 
-    def _streams(self, is_run: bool) -> Iterator[Result]:
+    def _streams(self, is_run: bool) -> Iterator[MadeFile]:
         folder = "" if is_run else self._into
         for stream in outbox.STREAMS:
             path = fields.one(self._attempt, stream)
@@ -76,7 +76,7 @@ class Delivery:
                 wanted = os.path.join(self._start, folder, remaps.apply(self._remaps, path))
                 yield self._result(stream, wanted, os.path.basename(path), may_replace=not is_run)
 
-    def _files(self, placer: Placer, is_run: bool) -> Iterator[Result]:
+    def _files(self, placer: Placer, is_run: bool) -> Iterator[MadeFile]:
         """The files that the job has made. Its empty folders are made on the way."""
         top = f"{self._inbox}/files"
         for parent, folders, files in os.walk(top):
@@ -113,16 +113,16 @@ class Delivery:
             return os.path.join(self._start, self._into)
         return placer.folder_of(self._job)
 
-    def _result(self, made: str, wanted: str, spare: str, may_replace: bool) -> Result:
+    def _result(self, made: str, wanted: str, spare: str, may_replace: bool) -> MadeFile:
         rules = self._record.rules()
         # A stream's path that begins with task-N/ means the task's own folder, which may have had
         # to take another name.
         usual = f"{rules.start}/task-{rules.task}/"
         if rules.owns_folder and made in outbox.STREAMS and wanted.startswith(usual):
             in_own_folder = f"{self._record.folder()}/{wanted.removeprefix(usual)}"
-            return Result(made, in_own_folder, spare, may_replace=False)
+            return MadeFile(made, in_own_folder, spare, may_replace=False)
         spoils_input = bool(self._needed_again) and os.path.realpath(wanted) in self._needed_again
-        return Result(made, wanted, spare, may_replace, spoils_input)
+        return MadeFile(made, wanted, spare, may_replace, spoils_input)
 
     def _tail(self, stream: str) -> bytes:
         """The end of a stream, if the attempt has failed."""

@@ -60,7 +60,7 @@ class Ad:
         return {"true": True, "false": False}.get(self._values.get(name.lower(), ""), default)
 
 
-class Attempt:
+class Preparation:
     """The preparation of one attempt: its folder, the plan for its node, and changes to its ad."""
 
     def __init__(self, tasks: str, ad: Ad) -> None:
@@ -326,7 +326,7 @@ def _is_same_input(source: str, link: str, copies: str) -> bool:
 def main(tasks: str) -> None:
     """Read a job's ad from standard input, and print the changes, or why the job is held."""
     try:
-        attempt = Attempt(tasks, Ad(os.fsdecode(sys.stdin.buffer.read())))
+        attempt = Preparation(tasks, Ad(os.fsdecode(sys.stdin.buffer.read())))
         attempt.prepare()
         changes = attempt.changes
     except Refusal as refusal:

@@ -10,13 +10,13 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from glidepool.pool.task_files.record import INPUT, Clash, Kind, Name, Record
+from glidepool.pool.task_files.record import INPUT, Clash, Name, Record, TaskKind
 from glidepool.pool.task_files.store import stamp
 
 MOST_SPARES = 100  # folders that are tried for one job: J, J-2 and so on
 
 
-class Result(NamedTuple):
+class MadeFile(NamedTuple):
     """A file that a job has made, before it is given a path."""
 
     made: str
@@ -47,7 +47,7 @@ class Placer:
         """A job's own folder, which lies in its task's and is named by its number."""
         _, _, number = job.partition(".")
         # Each of a DAG's jobs is in a cluster of its own, and so needs its whole id.
-        name = job if self._rules.kind is Kind.DAG else number
+        name = job if self._rules.kind is TaskKind.DAG else number
         return f"{self._record.folder()}/{name}"
 
     def clear_earlier_attempts(self) -> None:
@@ -61,7 +61,7 @@ class Placer:
                 Path(name.path).unlink(missing_ok=True)
                 self._record.free(name.path)
 
-    def name(self, result: Result) -> Name:
+    def name(self, result: MadeFile) -> Name:
         """Give a result the path for which it is bound, or else one in the job's own folder."""
         # Only a result that may replace the user's file is written through a link of that name.
         wanted = result.wanted
@@ -79,7 +79,7 @@ class Placer:
             return False
         return path.startswith(os.path.realpath(self.folder_of(self._job)) + "/")
 
-    def _take(self, path: str, result: Result) -> Clash | None:
+    def _take(self, path: str, result: MadeFile) -> Clash | None:
         """Claim `path` for a result. Returns why it cannot have that, or None if it now has."""
         holder = self._record.holder(path)
         if holder and holder.job == INPUT:
@@ -107,9 +107,9 @@ class Placer:
         """
         holders_cluster, _, _ = holder.job.partition(".")
         own_cluster, _, _ = self._job.partition(".")
-        return self._rules.kind is Kind.DAG and holders_cluster != own_cluster
+        return self._rules.kind is TaskKind.DAG and holders_cluster != own_cluster
 
-    def _move_aside(self, holder: Name, result: Result) -> None:
+    def _move_aside(self, holder: Name, result: MadeFile) -> None:
         """Move an earlier node's file into that job's own folder, unless it has been changed."""
         if stamp(holder.path) != holder.stamp:
             return
@@ -121,7 +121,7 @@ class Placer:
         self._record.give(moved)
         self._record.move_printed(holder.job, holder.path, aside)
 
-    def _spare(self, job: str, result: Result) -> str:
+    def _spare(self, job: str, result: MadeFile) -> str:
         """Claim a path for a result in the job's own folder J, or else in J-2, J-3 and so on."""
         for number in range(1, MOST_SPARES):
             folder = self.folder_of(job)

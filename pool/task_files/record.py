@@ -29,7 +29,7 @@ PRAGMA user_version = 1;
 """
 
 
-class Kind(StrEnum):
+class TaskKind(StrEnum):
     """How a task was made, which decides where its results go."""
 
     RUN = "run"
@@ -49,7 +49,7 @@ class Clash(StrEnum):
 class Rules(NamedTuple):
     """What decides where a task's results go."""
 
-    kind: Kind
+    kind: TaskKind
     start: str
     """The folder in which task-N/ lies."""
     owns_folder: bool
@@ -103,7 +103,7 @@ class Record:
     def __exit__(self, *error: object) -> None:
         self._database.close()
 
-    def create(self, kind: Kind, start: str, owns_folder: bool) -> None:
+    def create(self, kind: TaskKind, start: str, owns_folder: bool) -> None:
         self._database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
         self._database.execute(
             "INSERT INTO rules VALUES (?, ?, ?, 0, NULL)", (kind, os.fsencode(start), owns_folder)
@@ -118,7 +118,7 @@ class Record:
 
     def rules(self) -> Rules:
         kind, start, owns_folder, task, _ = self._database.execute("SELECT * FROM rules").fetchone()
-        return Rules(Kind(kind), os.fsdecode(start), bool(owns_folder), task)
+        return Rules(TaskKind(kind), os.fsdecode(start), bool(owns_folder), task)
 
     def number(self, task: int) -> None:
         """Set the task's number, unless it has one."""

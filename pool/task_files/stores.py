@@ -11,7 +11,7 @@ from pathlib import Path
 from glidepool.pool import identity
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
-from glidepool.pool.task_files.record import Kind, Record
+from glidepool.pool.task_files.record import Record, TaskKind
 from glidepool.pool.task_files.store import PRIVATE_POOL, Store
 
 
@@ -20,7 +20,7 @@ def is_shared(home: Home) -> bool:
     return bool(known and known.shared)
 
 
-def create(home: Home, kind: Kind, start: str, owns_folder: bool) -> Store:
+def create(home: Home, kind: TaskKind, start: str, owns_folder: bool) -> Store:
     if not home.tasks.parent.is_dir():
         raise GlidepoolError(f"there is no pool in {home.path} yet. Start one with: glidepool up")
     folder = _folder(home, os.getuid())

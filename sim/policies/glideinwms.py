@@ -25,7 +25,7 @@ CURB_IDLE_IN_POOL = 200
 CURB_IN_POOL = 90_000
 
 
-class Request(NamedTuple):
+class PilotsWanted(NamedTuple):
     """What the frontend asks of the factory for one site, in pilots."""
 
     keep_queued: int
@@ -40,7 +40,7 @@ def request(
     busy: int,
     idle_in_pool: int,
     total_in_pool: int,
-) -> Request:
+) -> PilotsWanted:
     """The pilots to keep queued at a site, and the most to have there. All counts are of pilots."""
     missing = max(wanted - idle, 0)
     missing_old = max(wanted_old - idle, 0)
@@ -52,7 +52,7 @@ def request(
         or idle_in_pool >= MOST_IDLE_IN_POOL
         or total_in_pool >= MOST_IN_POOL
     ):
-        return Request(0, most)
+        return PilotsWanted(0, most)
     allowed = min(
         missing,
         MOST_AT_SITE - total,
@@ -66,7 +66,7 @@ def request(
         queued //= 8
     if idle_in_pool >= CURB_IDLE_IN_POOL:
         queued //= 8
-    return Request(max(1, queued), most)
+    return PilotsWanted(max(1, queued), most)
 
 
 class GlideinWms(Rival):

@@ -6,7 +6,7 @@ from glidepool.pool.condor import attempt_records
 from glidepool.pool.condor.attempt_records import Blame
 from glidepool.pool.jobs import JobState
 from glidepool.pool.queue import job_ads
-from glidepool.pool.queue.selection import Status
+from glidepool.pool.queue.selection import JobStatus
 
 CODES = (0, 1, 3, 255)
 
@@ -28,7 +28,9 @@ def test_all_three_agree_on_random_endings(job_ad):
         ending = random_ending(random.Random(seed))
         has_failed = job_ad(**ending).eval("GlidepoolFailed")
         _, blame, _ = attempt_records.outcome(ending)
-        job = job_ads.read({"ClusterId": 1, "ProcId": 0, "JobStatus": Status.COMPLETED, **ending})
+        job = job_ads.read(
+            {"ClusterId": 1, "ProcId": 0, "JobStatus": JobStatus.COMPLETED, **ending}
+        )
         assert blame is (Blame.APPLICATION if has_failed else Blame.NOBODY), ending
         assert job.state is (JobState.FAILED if has_failed else JobState.SUCCEEDED), ending
         seen.add(has_failed)

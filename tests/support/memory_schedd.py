@@ -4,7 +4,7 @@ from glidepool.pool.condor import hold_codes
 from glidepool.pool.condor.classads import classad2
 from glidepool.pool.queue import selection
 from glidepool.pool.queue.schedd import Schedd
-from glidepool.pool.queue.selection import Status
+from glidepool.pool.queue.selection import JobStatus
 
 
 class MemorySchedd(Schedd):
@@ -15,11 +15,11 @@ class MemorySchedd(Schedd):
         """The ads, by id."""
 
     def add(self, task, number, **attributes):
-        ad = {"ClusterId": task, "ProcId": number, "JobStatus": Status.IDLE.value, **attributes}
+        ad = {"ClusterId": task, "ProcId": number, "JobStatus": JobStatus.IDLE.value, **attributes}
         self.jobs[f"{task}.{number}"] = classad2.ClassAd(ad)
 
     def put_on_hold(self, ad, code, reason):
-        ad["JobStatus"] = Status.HELD.value
+        ad["JobStatus"] = JobStatus.HELD.value
         ad["HoldReasonCode"] = code
         ad["HoldReason"] = reason
         ad["NumHolds"] = ad.get("NumHolds", 0) + 1
@@ -42,7 +42,7 @@ class MemorySchedd(Schedd):
     def release(self, which):
         chosen = self._chosen(which & selection.HELD)
         for ad in chosen:
-            ad["JobStatus"] = Status.IDLE.value
+            ad["JobStatus"] = JobStatus.IDLE.value
             del ad["HoldReasonCode"]
             del ad["HoldReason"]
         return bool(chosen)

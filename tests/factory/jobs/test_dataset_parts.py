@@ -3,7 +3,7 @@
 import pytest
 
 from glidepool.data.catalogue import Catalogue
-from glidepool.data.files import Change, File, Replica
+from glidepool.data.files import File, Replica, ReplicaChange
 from glidepool.factory import tuning
 from glidepool.factory.jobs.dataset_parts import DatasetParts
 from glidepool.pool import places
@@ -13,7 +13,7 @@ from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.demand import AFTER_PARTS, Demand, QueuedTask, Shape
 from glidepool.pool.jobs import HoldCause, JobState
 from glidepool.pool.queue import selection
-from glidepool.pool.queue.selection import Status
+from glidepool.pool.queue.selection import JobStatus
 from glidepool.pool.resources import Resources
 
 from support.memory_schedd import MemorySchedd
@@ -61,7 +61,7 @@ class DatasetTask:
         self.ad(number)["JobStatus"] = status.value
 
     def end(self, number, exit_code=0):
-        self.set_status(number, Status.COMPLETED)
+        self.set_status(number, JobStatus.COMPLETED)
         self.ad(number)["ExitCode"] = exit_code
         self.ad(number)["ExitBySignal"] = False
 
@@ -94,7 +94,7 @@ def submit(open_ledger):
 def test_waiting_parts_move_to_another_copy_when_their_site_is_lost(submit):
     task = submit("a:/file", "b:/file")
     task.schedd.add(TASK + 1, 0, GlidepoolNear="a")
-    task.set_status(0, Status.RUNNING)
+    task.set_status(0, JobStatus.RUNNING)
     task.tend()
     assert task.near(1) == "a"
     task.usable = {"b"}
@@ -114,7 +114,7 @@ def test_a_part_with_no_copy_in_reach_is_held_and_names_its_file(submit):
 def test_parts_fetch_their_files_only_when_none_has_started_for_long(submit):
     task = submit("a:/file", URL)
     task.tend(now=0)
-    task.set_status(0, Status.RUNNING)
+    task.set_status(0, JobStatus.RUNNING)
     task.tend(now=PATIENCE)
     task.tend(now=2 * PATIENCE)
     assert task.near(1) == "a"
@@ -151,7 +151,7 @@ def test_a_copy_is_neither_tried_again_nor_sent_elsewhere(submit):
 def test_the_merge_starts_when_every_part_has_succeeded(submit):
     task = submit("a:/file")
     task.end(0)
-    task.set_status(1, Status.RUNNING)
+    task.set_status(1, JobStatus.RUNNING)
     task.tend()
     assert task.near(MERGE) == str(AFTER_PARTS)
     task.end(1)
@@ -164,7 +164,7 @@ def test_the_merge_is_given_up_for_a_failed_part_unless_that_was_just_retried(su
     task.end(0)
     task.end(1, exit_code=3)
     before_the_retry = task.demand()
-    task.set_status(1, Status.IDLE)
+    task.set_status(1, JobStatus.IDLE)
     task.parts.tend(before_the_retry, PATIENCE, now=0)
     assert task.job(MERGE).state is JobState.WAITING
     task.end(1, exit_code=3)
@@ -178,7 +178,7 @@ def test_nothing_is_merged_if_a_file_was_updated_after_its_part_read_it(submit):
     task.end(1)
     attempt = AttemptRecord(TASK, 1, 1, "vo", "alice", "a", "n", "p", 10, 20, 0, Blame.NOBODY, "")
     task.ledger.attempts.store([attempt], Cursor())
-    task.catalogue.update(task.dataset, [Change(1, URL, 2, "1" * 64, "stamp", is_real=True)])
+    task.catalogue.update(task.dataset, [ReplicaChange(1, URL, 2, "1" * 64, "stamp", is_real=True)])
     task.tend()
     assert task.job(MERGE).hold is HoldCause.DATA
     assert f"second was updated after {TASK}.1 read it" in task.job(MERGE).reason

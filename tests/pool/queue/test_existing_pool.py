@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from glidepool.pool.demand import Demand, RunningJobs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.queue import demand_ads
-from glidepool.pool.queue.existing_pool import ExistingPool
+from glidepool.pool.queue.existing_pool import ExistingSchedds
 
 from support.snapshots import jobs
 
@@ -21,5 +21,5 @@ def test_a_schedd_that_does_not_answer_is_a_problem_and_the_others_jobs_make_the
 
     monkeypatch.setattr(demand_ads, "read", read)
     tools = SimpleNamespace(ads=lambda *_, **__: [{"Name": "dead"}, {"Name": "well"}])
-    found = ExistingPool(tools).read()
+    found = ExistingSchedds(tools).read()
     assert (found.problem, found.size()) == ("schedd dead: no answer", 9010)

@@ -4,10 +4,10 @@ import pytest
 
 from glidepool.pool.jobs import HoldCause
 from glidepool.pool.queue import job_ads
-from glidepool.pool.queue.selection import Status
+from glidepool.pool.queue.selection import JobStatus
 
 
-def read(status=Status.HELD, **attributes):
+def read(status=JobStatus.HELD, **attributes):
     """The schedd gives only the attributes that are asked for."""
     ad = {"ClusterId": 1, "ProcId": 0, "JobStatus": status.value, **attributes}
     return job_ads.read({name: ad[name] for name in job_ads.ATTRIBUTES if name in ad})
@@ -42,7 +42,7 @@ def test_a_part_that_the_factory_gave_up_is_not_taken_for_held_by_a_person():
     assert (job.hold, job.reason) == (HoldCause.DATA, "no good copy")
 
 
-@pytest.mark.parametrize("status", [Status.IDLE, Status.RUNNING, Status.REMOVED])
+@pytest.mark.parametrize("status", [JobStatus.IDLE, JobStatus.RUNNING, JobStatus.REMOVED])
 def test_a_job_that_is_no_longer_held_has_no_cause(status):
     assert read(status, HoldReasonCode=21, HoldReasonSubCode=102).hold is None
 
