@@ -301,6 +301,12 @@ def test_no_pilot_is_dismissed_while_a_schedd_does_not_answer():
     assert (made.cancel, made.retire, [send.vo for send in made.send]) == ({}, {}, ["b"])
 
 
+def test_a_reason_with_a_countdown_has_a_gist_without_it():
+    backed_off = site(closed="refused; next try in 5 s", a={"problem": "refused"})
+    (reason,) = plan(snapshot({jobs(): 1}, [backed_off])).reasons[jobs()]
+    assert (reason.text, reason.gist) == ("s: refused; next try in 5 s", "s: refused")
+
+
 def test_a_closed_site_gives_its_own_words():
     made = plan(snapshot({jobs(): 1}, [site(closed="it is on fire")]))
     assert made.reasons[jobs()] == {Reason(Cause.SITE_CLOSED, "s: it is on fire"): 1}

@@ -150,3 +150,11 @@ def test_a_handler_with_the_wrong_result_is_refused_at_the_start():
 
     with pytest.raises(TypeError, match="does not return what GetMetrics expects"):
         Router([metrics])
+
+
+def test_a_refused_submission_arrives_with_its_parts():
+    sent = errors.NotQueued("run", "Nothing is queued.", can_force=True)
+    with pytest.raises(errors.NotQueued) as raised:
+        wire.decode_answer(calls.GetStatus(), wire.encode_error(sent))
+    assert (raised.value.source, raised.value.problem) == ("run", "Nothing is queued.")
+    assert str(raised.value) == "run: Nothing is queued. To queue it anyway, add --force"
