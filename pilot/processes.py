@@ -34,9 +34,12 @@ def end_all(tag: str, ancestor: int = 0) -> None:
     # There is a deadline because a process that hangs in a file system cannot be killed.
     deadline = time.monotonic() + 20
     while (family := _family(tag, ancestor)) and time.monotonic() < deadline:
-        for pid in family:
-            with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+        # All are frozen first. A starter that saw its job killed would report that as the job's
+        # own failure.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in family:
+                with suppress(OSError):
+                    os.kill(pid, number)
         time.sleep(0.02)
     reap()
 
