@@ -9,7 +9,7 @@ from glidepool.factory.protocol.calls import TasksChanged
 from glidepool.factory.protocol.wire import Call, Result, Router
 from glidepool.frontend import calls, submission
 from glidepool.frontend.jobs import changes, lookup, output, streams, waiting, why
-from glidepool.pool import jobs
+from glidepool.pool import files, jobs
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
@@ -25,6 +25,7 @@ class LocalBackend:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._schedd = Schedd(Tools(home))
+        self._last_count: tuple[object, waiting.Tally | None] = (None, None)
         self._router = Router(
             [
                 *(self._submit, self._queue, self._tasks, self._job, self._history, self._past),
@@ -68,7 +69,17 @@ class LocalBackend:
         return lookup.past(self._schedd, call.targets, call.most, call.causes)
 
     def _count(self, call: calls.CountJobs) -> waiting.Tally | None:
-        return waiting.tally(self._running(), call.targets, call.with_notes)
+        """An answer serves until the queue's file changes, since asking the schedd is costly.
+
+        `wait` asks for notes every few seconds, and those are always fresh.
+        """
+        schedd = self._running()
+        question = (call.targets, files.stamp(self._home.queue_log))
+        last_question, tally = self._last_count
+        if call.with_notes or question != last_question or not tally:
+            tally = waiting.tally(schedd, call.targets, call.with_notes)
+            self._last_count = (question, tally)
+        return tally
 
     def _outcome(self, call: calls.GetOutcome) -> waiting.Outcome:
         return waiting.outcome(self._running(), call.targets)

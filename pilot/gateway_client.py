@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import protocol
 from .endings import Ended
-from .protocol import Leave, Orders, Staging, Terms
+from .protocol import FileRow, Leave, Orders, ProcessRow, Staging, Terms
 
 if TYPE_CHECKING:
     from .bootstrap import Gateway
@@ -59,21 +59,6 @@ class StagingReport(TypedDict):
     fetched: int
     found: list[ReplicaNote]
     unstaged: bool
-
-
-class ProcessRow(TypedDict):
-    """One process of a running job."""
-
-    cpu_seconds: float
-    memory: int
-    command: str
-
-
-class FileRow(TypedDict):
-    """One file of a running job."""
-
-    name: str
-    size: int
 
 
 class Answer(TypedDict, total=False):

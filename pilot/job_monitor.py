@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from . import fields, outbox, step
-from .gateway_client import Answer, FileRow, ProcessRow
-from .protocol import Question, Wanted
+from .gateway_client import Answer
+from .protocol import FileRow, ProcessRow, Question, Wanted
 
 PIECE = 40_000
 """Bytes of a job's output in one answer."""

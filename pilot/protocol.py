@@ -23,6 +23,21 @@ class Nothing(TypedDict):
     """The answer to a call that only tells."""
 
 
+class ProcessRow(TypedDict):
+    """One process of a running job."""
+
+    cpu_seconds: float
+    memory: int
+    command: str
+
+
+class FileRow(TypedDict):
+    """One file of a running job."""
+
+    name: str
+    size: int
+
+
 @final
 class Leave(TypedDict):
     """The answer to `hello` or `enrol` when the pilot is not to stay."""

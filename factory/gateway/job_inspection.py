@@ -11,8 +11,7 @@ from glidepool.factory import tuning
 from glidepool.factory.gateway.messages import Answer
 from glidepool.factory.pilots.contacts import Contacts
 from glidepool.factory.protocol.calls import AskPilot, Glimpse
-from glidepool.pilot.gateway_client import FileRow, ProcessRow
-from glidepool.pilot.protocol import Nothing, Question
+from glidepool.pilot.protocol import FileRow, Nothing, ProcessRow, Question
 from glidepool.pool import jobs
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot

@@ -14,8 +14,7 @@ from glidepool.factory.protocol.status import (
     WaitReason,
 )
 from glidepool.factory.protocol.wire import Call, Result
-from glidepool.pilot.gateway_client import FileRow, ProcessRow
-from glidepool.pilot.protocol import Wanted
+from glidepool.pilot.protocol import FileRow, ProcessRow, Wanted
 from glidepool.pool.jobs import Attempt, Job, JobState, Overview, Past, Target
 
 

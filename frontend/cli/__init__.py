@@ -3,6 +3,8 @@
 Commands import what they need as they run, so that `--help` is quick.
 """
 
+import atexit
+import gc
 import os
 import re
 import signal
@@ -83,3 +85,5 @@ def main() -> None:
     A pool lives in $GLIDEPOOL_HOME, by default ~/.local/state/glidepool.
     To see it all in a minute: glidepool demo
     """
+    # Python would otherwise search all its objects for garbage as it exits, which takes 20 ms.
+    atexit.register(gc.freeze)

@@ -8,8 +8,8 @@ from typing import TypedDict
 from glidepool.factory.protocol import client
 from glidepool.factory.protocol.calls import AskPilot, Glimpse
 from glidepool.frontend.jobs import lookup, streams
-from glidepool.pilot.gateway_client import FileRow, ProcessRow
 from glidepool.pilot.job_monitor import PIECE
+from glidepool.pilot.protocol import FileRow, ProcessRow
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import JobState
 from glidepool.pool.queue.schedd import Schedd
