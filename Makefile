@@ -5,15 +5,22 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCE := $(shell find frontend sim factory data pool pilot -type f -not -name '*.pyc' | sort)
 
-.PHONY: install demo test test-fast test-shares test-sites chaos services test-pilot docs lint bench scale soak clean FORCE
+.PHONY: install demo test test-large test-fast test-shares test-sites chaos runtime services test-pilot docs lint bench scale soak clean FORCE
 
 install: $(VENV)/linked
 
 demo: install
 	$(BIN)/glidepool demo
 
-test: install $(VENV)/dev
-	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
+# Most tests spend their time waiting for daemons, so there are more workers than cores.
+WORKERS = --dist worksteal --tx '6*popen//python=tests/system/isolated $(BIN)/python'
+
+test: runtime
+	$(BIN)/pytest $(WORKERS) -m 'not large' $(ARGS)
+
+# Two of those tests again, each with a thousand jobs.
+test-large: runtime
+	$(BIN)/pytest $(WORKERS) -m large tests/system $(ARGS)
 
 # All that needs no pool.
 test-fast: install $(VENV)/dev
@@ -32,8 +39,11 @@ test-sites: services
 chaos: services
 	GLIDEPOOL_CHAOS_SEEDS='$(SEEDS)' tests/services/isolated $(BIN)/pytest -s tests/services/test_chaos.py
 
-services: install $(VENV)/dev
+services: runtime
 	tests/services/install
+
+# HTCondor is fetched before the tests start, since they have no network.
+runtime: install $(VENV)/dev
 	$(BIN)/python -c 'from glidepool.pool.condor import runtime; runtime.find(None, lambda *_: None)'
 
 # The pilot's own tests under Python 3.9, and then real pilots that it runs.

@@ -1,8 +1,8 @@
 """Fixtures for tests on real daemons. They import lazily: the pilot's tests run without the rest installed."""
 
 import os
-import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -22,32 +22,55 @@ def htcondor():
 def make_lab(htcondor, monkeypatch):
     from support.lab import Lab
 
-    labs = []
+    with ExitStack() as labs:
 
-    def make(**options):
-        root = Path(tempfile.mkdtemp(prefix="gpt"))
-        root.chmod(0o755)
-        lab = Lab(root, **options)
-        labs.append(lab)
-        monkeypatch.setenv("GLIDEPOOL_HOME", str(lab.home.path))
-        monkeypatch.setenv("TMPDIR", str(lab.scratch))
-        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("support")))
-        monkeypatch.setenv("PATH", f"{root}/bin:{os.environ['PATH']}")
-        monkeypatch.chdir(lab.work)
-        return lab
+        def make(**options):
+            lab = Lab(**options)
+            labs.callback(lab.close)
+            lab.enter(monkeypatch)
+            return lab
 
-    yield make
-    monkeypatch.undo()
-    for lab in labs:
-        try:
-            lab.close()
-        finally:
-            shutil.rmtree(lab.root, ignore_errors=True)
+        yield make
+        monkeypatch.undo()
+
+
+@pytest.fixture(scope="session")
+def shared_labs(htcondor):
+    """The pools that this worker keeps running from test to test, by their settings."""
+    labs = {}
+    yield labs
+    with ExitStack() as closing:
+        for lab in labs.values():
+            closing.callback(lab.close)
 
 
 @pytest.fixture
-def lab(make_lab):
-    return make_lab()
+def lab(request, make_lab, shared_labs, monkeypatch):
+    """A pool of the test's own, yet to be started.
+
+    With the mark `shared_pool(*tables)` it is a running one with those settings, which earlier
+    tests may have used. Its queue and catalogue are empty and its folders for work are new.
+    """
+    from support.lab import Lab
+
+    mark = request.node.get_closest_marker("shared_pool")
+    if not mark:
+        yield make_lab()
+        return
+    is_new = mark.args not in shared_labs
+    lab = Lab() if is_new else shared_labs.pop(mark.args)
+    failures = request.session.testsfailed
+    with ExitStack() as unless_kept:
+        unless_kept.callback(lab.close)
+        lab.enter(monkeypatch)
+        if is_new:
+            lab.up(*mark.args)
+        yield lab
+        monkeypatch.undo()
+        if request.session.testsfailed == failures:
+            lab.clear()
+            shared_labs[mark.args] = lab
+            unless_kept.pop_all()
 
 
 @pytest.fixture(scope="session")

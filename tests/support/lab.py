@@ -2,16 +2,19 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import textwrap
 from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from glidepool.factory import supervisor
 from glidepool.factory.protocol import client
@@ -48,6 +51,10 @@ def site(name="here", **keys):
     )
 
 
+shared_pool = pytest.mark.shared_pool
+"""For a test that needs only a running pool with some settings. See the fixture `lab`."""
+
+
 def check(name, run, **keys):
     return "[[checks]]\n" + "".join(
         f"{k} = {toml(v)}\n" for k, v in {"name": name, "run": run, **keys}.items()
@@ -61,17 +68,45 @@ def kill(processes):
 
 
 class Lab:
-    def __init__(self, root, home="pool"):
-        self.root = root
-        self.work, self.scratch, self.public = root / "work", root / "scratch", root / "public"
-        self.work.mkdir()
-        for folder in (self.scratch, self.public):  # root's pilots run as nobody
-            folder.mkdir()
-            folder.chmod(0o1777)
+    def __init__(self, home="pool"):
+        self.root = root = Path(tempfile.mkdtemp(prefix="gpt"))
+        root.chmod(0o755)
+        self.scratch = root / "scratch"
+        self.scratch.mkdir()
+        self.scratch.chmod(0o1777)  # root's pilots run as nobody
         self.pool = Pool(root / home)
         self.home, self.tools = self.pool.home, Tools(self.pool.home)
         self.launched = []
+        self._tests = 0
+
+    def enter(self, monkeypatch):
+        """Give the test new folders to work in, and point its commands at this pool."""
+        suffix = self._tests or ""
+        self._tests += 1
         self._files = 0
+        self.work, self.public = self.root / f"work{suffix}", self.root / f"public{suffix}"
+        self.work.mkdir()
+        self.public.mkdir()
+        self.public.chmod(0o1777)
+        monkeypatch.setenv("GLIDEPOOL_HOME", str(self.home.path))
+        monkeypatch.setenv("TMPDIR", str(self.scratch))
+        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+        monkeypatch.setenv("PATH", f"{self.root}/bin:{os.environ['PATH']}")
+        monkeypatch.chdir(self.work)
+
+    def clear(self):
+        """Leave a shared pool as the next test expects it."""
+        self._end_launched()
+        if self.tools.run("condor_rm", "-all", check=False).returncode == 0:
+            until(lambda: not self.tools.run("condor_q", "-af", "ClusterId").stdout)
+        for dataset in self.pool.data.all():
+            self.pool.data.forget(dataset["name"])
+
+    def next_tasks(self, count):
+        """The numbers that the next tasks will get."""
+        numbers = re.findall(rb"NextClusterNum (\d+)", self.home.queue_log.read_bytes())
+        first = int(numbers[-1]) if numbers else 1
+        return range(first, first + count)
 
     def configure(self, *tables):
         self.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -266,11 +301,15 @@ class Lab:
     def leftovers(self):
         return [*self.processes(), *self.scratch.iterdir()]
 
+    def _end_launched(self):
+        while self.launched:
+            process = self.launched.pop()
+            process.terminate()
+            process.wait(60)
+
     def close(self):
         try:
-            for process in self.launched:
-                process.terminate()
-                process.wait(60)
+            self._end_launched()
             for state in self.home.sites.glob("*/*.state"):
                 state.write_text("ended")
             self.pool.down(now=True)
@@ -282,6 +321,7 @@ class Lab:
                 self.leftovers(),
             )
             kill(self.processes())
+            shutil.rmtree(self.root, ignore_errors=True)
 
 
 def tree(folder):

@@ -40,19 +40,24 @@ def test_a_black_hole_is_barred_for_one_user_and_then_for_all(lab):
     until(lambda: lab.bans()["hole"]["users"] == [])
 
 
-@pytest.mark.timeout(2400)  # a thousand jobs, beside other tests on two cores
-def test_jobs_that_are_quick_or_fail_by_themselves_ban_nobody(lab):
+@pytest.mark.parametrize(
+    ("good", "bad"), [(60, 12), pytest.param(1000, 30, marks=pytest.mark.large)]
+)
+def test_jobs_that_are_quick_or_fail_by_themselves_ban_nobody(lab, good, bad):
     lab.up(site(cores=4, max_cores=16, memory_per_core="128 MB", nodes=list("abcd")))
-    quick = lab.submit("sleep 1", 1000, "request_disk = 1 MB")
-    lab.outputs(quick, timeout=1800)
-    everywhere, a_third = lab.submit("false", 30), lab.submit("test $(($1 % 3)) != 0", 90)
+    quick = lab.submit("sleep 1", good, "request_disk = 1 MB")
+    lab.outputs(quick, timeout=900)
+    everywhere, a_third = lab.submit("false", bad), lab.submit("test $(($1 % 3)) != 0", 3 * bad)
     lab.pool.wait(everywhere, a_third, timeout=400)
     assert Counter(
         (job.state, len(job.attempts)) for job in lab.pool.history(everywhere, a_third)
-    ) == {("failed", 2): 60, ("succeeded", 1): 60}
-    until(lambda: len(attempts(lab)) == 1180)
+    ) == {("failed", 2): 2 * bad, ("succeeded", 1): 2 * bad}
+    until(lambda: len(attempts(lab)) == good + 6 * bad)
     assert lab.rows("bans") == []
-    assert Counter(row["blame"] for row in attempts(lab)) == {"ordinary": 1060, "application": 120}
+    assert Counter(row["blame"] for row in attempts(lab)) == {
+        "ordinary": good + 2 * bad,
+        "application": 4 * bad,
+    }
 
 
 def test_a_pilot_sits_on_a_broken_node_so_that_the_next_gets_another(lab):

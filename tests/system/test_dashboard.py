@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import requests
 
 from support import until
-from support.lab import check, site
+from support.lab import check, shared_pool, site
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -39,8 +39,9 @@ class Visitor(requests.Session):
             return {name: archive.read(name).decode() for name in archive.namelist()}
 
 
+@shared_pool(site())
 def test_the_form_takes_commands_submit_files_and_datasets(lab):
-    lab.up(site())
+    one, two, three, four, five = lab.next_tasks(5)
     (lab.work / "in").mkdir()
     for name in "abc":
         (lab.work / "in" / name).write_text(name)
@@ -66,17 +67,20 @@ def test_the_form_takes_commands_submit_files_and_datasets(lab):
         merge="cat",
         memory="200 MB",
     )
-    assert lab.pool.wait(1, 2, 3, 4, 5, timeout=150).ok
-    assert {name: text for name, text in web.results(1).items() if text} == {
-        "task-1/0/made-1": "1\n",
-        "task-1/1/made-2": "2\n",
+    assert lab.pool.wait(one, two, three, four, five, timeout=150).ok
+    assert {name: text for name, text in web.results(one).items() if text} == {
+        f"task-{one}/0/made-1": "1\n",
+        f"task-{one}/1/made-2": "2\n",
     }
-    assert [web.get(f"/jobs/2.{number}/output").text for number in (0, 1)] == [
+    assert [web.get(f"/jobs/{two}.{number}/output").text for number in (0, 1)] == [
         "X; ECHO NO\n",
         "$(ID)\n",
     ]
-    assert web.results(3) == {"o": "sent"}
-    assert [web.get(f"/tasks/{task}/files/merged.out").text for task in (4, 5)] == ["abc", "abc"]
+    assert web.results(three) == {"o": "sent"}
+    assert [web.get(f"/tasks/{task}/files/merged.out").text for task in (four, five)] == [
+        "abc",
+        "abc",
+    ]
 
     folders = set((lab.root / "web").glob("*/.folders/*"))
     for words, fields in {
@@ -98,8 +102,9 @@ def test_the_form_takes_commands_submit_files_and_datasets(lab):
     assert (lab.pool.queue(), set((lab.root / "web").glob("*/.folders/*"))) == ([], folders)
 
 
+@shared_pool(site())
 def test_an_item_from_the_form_is_text_wherever_it_stands(lab):
-    lab.up(site())
+    one, two = lab.next_tasks(2)
     web = Visitor(lab.web())
     web.fill(
         "/new", [("t.cfg", "seed SEED")], command="sed 's/SEED/{}/' t.cfg > run_{}.cfg", items="1-3"
@@ -108,25 +113,29 @@ def test_an_item_from_the_form_is_text_wherever_it_stands(lab):
     assert "whole numbers" in web.fill(
         "/new", status=400, command="echo $(( {} * 2 ))", items="$(id)"
     )
-    assert lab.pool.wait(1, 2, timeout=120).ok
-    made = {name: text for name, text in web.results(1).items() if text}
+    assert lab.pool.wait(one, two, timeout=120).ok
+    made = {name: text for name, text in web.results(one).items() if text}
     assert made == {
-        f"task-1/{number - 1}/run_{number}.cfg": f"seed {number}" for number in (1, 2, 3)
+        f"task-{one}/{number - 1}/run_{number}.cfg": f"seed {number}" for number in (1, 2, 3)
     }
-    assert web.get("/jobs/2.0/output").text == "15\n6\n"
+    assert web.get(f"/jobs/{two}.0/output").text == "15\n6\n"
 
 
+@shared_pool(site())
 def test_a_jobs_page_and_zip_never_show_a_later_tasks_output_as_its_own(lab):
-    lab.up(site())
+    one, two = lab.next_tasks(2)
     web = Visitor(lab.web())
     for word in ("older", "newer"):
         assert lab.pool.wait(
             lab.submit(f"echo {word}", more="output = out.$(Process)"), timeout=90
         ).ok
-    page = web.get("/jobs/1.0").text
-    assert ("newer" in page, "out.0 has been replaced since 1.0 wrote it" in page) == (False, True)
-    assert "has been replaced" in web.results(1)["1.0.out.replaced.txt"]
-    assert web.results(2)["2.0.out"] == "newer\n"
+    page = web.get(f"/jobs/{one}.0").text
+    assert ("newer" in page, f"out.0 has been replaced since {one}.0 wrote it" in page) == (
+        False,
+        True,
+    )
+    assert "has been replaced" in web.results(one)[f"{one}.0.out.replaced.txt"]
+    assert web.results(two)[f"{two}.0.out"] == "newer\n"
 
 
 def test_a_task_is_explained_followed_retried_and_removed(lab):

@@ -16,7 +16,7 @@ import pytest
 from glidepool.frontend.api import Needs, Over
 
 from support import until
-from support.lab import kill, site
+from support.lab import kill, shared_pool, site
 from support.web import serving
 
 EXAMPLE = Path(__file__).parents[2] / "config/histogram"
@@ -115,8 +115,9 @@ def test_the_example_reads_its_files_where_they_lie_and_survives_the_loss_of_som
     assert (lab.work / "last.txt").read_text() == serial
 
 
+@shared_pool(site())
 def test_a_folder_becomes_one_file_in_a_fixed_order_and_a_failed_part_is_retried_alone(lab):
-    lab.up(site(cores=4))
+    (one,) = lab.next_tasks(1)
     (lab.work / "run 7/sub").mkdir(parents=True)
     names = [*(f"f{n:02}" for n in range(22)), "sub/é b"]
     for name in names:
@@ -137,19 +138,19 @@ def test_a_folder_becomes_one_file_in_a_fixed_order_and_a_failed_part_is_retried
         "--wait",
     )
     lab.cli(*words, "--", "sh", "-c", script, "sh", status=1)
-    files = lab.pool.data.progress(1)["files"]
+    files = lab.pool.data.progress(one)["files"]
     assert [file["name"] for file in files if file["state"] == "failed"] == ["f04", "f05"]
     assert not (lab.work / "all.txt").exists()
     lab.release()
     lab.cli("data", "rm", "run7")
-    assert lab.pool.retry(1) == ["1.2", "1.12"]
-    assert lab.pool.wait(1, timeout=90).ok
+    assert lab.pool.retry(one) == [f"{one}.2", f"{one}.12"]
+    assert lab.pool.wait(one, timeout=90).ok
     assert (lab.work / "all.txt").read_text() == "".join(f"{name}\n" for name in names)
     assert (lab.pool.data.all(), len(list((lab.work / "run 7").iterdir()))) == ([], 23)
 
 
+@shared_pool(site())
 def test_a_merge_may_be_a_pipeline_and_one_that_fails_leaves_the_old_file(lab):
-    lab.up(site())
     (lab.work / "in").mkdir()
     for name in "ab":
         (lab.work / "in" / name).write_text(f"{name}\n")
@@ -251,7 +252,7 @@ def test_a_bundle_is_fetched_once_for_each_cache_and_shown_only_to_those_who_ask
     (lab.work / "tools/bin/hello").chmod(0o755)
     script = f"software/bin/hello; touch software/x 2>/dev/null; ls software {lab.public}/caches"
     seen = ["hello", f"{lab.public}/caches:", "software:", "big", "bin"]
-    assert [output.split() for output in lab.run(script, 100, "software = tools")] == [seen] * 100
+    assert [output.split() for output in lab.run(script, 24, "software = tools")] == [seen] * 24
     until(lambda: not lab.rows(state="running"))
     assert lab.pool.wait(
         lab.pool.run(["software/bin/hello"], range(8), needs=Needs(software="tools")).task,

@@ -10,7 +10,7 @@ import pytest
 from glidepool.frontend.api import GlidepoolError, Needs, Over
 
 from support import until
-from support.lab import site, write
+from support.lab import shared_pool, site, write
 from support.web import serving
 
 
@@ -20,8 +20,9 @@ def merged(lab, dataset):
     return (lab.work / "all.txt").read_text()
 
 
+@shared_pool(site())
 def test_a_merge_fails_if_any_of_its_commands_does_and_the_old_file_stays(lab):
-    lab.up(site())
+    (one,) = lab.next_tasks(1)
     write(lab.work, {"in/a": "a\n" * 100_000, "all.txt": "good"})
     lab.pool.data.add("in", "in")
 
@@ -35,13 +36,14 @@ def test_a_merge_fails_if_any_of_its_commands_does_and_the_old_file_stays(lab):
         'x=$(nosuchtool "$@" | sort); echo $x',
     ):
         assert (succeeds(merge), (lab.work / "all.txt").read_text()) == (False, "good")
-    assert "nosuchtool" in lab.pool.why(1).findings[0].output
+    assert "nosuchtool" in lab.pool.why(one).findings[0].output
     assert succeeds('cat "$@" | head -1; cat "$@" | head -1 # both')
     assert (lab.work / "all.txt").read_text() == "a\na\n"
 
 
+@shared_pool(site())
 def test_a_merge_waits_for_a_part_that_is_retried_alone_and_never_leaves_one_out(lab):
-    lab.up(site())
+    (one,) = lab.next_tasks(1)
     write(lab.work, {"in/a": "a", "in/b": "b"})
     lab.pool.data.add("in", "in")
     script = f"[ $0 = data/a -o -e {lab.public}/go ] && cat $0"
@@ -49,17 +51,17 @@ def test_a_merge_waits_for_a_part_that_is_retried_alone_and_never_leaves_one_out
         ["sh", "-c", script], over=Over("in", merge="cat", merge_output="all.txt")
     ).task
     assert lab.pool.wait(task, timeout=120).counts == {"succeeded": 1, "failed": 1, "held": 1}
-    (lab.work / "task-1/0.out").rename(lab.work / "away")
+    (lab.work / f"task-{one}/0.out").rename(lab.work / "away")
     lab.release()
-    assert lab.pool.retry("1.1") == ["1.1", "1.2"]
-    assert "the output of 1.0 is gone" in lab.pool.wait(task, timeout=120).jobs[2].reason
-    (lab.work / "away").rename(lab.work / "task-1/0.out")
+    assert lab.pool.retry(f"{one}.1") == [f"{one}.1", f"{one}.2"]
+    assert f"the output of {one}.0 is gone" in lab.pool.wait(task, timeout=120).jobs[2].reason
+    (lab.work / "away").rename(lab.work / f"task-{one}/0.out")
     lab.pool.retry(task)
     assert (lab.pool.wait(task, timeout=120).ok, (lab.work / "all.txt").read_text()) == (True, "ab")
 
 
+@shared_pool(site())
 def test_a_file_that_has_changed_is_named_and_taken_in_by_one_command(lab):
-    lab.up(site())
     write(lab.work, {"in/a": "a", "in/b": "wrong", "served": "1"})
     with serving(http.server.SimpleHTTPRequestHandler) as url:
         write(lab.work, {"list": f"{url}/served"})
@@ -78,8 +80,9 @@ def test_a_file_that_has_changed_is_named_and_taken_in_by_one_command(lab):
         assert (merged(lab, "paths"), merged(lab, "urls")) == ("aright", "22")
 
 
+@shared_pool(site())
 def test_links_are_followed_in_a_dataset_and_in_software_and_a_dead_one_is_named(lab):
-    lab.up(site())
+    (one,) = lab.next_tasks(1)
     write(lab.work, {"in/a": "a", "elsewhere/b": "b"})
     (lab.work / "in/linked").symlink_to("../elsewhere")
     (lab.work / "in/same").symlink_to(lab.work / "in/a")
@@ -87,13 +90,14 @@ def test_links_are_followed_in_a_dataset_and_in_software_and_a_dead_one_is_named
     assert "in/dead is a link to nowhere" in lab.cli("data", "add", "in", "in", status=1).stderr
     task = lab.pool.run(["cat", "software/linked/b", "software/same"], needs=Needs(software="in"))
     assert task.warnings == ("in/dead is a link to nowhere, which is not there",)
-    assert (lab.pool.wait(task.task, timeout=90).ok, lab.pool.tail("1.0")) == (True, b"ba")
+    assert (lab.pool.wait(task.task, timeout=90).ok, lab.pool.tail(f"{one}.0")) == (True, b"ba")
     (lab.work / "in/dead").unlink()
     lab.pool.data.add("in", "in")
     assert [file["name"] for file in lab.pool.data.files("in")] == ["a", "linked/b", "same"]
     assert merged(lab, "in") == "aba"
 
 
+@shared_pool(site())
 def test_what_the_catalogue_can_read_a_pilot_can_and_a_broken_answer_is_named(lab):
     class Server(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -117,7 +121,6 @@ def test_what_the_catalogue_can_read_a_pilot_can_and_a_broken_answer_is_named(la
             self.end_headers()
             self.wfile.write(b"x" * 50)
 
-    lab.up(site())
     with serving(Server) as url:
         for name in ("short", "chunks", "garbled"):
             write(lab.work, {"list": f"{url}/{name}"})
@@ -197,8 +200,9 @@ def test_copies_at_a_site_are_closed_to_jobs_and_to_other_vos_lists(lab):
         }
 
 
+@shared_pool(site())
 def test_a_retry_reads_no_stale_file_and_a_merge_mixes_no_old_part_with_new(lab):
-    lab.up(site())
+    one, two = lab.next_tasks(2)
     write(lab.work, {"in/a": "1", "in/b": "bad"})
     lab.pool.data.add("in", "in")
     for output in ("first", "second"):
@@ -207,25 +211,29 @@ def test_a_retry_reads_no_stale_file_and_a_merge_mixes_no_old_part_with_new(lab)
         ).task
         assert lab.pool.wait(task, timeout=120).counts == {"succeeded": 1, "failed": 1, "held": 1}
     write(lab.work, {"in/b": "2"})
-    assert "in/b has changed" in lab.cli("retry", 1, status=1).stderr
+    assert "in/b has changed" in lab.cli("retry", one, status=1).stderr
     lab.pool.data.update("in")
-    lab.pool.retry(1)
-    assert (lab.pool.wait(1, timeout=120).ok, (lab.work / "first").read_text()) == (True, "1\n2\n")
+    lab.pool.retry(one)
+    assert (lab.pool.wait(one, timeout=120).ok, (lab.work / "first").read_text()) == (
+        True,
+        "1\n2\n",
+    )
     write(lab.work, {"in/a": "50"})
     lab.pool.data.update("in")
-    lab.pool.retry(2)
-    assert "a was updated after 2.0 read it" in lab.pool.wait(2, timeout=120).jobs[2].reason
+    lab.pool.retry(two)
+    assert f"a was updated after {two}.0 read it" in lab.pool.wait(two, timeout=120).jobs[2].reason
     assert not (lab.work / "second").exists()
 
 
+@shared_pool(site())
 def test_a_merge_may_write_its_output_itself_but_never_over_the_dataset(lab):
-    lab.up(site())
+    (one,) = lab.next_tasks(1)
     write(lab.work, {"in/a": "a", "all": "old"})
     lab.pool.data.add("in", "in")
     for merge, result in (('cat "$@" > all; echo done', "a"), ('cat all "$@"', "aa")):
         lab.cli("run", "--dataset", "in", "--merge", merge, "--output", "all", "--wait", "cat")
         assert (lab.work / "all").read_text() == result
-    assert (lab.work / "task-1/merge.log").read_text() == "done\n"
+    assert (lab.work / f"task-{one}/merge.log").read_text() == "done\n"
     said = lab.cli(
         "run", "--dataset", "in", "--merge", "cat", "--output", "in/a", "cat", status=1
     ).stderr

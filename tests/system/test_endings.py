@@ -10,11 +10,11 @@ import pytest
 from glidepool.frontend.api import GlidepoolError
 
 from support import until
-from support.lab import GLIDEPOOL, site, write
+from support.lab import GLIDEPOOL, shared_pool, site, write
 
 
+@shared_pool(site())
 def test_a_job_that_fails_before_it_makes_its_output_has_failed(lab):
-    lab.up(site())
     task = lab.submit(
         "echo 'no such detector' >&2; : > partial; exit 7",
         more="transfer_output_files = result, partial",
@@ -76,8 +76,9 @@ def test_what_a_job_printed_outlasts_its_hold_or_removal(lab):
 NODE = "executable = node.sh\narguments = $(JOB)\noutput = $(JOB).out\nerror = $(JOB).err\n"
 
 
+@shared_pool(site())
 def test_a_dags_verdict_is_dagmans(lab):
-    lab.up(site())
+    one, _, _, four = lab.next_tasks(4)
     write(lab.work, {"node.sub": NODE + "queue", "node.sh": "#!/bin/sh\n[ $1 != bad ]"})
     write(
         lab.work,
@@ -87,25 +88,26 @@ def test_a_dags_verdict_is_dagmans(lab):
     )
     told = lab.json("submit", "kind.dag", "--wait")
     assert (told["jobs"], told["succeeded"], told["failed"]) == (2, 1, 1)
-    assert (lab.pool.why(1).reason, lab.pool.why(1).next) == (
+    assert (lab.pool.why(one).reason, lab.pool.why(one).next) == (
         "The DAG succeeded, having forgiven 1 job that failed.",
         "Nothing to do.",
     )
-    assert [job.dag_node for job in lab.pool.history(1)] == ["bad", "good"]
-    (summary,) = lab.pool.past(1).tasks
+    assert [job.dag_node for job in lab.pool.history(one)] == ["bad", "good"]
+    (summary,) = lab.pool.past(one).tasks
     assert (summary.succeeded, summary.failed, summary.dag) == (1, 1, "succeeded")
-    lab.cli("watch", 1)
+    lab.cli("watch", one)
 
     write(lab.work, {"harsh.dag": "JOB good node.sub\nSCRIPT POST good /bin/false\n"})
     assert (
         "1 job: 1 succeeded.\nThe DAG harsh.dag failed."
         in lab.cli("submit", "harsh.dag", "--wait", status=1).stdout
     )
-    assert "submit the DAG again" in lab.pool.why(4).next
+    assert "submit the DAG again" in lab.pool.why(four).next
 
 
+@shared_pool(site())
 def test_a_dag_is_one_task_at_any_depth_and_loses_no_nodes_file(lab):
-    lab.up(site())
+    (one,) = lab.next_tasks(1)
     node = "#!/bin/sh\ncat chain > next 2> /dev/null; printf $1 >> next; mv next chain; : > own.$1"
     write(
         lab.work,
@@ -123,19 +125,22 @@ def test_a_dag_is_one_task_at_any_depth_and_loses_no_nodes_file(lab):
         {"top.dag": "JOB A node.sub\nSUBDAG EXTERNAL mid middle.dag\nPARENT A CHILD mid\n"},
     )
     assert lab.json("submit", "top.dag", "--wait") == {
-        **{"task": 1, "jobs": 3, "succeeded": 3, "failed": 0, "removed": 0, "held": 0}
+        **{"task": one, "jobs": 3, "succeeded": 3, "failed": 0, "removed": 0, "held": 0}
     }
-    assert [(job.task, job.dag_node) for job in lab.pool.history()] == [
-        (1, "A"),
-        (1, "mid/B"),
-        (1, "mid/in/A"),
+    assert [(job.task, job.dag_node) for job in lab.pool.history(one)] == [
+        (one, "A"),
+        (one, "mid/B"),
+        (one, "mid/in/A"),
     ]
     assert (lab.work / "chain").read_text() == ">ABA"
-    assert sorted(path.read_text() for path in lab.work.glob("task-1/*/chain")) == [">A", ">AB"]
+    assert sorted(path.read_text() for path in lab.work.glob(f"task-{one}/*/chain")) == [
+        ">A",
+        ">AB",
+    ]
 
 
+@shared_pool(site())
 def test_a_dags_nodes_are_checked_ahead_and_wait_ends_on_one_that_can_never_run(lab):
-    lab.up(site())
     write(lab.work, {"node.sh": "#!/bin/sh", "fine.sub": NODE + "queue"})
     for lines, words in {
         "executable = absent.sh": "absent.sh",
@@ -177,15 +182,16 @@ def test_a_dags_nodes_are_checked_ahead_and_wait_ends_on_one_that_can_never_run(
     assert "cannot find its input never-made" in lab.pool.why(lacking).reason
 
 
+@shared_pool(site())
 def test_failures_with_one_exit_code_are_told_apart_by_what_they_said(lab):
-    lab.up(site(cores=4))
+    (one,) = lab.next_tasks(1)
     script = "case $1 in 0) echo no licence;; 1) echo bad seed;; *) echo cannot open in.$1;; esac >&2; exit 1"
     said = lab.cli("submit", lab.submit_file(script, 3), "--wait", status=1).stdout
     causes = ["no licence", "bad seed", "cannot open in.2"]
     assert said.splitlines()[2:] == [
-        f"1.{n} failed: exit code 1: {cause}" for n, cause in enumerate(causes)
+        f"{one}.{n} failed: exit code 1: {cause}" for n, cause in enumerate(causes)
     ]
-    assert [(finding.jobs, finding.output) for finding in lab.pool.why(1).findings] == [
+    assert [(finding.jobs, finding.output) for finding in lab.pool.why(one).findings] == [
         (1, cause) for cause in causes
     ]
     lab.pool.wait(task := lab.submit(script, 9), timeout=120)
@@ -194,15 +200,16 @@ def test_failures_with_one_exit_code_are_told_apart_by_what_they_said(lab):
     ]
 
 
+@shared_pool(site())
 def test_a_short_jobs_processor_time_is_counted(lab):
-    lab.up(site())
+    (one,) = lab.next_tasks(1)
     lab.run("/usr/bin/python3 -c 'import time\nwhile time.process_time() < 3: pass'")
-    assert 2.8 < lab.pool.job("1.0").attempts[0].cpu_seconds < 3.5
+    assert 2.8 < lab.pool.job(f"{one}.0").attempts[0].cpu_seconds < 3.5
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@shared_pool(site(kind="gated"))
 def test_a_submission_that_is_interrupted_leaves_nothing_in_the_queue(lab, number):
-    lab.up(site(kind="gated"))
     command_line = ["env", "--default-signal", GLIDEPOOL, "submit", lab.submit_file(count=1500)]
 
     def is_submitting(command):
@@ -237,8 +244,8 @@ def test_a_submission_that_is_interrupted_leaves_nothing_in_the_queue(lab, numbe
             ), said
 
 
+@shared_pool(site(kind="gated"))
 def test_too_many_jobs_are_refused_before_htcondor_makes_them(lab):
-    lab.up(site(kind="gated"))
     write(lab.work, {"list": "item\n" * 1001})
     words = ", ".join(["item"] * 1001)
     for statement in (
@@ -254,7 +261,7 @@ def test_too_many_jobs_are_refused_before_htcondor_makes_them(lab):
             lab.pool.submit("job.sub")
 
 
+@shared_pool(site())
 def test_why_advises_no_retry_of_a_job_that_has_left_the_queue(lab):
-    lab.up(site())
     lab.pool.wait(task := lab.submit("exit 1", more="max_idle = 2"), timeout=120)
     until(lambda: "submit it again" in lab.pool.why(task).next, 20)

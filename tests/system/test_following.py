@@ -12,7 +12,7 @@ import pytest
 from glidepool.frontend.api import GlidepoolError, Pool
 
 from support import until
-from support.lab import GLIDEPOOL, site
+from support.lab import GLIDEPOOL, shared_pool, site
 
 
 def answers(lab, target, words):
@@ -106,24 +106,27 @@ def test_why_tells_where_a_job_failed_and_what_it_said(lab):
     assert [job.state for job in lab.pool.history()] == ["failed"] * 4
 
 
-@pytest.mark.timeout(2400)  # a thousand jobs, beside other tests on two cores
-def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_just_those(lab):
+@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=pytest.mark.large)])
+def test_the_history_of_many_jobs_shows_just_the_failures_and_retry_reruns_just_those(lab, count):
     lab.configure(site(cores=16, max_cores=16, memory_per_core="256 MB"))
     (lab.home.condor / "config.d").mkdir(parents=True)
-    (lab.home.condor / "config.d/small").write_text("MAX_HISTORY_LOG = 1000000\n")
+    (lab.home.condor / "config.d/small").write_text(f"MAX_HISTORY_LOG = {count}000\n")
     lab.up()
-    bad = sorted(random.Random(1).sample(range(1000), 50))
+    bad = sorted(random.Random(1).sample(range(count), count // 20))
     script = f"echo $1 >> {lab.public}/ran; case $1 in {'|'.join(map(str, bad))}) [ -e {lab.public}/mended ];; esac"
-    task = lab.submit(script, 1000)
+    task = lab.submit(script, count)
 
     def ran():
         return (lab.public / "ran").read_text().split() if (lab.public / "ran").exists() else []
 
-    until(lambda: len(ran()) > 100, 400)
+    until(lambda: len(ran()) > count // 10, 400)
     lab.stop_factory()
-    until(lambda: len(ran()) > 500, 900)
+    until(lambda: len(ran()) > count // 2, 900)
     lab.up()
-    assert lab.pool.wait(task, timeout=900).counts == {"succeeded": 950, "failed": 50}
+    assert lab.pool.wait(task, timeout=900).counts == {
+        "succeeded": count - len(bad),
+        "failed": len(bad),
+    }
     assert (
         len(list(lab.home.spool.glob("history.*")))
         > 1
@@ -131,18 +134,18 @@ def test_the_books_of_a_thousand_jobs_show_just_the_failures_and_retry_reruns_ju
     )
     jobs = lab.pool.history(task)
     assert [job.id for job in jobs if job.state == "failed"] == [f"{task}.{n}" for n in bad]
-    assert (len(lab.rows("jobs")), len(lab.rows("attempts")), len(ran())) == (1000, 1000, 1000)
+    assert (len(lab.rows("jobs")), len(lab.rows("attempts")), len(ran())) == (count, count, count)
 
     lab.release("mended")
     assert lab.json("retry", task) == {"retried": [f"{task}.{n}" for n in bad]}
-    assert lab.pool.wait(task, timeout=300).counts == {"succeeded": 1000}
-    assert sorted(map(int, ran()[1000:])) == bad
+    assert lab.pool.wait(task, timeout=300).counts == {"succeeded": count}
+    assert sorted(map(int, ran()[count:])) == bad
     codes = {
         job.id: [attempt.exit_code for attempt in job.attempts] for job in lab.pool.history(task)
     }
-    assert codes == {f"{task}.{n}": [1, 0] if n in bad else [0] for n in range(1000)}
+    assert codes == {f"{task}.{n}": [1, 0] if n in bad else [0] for n in range(count)}
     rows = list(csv.DictReader(io.StringIO(lab.cli("history", task, "--csv").stdout)))
-    assert Counter(row["attempt"] for row in rows) == {"1": 1000, "2": 50}
+    assert Counter(row["attempt"] for row in rows) == {"1": count, "2": len(bad)}
     assert all(row["submitted"] <= row["arrived"] <= row["start"] <= row["end"] for row in rows)
     assert lab.json("retry", task) == {"retried": []}
 
@@ -170,8 +173,9 @@ def test_a_running_jobs_output_files_and_processes_can_be_seen(lab):
     assert "not running" in lab.cli("inspect", job, status=1).stderr
 
 
+@shared_pool(site())
 def test_run_needs_no_file_and_its_words_stay_text(lab):
-    lab.up(site())
+    _, two, three, four = lab.next_tasks(4)
     words = [
         "a b",
         "it's",
@@ -196,23 +200,26 @@ def test_run_needs_no_file_and_its_words_stay_text(lab):
     (lab.work / "shout").write_text('#!/bin/sh\ntr a-z A-Z < "$1"\n')
     (lab.work / "shout").chmod(0o755)
     lab.cli("run", "--each-line", "list", "--wait", "--", "./shout", "data/{}.txt")
-    assert [path.read_text() for path in sorted(lab.work.glob("task-2/*.out"))] == ["X Y\n", "Z\n"]
+    assert [path.read_text() for path in sorted(lab.work.glob(f"task-{two}/*.out"))] == [
+        "X Y\n",
+        "Z\n",
+    ]
     lab.cli("run", "--range", "5-7", "--memory", "200MB", "--wait", "--", "echo")
-    assert [path.read_text() for path in sorted(lab.work.glob("task-3/*.out"))] == [
+    assert [path.read_text() for path in sorted(lab.work.glob(f"task-{three}/*.out"))] == [
         "5\n",
         "6\n",
         "7\n",
     ]
     assert "No such file" in lab.cli("run", "--wait", "--", "@SUM(1)", status=1).stderr
-    (row,) = csv.DictReader(io.StringIO(lab.cli("history", 4, "--csv").stdout))
+    (row,) = csv.DictReader(io.StringIO(lab.cli("history", four, "--csv").stdout))
     assert (row["command"][0], "@SUM(1)" in row["command"]) == ("'", True), (
         "a spreadsheet takes it for text"
     )
     assert "--force" in lab.cli("run", "--cores", "99", "--", "true", status=1).stderr
 
 
+@shared_pool(site())
 def test_from_another_machine_with_a_token_alone(lab):
-    lab.up(site())
     laptop = Pool(lab.root / "laptop")
     laptop.log_in(lab.cli("token").stdout)
     (lab.work / "in").mkdir()

@@ -9,9 +9,10 @@ from datetime import datetime
 import pytest
 
 from glidepool.frontend.api import GlidepoolError
+from glidepool.frontend.jobs import waiting
 
 from support import until
-from support.lab import GLIDEPOOL, site
+from support.lab import GLIDEPOOL, shared_pool, site
 
 TWO_VOS = '[vos.cdf]\nusers = ["alice"]\n[vos.D0]\nusers = ["bob"]\n'
 
@@ -48,33 +49,35 @@ def test_files_travel_and_the_commands_tell_the_story(lab):
     assert datetime.fromisoformat(attempt["start"]) <= datetime.fromisoformat(attempt["end"])
 
 
+@shared_pool(site())
 def test_wait_fails_unless_every_job_succeeded(lab):
-    lab.up(site())
+    one, two = lab.next_tasks(2)
     failing = lab.submit_file("case $1 in 0) exit 0;; 1) exit 3;; 2) kill -9 $$;; esac", 3)
     said = lab.cli("submit", failing, "--wait", status=1).stdout
     assert "1 succeeded, 2 failed" in said
-    assert "1.1 failed: exit code 3" in said
-    assert "1.2 failed: killed by signal 9" in said
+    assert f"{one}.1 failed: exit code 3" in said
+    assert f"{one}.2 failed: killed by signal 9" in said
 
     said = lab.cli(
         "submit", lab.submit_file(more="transfer_output_files = never-made"), "--wait", status=1
     ).stdout
-    assert "2.0 held" in said
+    assert f"{two}.0 held" in said
     assert "never-made" in said
-    assert lab.json("rm", 2) == {"removed": ["2.0"]}
-    assert lab.json("wait", 2, status=1)["removed"] == 1
+    assert lab.json("rm", two) == {"removed": [f"{two}.0"]}
+    assert lab.json("wait", two, status=1)["removed"] == 1
 
     lab.cli(
         "submit", lab.submit_file("exit 7", more="success_exit_code = 7\nmax_retries = 1"), "--wait"
     )
-    assert "no task or job 99" in lab.cli("wait", 99, status=1).stderr
+    assert "no task or job 9999" in lab.cli("wait", 9999, status=1).stderr
 
 
+@shared_pool(site())
 def test_each_attempt_keeps_its_own_outcome(lab):
-    lab.up(site())
+    (one,) = lab.next_tasks(1)
     script = f"[ -e {lab.public}/tried ] && exit 0; touch {lab.public}/tried; exit 5"
     lab.run(script, more="max_retries = 2")
-    assert [attempt.exit_code for attempt in lab.pool.history()[0].attempts] == [5, 0]
+    assert [attempt.exit_code for attempt in lab.pool.history(one)[0].attempts] == [5, 0]
 
 
 def test_stock_tools_work_and_pilots_come_for_their_jobs(lab):
@@ -116,38 +119,38 @@ def test_a_bad_submission_is_refused_by_its_cause_and_queues_nothing(lab):
     assert (lab.pool.queue(), (lab.work / "results").read_text()) == ([], "of last week")
 
 
+@shared_pool(site())
 def test_a_file_saved_on_windows_gives_the_clean_files_jobs(lab):
-    lab.up(site())
     file = lab.submit_file("echo job $1", 2)
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
     assert lab.outputs(lab.pool.submit(file).task) == ["job 0", "job 1"]
 
 
+@shared_pool(site())
 def test_a_pilot_fetches_an_input_from_its_url(lab):
     (lab.work / "remote.txt").write_text("from afar")
     with http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         try:
-            lab.up(site())
             url = f"http://127.0.0.1:{server.server_port}/remote.txt"
             assert lab.run("cat remote.txt", more=f"transfer_input_files = {url}") == ["from afar"]
         finally:
             server.shutdown()
 
 
+@shared_pool(site())
 def test_wait_covers_jobs_that_are_made_late(lab):
-    lab.up(site())
     task = lab.pool.submit(lab.submit_file("echo $1", 7, "max_materialize = 2"))
     assert task.jobs == 7
     assert lab.outputs(task.task) == list("0123456")
 
 
+@shared_pool(site())
 def test_rm_stops_a_running_job(lab):
-    lab.up(site())
     task = lab.submit(lab.gated_script(), 2)
     lab.started(2)
     lab.cli("rm", f"{task}.0")
-    until(lambda: [job.state for job in lab.pool.history()] == ["removed"])
+    until(lambda: [job.state for job in lab.pool.history(task)] == ["removed"])
     assert [job["id"] for job in lab.json("q")] == [f"{task}.1"]
     assert "is not a task" in lab.cli("rm", "true || 1", status=1).stderr
 
@@ -158,3 +161,20 @@ def test_a_pipe_that_closes_early_is_quiet(lab):
     done = subprocess.run(f"{GLIDEPOOL} q 1 | head -1", shell=True, capture_output=True, text=True)
     assert (done.stdout.split()[0], done.stderr) == ("JOB", "")
     assert len(json.loads(lab.cli("q", "--json").stdout)) == 2000
+
+
+def test_wait_leaves_the_schedd_alone_while_the_queue_does_not_change(lab, monkeypatch):
+    lab.up(site(max_cores=0))
+    task = lab.submit()
+    lab.cycles()
+    asked, looks = [], []
+    tally = waiting.tally
+    monkeypatch.setattr(waiting, "tally", lambda *about: asked.append(about) or tally(*about))
+
+    def remove_at_the_tenth_look(count):
+        looks.append(count)
+        if len(looks) == 10:
+            lab.pool.remove(task)
+
+    assert lab.pool.wait(task, progress=remove_at_the_tenth_look).counts == {"removed": 1}
+    assert len(asked) < 8

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from glidepool.frontend.api import GlidepoolError
 
 from support import until
-from support.lab import site
+from support.lab import shared_pool, site
 
 ECHO = "executable = /bin/echo\n"
 
@@ -35,15 +35,17 @@ def refusal(lab, text):
     return str(error.value)
 
 
-@pytest.fixture
+VOS = (
+    '[vos.cms]\naliases = ["MyLab_Smith"]\n[vos.ligo.groups.prod]\n[vos.mine]\nusers = ["alice"]\n'
+)
+GATED = [
+    site(name, kind="gated", walltime="30 d", memory_per_core="4 GB") for name in ("cern", "desy")
+]
+
+
+@pytest.fixture(params=[pytest.param("shared", marks=shared_pool(*GATED, VOS))])
 def idle(lab):
     """A pool whose sites start no pilot, so that jobs can be looked at."""
-    vos = '[vos.cms]\naliases = ["MyLab_Smith"]\n[vos.ligo.groups.prod]\n[vos.mine]\nusers = ["alice"]\n'
-    sites = (
-        site(name, kind="gated", walltime="30 d", memory_per_core="4 GB")
-        for name in ("cern", "desy")
-    )
-    lab.up(*sites, vos)
     return lab
 
 
@@ -185,16 +187,15 @@ def test_a_dry_run_shows_jobs_sites_and_warnings_and_leaves_nothing(idle):
     assert (idle.pool.queue(), [path.name for path in idle.work.iterdir()]) == ([], ["job.sub"])
 
 
-def test_jobs_that_are_made_late_get_pilots_as_far_as_they_could_run(idle):
-    idle.configure(site(kind="gated", cores=1, max_cores=50))
-    until(lambda: len(idle.pool.status()["sites"]) == 1)
-    task = submit(idle, ECHO + "max_idle = 2\nqueue 7")
-    until(lambda: len(idle.queued_at()) == 7)
-    assert (task.jobs, len(idle.pool.queue()), idle.pool.tasks().tasks[0].waiting) == (7, 2, 7)
-    submit(idle, ECHO + "max_materialize = 3\nqueue 30")
-    until(lambda: len(idle.queued_at()) == 10)
-    idle.cycles()
-    assert len(idle.rows()) == 10
+def test_jobs_that_are_made_late_get_pilots_as_far_as_they_could_run(lab):
+    lab.up(site(kind="gated", cores=1, max_cores=50))
+    task = submit(lab, ECHO + "max_idle = 2\nqueue 7")
+    until(lambda: len(lab.queued_at()) == 7)
+    assert (task.jobs, len(lab.pool.queue()), lab.pool.tasks().tasks[0].waiting) == (7, 2, 7)
+    submit(lab, ECHO + "max_materialize = 3\nqueue 30")
+    until(lambda: len(lab.queued_at()) == 10)
+    lab.cycles()
+    assert len(lab.rows()) == 10
 
 
 def test_sites_are_honoured_and_only_a_marked_one_shares_files(lab):
@@ -210,8 +211,8 @@ def test_sites_are_honoured_and_only_a_marked_one_shares_files(lab):
     assert lab.run(f"{where} $PWD", more="should_transfer_files = NO") == [f"south {lab.work}"]
 
 
+@shared_pool(site())
 def test_folders_are_made_and_files_travel(lab):
-    lab.up(site())
     (lab.work / "my data").mkdir()
     (lab.work / "my data/é.txt").write_text("inside\n")
     (lab.work / "remote.txt").write_text("from afar\n")
@@ -269,8 +270,8 @@ def proxy():
     return (builder.sign(key, hashes.SHA256()).public_bytes(pem) + private).decode()
 
 
+@shared_pool(site())
 def test_credentials_and_environment_reach_that_job_alone(lab, monkeypatch):
-    lab.up(site())
     (lab.work / "proxy").write_text(proxy())
     (lab.work / "proxy").chmod(0o600)
     (lab.work / "token").write_text("secret")
@@ -300,8 +301,8 @@ def test_a_job_never_runs_outside_the_container_that_it_names(lab):
     assert lab.states() == ["waiting"]
 
 
+@shared_pool(site())
 def test_a_dag_runs_through_dagman_and_again_only_for_what_is_left(lab):
-    lab.up(site())
     (lab.work / "node.sub").write_text(
         "executable = node.sh\narguments = $(JOB)\noutput = $(JOB).out\nqueue\n"
     )

@@ -2,7 +2,9 @@
 
 import os
 import re
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from support import until
@@ -90,9 +92,10 @@ def test_a_job_with_too_many_busy_processes_yields_to_its_neighbours(lab):
         """The scheduler's, of each job's busy processes."""
         found = {"0": [], "1": []}
         for process in lab.processes_of(lab.rows()[0]["tag"]):
-            words = process.as_dict(["cmdline"])["cmdline"] or [""]
-            if words[0] == "/bin/sh" and "job1.sh" in words[1] and not process.children():
-                found[words[2]].append(1.25 ** -process.nice())
+            with suppress(psutil.NoSuchProcess):
+                words = process.as_dict(["cmdline"])["cmdline"] or [""]
+                if words[0] == "/bin/sh" and "job1.sh" in words[1] and not process.children():
+                    found[words[2]].append(1.25 ** -process.nice())
         return found
 
     until(

@@ -20,7 +20,7 @@ from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.security.keys import Keys
 
 from support import until
-from support.lab import site
+from support.lab import shared_pool, site
 
 pytestmark = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
 
@@ -54,8 +54,9 @@ def test_a_job_sees_nothing_of_the_pilot_the_pool_or_another_job(lab):
     assert said == "the owner's"
 
 
+@shared_pool(site())
 def test_a_job_cannot_have_the_pilots_token_sent_back_or_load_code_outside(lab):
-    lab.up(site())
+    _, two = lab.next_tasks(2)
     script = "ln -s ../../../tokens/pilot stolen; echo data > real; ln -s real alias; "
     script += 'echo "$LD_PRELOAD|$LD_LIBRARY_PATH"'
     task = lab.submit(
@@ -66,11 +67,11 @@ def test_a_job_cannot_have_the_pilots_token_sent_back_or_load_code_outside(lab):
     assert not (lab.work / "stolen").exists()
     # The loader complains once in each program that it is asked to preload into: the job's, never the wrapper.
     lab.run("", more='environment = "LD_PRELOAD=/no/such.so"')
-    assert (lab.work / "err.2.0").read_text().count("/no/such.so") == 1
+    assert (lab.work / f"err.{two}.0").read_text().count("/no/such.so") == 1
 
 
+@shared_pool(site())
 def test_signals_and_exit_status_pass_through_the_sandbox(lab):
-    lab.up(site())
     task = lab.submit(
         "case $1 in 0) exit 42;; 1) kill -ABRT $$;; 2) kill -PIPE $$;; 3) kill -TERM $$;; esac; sleep 9",
         4,

@@ -88,7 +88,7 @@ def test_a_job_that_overruns_is_requeued_and_in_the_end_held(lab):
 STUBBORN = """
     mkdir -p locked/inner; touch locked/inner/file; chmod -R a-w locked; chmod 0 locked/inner
     trap '' TERM QUIT
-    (setsid sleep 6000 &)
+    (setsid sleep 6000 & until grep -q ^sleep /proc/$!/comm; do :; done)
 """
 
 
