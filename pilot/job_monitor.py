@@ -15,10 +15,8 @@ from typing import BinaryIO
 
 from . import fields, outbox, step
 from .gateway_client import Answer
-from .protocol import FileRow, ProcessRow, Question, Wanted
+from .protocol import PIECE, FileRow, ProcessRow, Question, Wanted
 
-PIECE = 40_000
-"""Bytes of a job's output in one answer."""
 SMALL = 30
 """Megabytes that a shell and the sandbox take. A job of that size is not worth a closer look."""
 LISTED = 200

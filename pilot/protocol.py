@@ -11,6 +11,8 @@ from typing import Literal, TypedDict, final
 
 VERSION = 2
 """A pilot of an earlier version finishes its jobs and is given no more. A launcher's `hello` has none."""
+PIECE = 40_000
+"""Bytes of a job's output in one answer."""
 
 Order = Literal["stay", "retire", "leave"]
 Purpose = Literal["read", "software", "keep", "verify"]

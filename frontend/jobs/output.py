@@ -8,8 +8,7 @@ from typing import TypedDict
 from glidepool.factory.protocol import client
 from glidepool.factory.protocol.calls import AskPilot, Glimpse
 from glidepool.frontend.jobs import lookup, streams
-from glidepool.pilot.job_monitor import PIECE
-from glidepool.pilot.protocol import FileRow, ProcessRow
+from glidepool.pilot.protocol import PIECE, FileRow, ProcessRow
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.jobs import JobState
 from glidepool.pool.queue.schedd import Schedd

@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
-from glidepool.factory.protocol.calls import CoreHoursRow
 from glidepool.pool import units
+
+if TYPE_CHECKING:
+    from glidepool.factory.protocol.calls import CoreHoursRow  # slow to import
 
 USES = {
     "useful": "useful",
@@ -28,12 +31,12 @@ class Report:
 
     since: datetime
     until: datetime
-    rows: list[CoreHoursRow]
+    rows: list["CoreHoursRow"]
     """Each has the keys that the report is by, and the AMOUNTS in core-hours."""
     total: dict[str, float]
 
 
-def totals(rows: Sequence[CoreHoursRow]) -> dict[str, float]:
+def totals(rows: Sequence["CoreHoursRow"]) -> dict[str, float]:
     return {name: round(sum(amount(row, name) for row in rows), 6) for name in AMOUNTS}
 
 

@@ -27,10 +27,11 @@ def test_down_with_no_pool_is_no_error():
     assert CliRunner().invoke(main, ["down"]).exit_code == 0
 
 
-def test_help_loads_no_heavy_library():
-    program = "import sys; from glidepool.frontend.cli import main; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True
-    ).stdout.split()
-    assert "click" in loaded
-    assert not {"classad2", "pydantic", "sqlalchemy", "rich", "psutil"} & set(loaded)
+@pytest.mark.parametrize(
+    ("module", "also"), [("cli", {"msgspec", "psutil"}), ("api", {"ssl", "requests"})]
+)
+def test_help_and_the_api_load_no_heavy_library(module, also):
+    program = f"import sys, glidepool.frontend.{module}; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert f"glidepool.frontend.{module}" in loaded
+    assert not ({"classad2", "pydantic", "sqlalchemy", "rich"} | also) & loaded
