@@ -29,11 +29,12 @@ INPUTS = ["in0", "in1", "in2"]
 def script_for(rng, label, inputs, names, subfolders):
     """Shell that writes, changes and links files, and what each of those then holds."""
     lines, files = [], {}
+    actions = ["write", "write", "change", "symlink", "hardlink"]
+    if subfolders:
+        actions.append("subfolder")
     for step in range(rng.randint(1, 6)):
         name, text = rng.choice(names), f"<{label}.{step}>"
-        action = rng.choice(
-            ["write", "write", "change", "symlink", "hardlink", *["subfolder"] * subfolders]
-        )
+        action = rng.choice(actions)
         if action == "change" and inputs:
             name = rng.choice(sorted(inputs))
             files[name] = files.get(name, inputs[name]) + text
