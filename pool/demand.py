@@ -1,9 +1,11 @@
 """The queue as the factory needs it: jobs grouped by shape, and what runs on each pilot."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from glidepool.pool.jobs import Summary
 from glidepool.pool.places import NO_PLACE, SiteOrNode
 from glidepool.pool.resources import Resources
 
@@ -71,6 +73,25 @@ class QueuedTask:
     """The lowest number of a job that waits."""
     clusters: set[int] = field(default_factory=set)
     """HTCondor's clusters. Only a DAG has several."""
+
+
+def summaries(
+    queued: Mapping[int, QueuedTask], ended: Iterable[Summary], commands: Mapping[int, str]
+) -> list[Summary]:
+    """The tasks in order, with the queue's counts beside those of their jobs that have ended."""
+    rows = {row.task: row for row in ended}
+    for number, task in queued.items():
+        row = rows.get(number) or Summary(number, task.vo, task.user, commands.get(number, ""))
+        rows[number] = replace(
+            row,
+            vo=task.vo,
+            user=task.user,
+            dag=task.dag,
+            waiting=task.waiting.total() + task.unmade,
+            running=task.running,
+            held=task.held,
+        )
+    return [rows[number] for number in sorted(rows)]
 
 
 class RunningJobs:

@@ -3,7 +3,6 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from glidepool.factory import tuning
 from glidepool.factory.causes import Reason
@@ -14,9 +13,9 @@ from glidepool.factory.protocol import calls
 from glidepool.factory.protocol.status import Component, WaitReason
 from glidepool.factory.state import CycleResult, FactoryState
 from glidepool.pool import clock, jobs
-from glidepool.pool.demand import QueuedTask, Shape
+from glidepool.pool.demand import QueuedTask, Shape, summaries
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.jobs import Attempt, Job, Overview, Past, Summary
+from glidepool.pool.jobs import Attempt, Job, Overview, Past
 from glidepool.pool.ledger.history_import import HistoryImport
 from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.queue import demand_ads, selection
@@ -68,20 +67,8 @@ class JobQueries:
             queued = {number: queued[number] for number in call.numbers if number in queued}
         commands = self._commands_of(queued, last)
         ended = self._ledger.jobs.tasks(call.numbers or list(queued)[-TASKS_WITH_ENDED_JOBS:])
-        rows = {row.task: row for row in ended}
-        for number, task in queued.items():
-            row = rows.get(number) or Summary(number, task.vo, task.user, commands.get(number, ""))
-            rows[number] = replace(
-                row,
-                vo=task.vo,
-                user=task.user,
-                dag=task.dag,
-                waiting=task.waiting.total() + task.unmade,
-                running=task.running,
-                held=task.held,
-            )
         age = clock.now() - last.time if last.time else 0
-        return Overview([rows[number] for number in sorted(rows)], age)
+        return Overview(summaries(queued, ended, commands), age)
 
     def changed(self, call: calls.TasksChanged) -> None:
         self._recounts.note(call.numbers, clock.now())

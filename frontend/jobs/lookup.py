@@ -1,6 +1,5 @@
 """Looking up jobs and tasks: through the factory, and more slowly without it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -11,9 +10,10 @@ from glidepool.factory.protocol.calls import GetAttempts, GetEndedJobs, GetEnded
 from glidepool.frontend.jobs import failure_causes
 from glidepool.pool import jobs
 from glidepool.pool.condor import daemons
+from glidepool.pool.demand import summaries
 from glidepool.pool.errors import FactoryDown, GlidepoolError, LedgerDown
 from glidepool.pool.home import Home
-from glidepool.pool.jobs import Job, JobState, Overview, Past, Summary, Target
+from glidepool.pool.jobs import Job, JobState, Overview, Past, Target
 from glidepool.pool.queue.schedd import Schedd
 
 if TYPE_CHECKING:
@@ -24,26 +24,15 @@ def overview(schedd: Schedd, numbers: Sequence[int]) -> Overview:
     """These tasks; with none, those in the queue."""
     with suppress(FactoryDown, LedgerDown):
         return client.ask(schedd.home, GetTasks(numbers))
+    from glidepool.pool.queue import demand_ads  # slow to import
+
+    queued = demand_ads.read(schedd.tools).tasks
+    if numbers:
+        queued = {number: queued[number] for number in numbers if number in queued}
+    firsts = schedd.queued_of([task.first for task in queued.values()])
+    commands = {job.task: job.command for job in firsts}
     ended = past(schedd, numbers, None, causes=False).tasks if numbers else []
-    rows = {row.task: row for row in ended}
-    counts: Counter[tuple[int, JobState]] = Counter()
-    for job in schedd.queued_of(numbers):
-        rows.setdefault(job.task, Summary(job.task, job.vo, job.user, job.command))
-        if not job.is_dagman:
-            counts[job.task, job.state] += 1
-        elif not job.dag_node:
-            rows[job.task] = replace(rows[job.task], dag=job.state.value)
-    return Overview(
-        [
-            replace(
-                row,
-                waiting=counts[task, JobState.WAITING],
-                running=counts[task, JobState.RUNNING],
-                held=counts[task, JobState.HELD],
-            )
-            for task, row in sorted(rows.items())
-        ]
-    )
+    return Overview(summaries(queued, ended, commands))
 
 
 def history(

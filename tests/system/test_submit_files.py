@@ -196,6 +196,8 @@ def test_jobs_that_are_made_late_get_pilots_as_far_as_they_could_run(lab):
     until(lambda: len(lab.queued_at()) == 10)
     lab.cycles()
     assert len(lab.rows()) == 10
+    lab.stop_factory()
+    assert [task.waiting for task in lab.pool.tasks().tasks] == [7, 30]
 
 
 def test_sites_are_honoured_and_only_a_marked_one_shares_files(lab):
