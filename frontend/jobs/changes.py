@@ -13,7 +13,8 @@ from glidepool.frontend.submission.dry_run import DryRun
 from glidepool.pool import jobs
 from glidepool.pool.errors import FactoryDown, GlidepoolError
 from glidepool.pool.jobs import Target
-from glidepool.pool.queue import retrying, selection
+from glidepool.pool.queue import late_jobs, retrying, selection
+from glidepool.pool.queue.late_jobs import LateTask
 from glidepool.pool.queue.retrying import NewNeeds
 from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.queue.selection import Selection
@@ -23,28 +24,35 @@ from glidepool.pool.task_files.store import Store
 
 
 def hold(schedd: Schedd, targets: Sequence[Target]) -> list[str]:
-    active = selection.WAITING | selection.RUNNING
     return _act(
         schedd,
         targets,
-        active,
+        selection.WAITING | selection.RUNNING,
         "waiting or running",
         lambda which: schedd.hold(which, "by glidepool hold"),
+        takes_unmade=lambda task: not task.is_held,
     )
 
 
 def release(schedd: Schedd, targets: Sequence[Target]) -> list[str]:
-    return _act(schedd, targets, selection.HELD, "held", schedd.release)
-
-
-def remove(schedd: Schedd, targets: Sequence[Target]) -> list[str]:
-    present = ~selection.REMOVED
     return _act(
         schedd,
         targets,
-        present,
+        selection.HELD,
+        "held",
+        schedd.release,
+        takes_unmade=lambda task: task.is_held,
+    )
+
+
+def remove(schedd: Schedd, targets: Sequence[Target]) -> list[str]:
+    return _act(
+        schedd,
+        targets,
+        ~selection.REMOVED,
         "in the queue",
         lambda which: schedd.remove(which, "by glidepool rm"),
+        takes_unmade=lambda task: True,
     )
 
 
@@ -103,15 +111,19 @@ def _act(
     state: Selection,
     in_words: str,
     action: Callable[[Selection], bool],
+    takes_unmade: Callable[[LateTask], bool],
 ) -> list[str]:
     """Apply the action to those of the targets' jobs that are in this state."""
-    which = _named(targets) & state
+    named = _named(targets)
+    which = named & state
     owners = schedd.owners(which)
+    for task in filter(takes_unmade, late_jobs.tasks(schedd.tools, named)):
+        owners |= dict.fromkeys(task.ids(), task.owner)
     if not owners:
         raise GlidepoolError(
             f"nothing of {' '.join(map(str, targets))} is {in_words}. See: glidepool q"
         )
-    has_succeeded = action(which)
+    has_succeeded = action(named & (selection.TASK_ITSELF | state))
     if has_succeeded and set(owners.values()) == {unix_accounts.account()}:
         return list(owners)
     return _confirmed(

@@ -14,6 +14,7 @@ from glidepool.pool.demand import summaries
 from glidepool.pool.errors import FactoryDown, GlidepoolError, LedgerDown
 from glidepool.pool.home import Home
 from glidepool.pool.jobs import Job, JobState, Overview, Past, Target
+from glidepool.pool.queue import late_jobs
 from glidepool.pool.queue.schedd import Schedd
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ def find(schedd: Schedd, name: str) -> Job:
     if number is None:
         raise GlidepoolError(f"name one job, such as {name}.0")
     found = schedd.by_id([name]) or history(schedd, [name], attempts=False)
+    found = found or late_jobs.named(schedd.tools, [name])
     if not found:
         raise jobs.unknown(name)
     return found[0]

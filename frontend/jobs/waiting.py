@@ -14,7 +14,7 @@ from glidepool.pool.condor import daemons
 from glidepool.pool.errors import FactoryDown, GlidepoolError
 from glidepool.pool.jobs import FailureCause, Job, JobState, Target
 from glidepool.pool.programs import ProgramError
-from glidepool.pool.queue import progress, selection
+from glidepool.pool.queue import late_jobs, progress, selection
 from glidepool.pool.queue.schedd import Schedd
 
 _GIVE_UP = ". It waits until the sites change; to give it up: glidepool rm"
@@ -90,7 +90,7 @@ def tally(schedd: Schedd, targets: Sequence[Target], notes: bool) -> Tally | Non
 def _tally(schedd: Schedd, targets: Sequence[Target], with_notes: bool) -> Tally:
     which = selection.named(targets)
     alive = progress.first_alive(schedd, which)
-    if not alive and not progress.has_unmade(schedd, which):
+    if not alive and not progress.makes_more(schedd, which):
         return Tally(waiting=0, running=0, held=0, notes=(), done=True)
     waiting, running, held = schedd.count(which & ~selection.DAGMAN)
     is_idle_dag = alive is not None and alive.is_of_dag and not running
@@ -119,8 +119,9 @@ def outcome(schedd: Schedd, targets: Sequence[Target]) -> Outcome:
 
 def _all_jobs(schedd: Schedd, targets: Sequence[Target]) -> list[Job]:
     """The targets' jobs, from the queue and the history, in order. Each target must have some."""
-    # The queue is read first, since a job that leaves it meanwhile is then in the history.
-    found = schedd.queued_of(targets)
+    # They are read in the order through which a job passes, so that none slips by.
+    found = late_jobs.named(schedd.tools, targets)
+    found += schedd.queued_of(targets)
     # Job 0 of a task may be its DAGMan, which is listed only if it is asked for by its id.
     firsts = [f"{task}.0" for task, number in map(jobs.parse, targets) if number is None]
     found += lookup.history(schedd, [*targets, *firsts], attempts=False)

@@ -16,7 +16,7 @@ from glidepool.pilot import protocol
 from glidepool.pool import files, jobs, units
 from glidepool.pool.errors import FactoryDown, GlidepoolError
 from glidepool.pool.jobs import HoldCause, Job, JobState, Target
-from glidepool.pool.queue import selection
+from glidepool.pool.queue import late_jobs, selection
 from glidepool.pool.queue.schedd import Schedd
 
 CAUSES_TOLD = 5  # of one task's failures, and of its holds
@@ -136,8 +136,7 @@ def _of_task(schedd: Schedd, row: jobs.Summary) -> Iterator[Finding]:
         yield Finding("succeeded", row.succeeded, f"{text}.", _NOTHING)
         yield from _of_files(schedd, row.task, row.user)
         return
-    if row.held:
-        yield from _of_held_jobs(schedd, task, row.held)
+    yield from _of_held_jobs(schedd, task, row.held)
     if row.failed:
         for cause in lookup.past(schedd, [task], None).causes[:CAUSES_TOLD]:
             for job in lookup.history(schedd, [cause["first"]], attempts=False):
@@ -156,7 +155,12 @@ def _of_task(schedd: Schedd, row: jobs.Summary) -> Iterator[Finding]:
 
 def _of_held_jobs(schedd: Schedd, task: str, total: int) -> Iterator[Finding]:
     """The commonest reasons in a sample. If that has only one, it is taken to hold for all."""
-    sample = schedd.queued(selection.named([task]) & selection.HELD, HELD_SAMPLED)
+    which = selection.named([task])
+    sample = schedd.queued(which & selection.HELD, HELD_SAMPLED) if total else []
+    if not sample:
+        for late in late_jobs.tasks(schedd.tools, which):
+            if late.is_held:
+                yield _held(schedd, late.job(late.numbers[0]), len(late.numbers), task)
     first_by_gist = {_gist(job): job for job in reversed(sample)}
     for gist, count in Counter(map(_gist, sample)).most_common(CAUSES_TOLD):
         yield _held(schedd, first_by_gist[gist], total if len(first_by_gist) == 1 else count, task)

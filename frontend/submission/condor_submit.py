@@ -103,6 +103,13 @@ class CondorSubmit:
                 f"{self._given.name} queues no job: "
                 "it needs a queue statement with at least one item"
             )
+        is_late = _LATE_JOBS.search(text) or any(map(_LATE_JOBS.match, assignments))
+        if is_late and jobs.are_any_held():
+            raise NotQueued(
+                self._given.name,
+                "hold cannot go with max_idle or max_materialize, "
+                "since HTCondor would run the jobs all the same",
+            )
         return Trial(jobs, report.warnings)
 
     def _run(self, text: str, options: Sequence[str]) -> _Report:

@@ -11,6 +11,7 @@ from glidepool.frontend.submission.from_command import FILES
 from glidepool.pool.condor import submit_dialects
 
 _VANILLA_UNIVERSE = "5"
+_HELD = "5"
 # The attributes that bear on where a job can run.
 _JUDGED_PATTERNS = (
     *("Request.*", "Require.*", "Want.*", "Acct.*", "AccountingGroup", "ProjectName"),
@@ -79,6 +80,10 @@ class DryRun:
     def are_all_for_pilots(self) -> bool:
         usual = self._common.get("JobUniverse")
         return all(job.get("JobUniverse", usual) == _VANILLA_UNIVERSE for job in self._jobs)
+
+    def are_any_held(self) -> bool:
+        usual = self._common.get("JobStatus")
+        return any(job.get("JobStatus", usual) == _HELD for job in self._jobs)
 
     def environments(self) -> Iterator[str]:
         """Each job's environment, in HTCondor's newer syntax."""

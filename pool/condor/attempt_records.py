@@ -87,7 +87,7 @@ _USUAL_BLAME: dict[object, Blame] = {
     _INPUT_NOT_SENT: Blame.DATA,
     _CONNECTION_LOST: Blame.SITE,
 }
-_ON_SLOT = re.compile(r"^Error from slot\S+: ")
+_WRAPPING = re.compile(r"^Error from slot\S+: | \(by user \S+\)$")
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EFBIG)
 
 
@@ -118,7 +118,7 @@ def _cut_short(ad: Ad) -> AttemptOutcome:
         blame = _USUAL_BLAME.get(code, Blame.NOBODY)
     if code == _AT_WALLTIME:
         return AttemptOutcome(None, blame, "cut short by its pilot's walltime")
-    return AttemptOutcome(None, blame, _ON_SLOT.sub("", reason))
+    return AttemptOutcome(None, blame, _WRAPPING.sub("", reason))
 
 
 def attempt(record: bytes) -> AttemptRecord | None:

@@ -15,7 +15,7 @@ from glidepool.pool.condor.tools import Tools
 from glidepool.pool.demand import Demand, QueuedTask, RunningJobs, Shape
 from glidepool.pool.jobs import JobState
 from glidepool.pool.places import SiteOrNode
-from glidepool.pool.queue import selection
+from glidepool.pool.queue import late_jobs, selection
 from glidepool.pool.queue.selection import JobStatus, Selection, Universe
 from glidepool.pool.resources import Resources
 
@@ -58,6 +58,7 @@ class _Unmade(NamedTuple):
     jobs: int
     limit: int
     """On the jobs that it may have in the queue at once."""
+    is_held: bool
 
 
 def read(tools: Tools, which: Selection | None = None, schedd: str = "") -> Demand:
@@ -131,14 +132,19 @@ class _Reading:
 
 def _unmade(group: classad2.ClassAd) -> _Unmade | None:
     made = _number(group, "JobMaterializeNextProcId")
-    if not made or _number(group, "JobMaterializePaused"):
+    paused = _number(group, "JobMaterializePaused")
+    is_held = paused in late_jobs.PAUSED
+    if not made or (paused and not is_held):
         return None
     left = int((_number(group, "TotalSubmitProcs") or 0) - made)
-    return _Unmade(max(0, left), int(_number(group, "JobMaterializeLimit") or 1e9))
+    return _Unmade(max(0, left), int(_number(group, "JobMaterializeLimit") or 1e9), is_held)
 
 
 def _count_unmade(task: QueuedTask, unmade: _Unmade) -> None:
     """Unmade jobs count as waiting, up to the task's limit: they are made as fast as others start."""
+    if unmade.is_held:
+        task.held += unmade.jobs
+        return
     ready = 0
     for commonest, _ in task.waiting.most_common(1):
         room = unmade.limit - task.waiting.total() - task.running - task.held

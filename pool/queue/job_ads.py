@@ -102,7 +102,8 @@ def _outcome(ad: Ad) -> tuple[JobState, int | None, str]:
         return _ending(ad)
     state = _STATES.get(status, JobState.RUNNING)
     reason = ""
-    if state is JobState.WAITING and isinstance(ad.get("VacateReason"), str):
+    was_cut_short = _text(ad, "VacateReason") and ad.get("VacateReasonCode") != hold_codes.BY_PERSON
+    if state is JobState.WAITING and was_cut_short:
         _, _, reason = attempt_records.outcome(ad)
     elif state is JobState.HELD:
         reason = _text(ad, "GlidepoolGivenUp") or _in_our_words(_text(ad, "HoldReason"))

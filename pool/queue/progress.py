@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from glidepool.pool.queue import selection
+from glidepool.pool.queue import late_jobs, selection
 from glidepool.pool.queue.job_ads import Ad
 from glidepool.pool.queue.schedd import Schedd
 from glidepool.pool.queue.selection import Selection, Universe
 
 _NODES_AT_WORK = ("DAG_NodesReady", "DAG_NodesPrerun", "DAG_NodesPostrun")
-_STILL_MAKING = Selection(
-    "(JobMaterializePaused ?: 0) == 0 && (JobMaterializeNextProcId ?: 0) < TotalSubmitProcs"
-)
 
 
 class LiveJob(NamedTuple):
@@ -26,10 +23,9 @@ def first_alive(schedd: Schedd, which: Selection) -> LiveJob | None:
     return None
 
 
-def has_unmade(schedd: Schedd, which: Selection) -> bool:
-    """Whether a task with `max_idle` has jobs yet to make."""
-    query = ["-allusers", "-factory", "-constraint", (which & _STILL_MAKING).constraint]
-    return bool(schedd.tools.ads("condor_q", *query, attributes=["ClusterId"]))
+def makes_more(schedd: Schedd, which: Selection) -> bool:
+    """Whether a task with `max_idle` has jobs yet to make, and can."""
+    return any(task.makes_more for task in late_jobs.tasks(schedd.tools, which))
 
 
 def nodes_awaited(schedd: Schedd, which: Selection) -> int | None:

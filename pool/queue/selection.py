@@ -61,6 +61,8 @@ def _with_status(*statuses: JobStatus) -> Selection:
 
 ALL = Selection("true")
 NONE = Selection("false")
+TASK_ITSELF = Selection("ProcId is undefined")
+"""The ad that a task's jobs have in common. An action on it reaches those that are yet to be made."""
 USERS_JOBS = Selection("GlidepoolProbe is undefined")
 WAITING = _with_status(JobStatus.IDLE)
 RUNNING = _with_status(JobStatus.RUNNING, JobStatus.TRANSFERRING_OUTPUT, JobStatus.SUSPENDED)

@@ -200,6 +200,35 @@ def test_jobs_that_are_made_late_get_pilots_as_far_as_they_could_run(lab):
     assert [task.waiting for task in lab.pool.tasks().tasks] == [7, 30]
 
 
+def test_jobs_that_are_yet_to_be_made_are_held_released_and_removed_with_their_task(lab):
+    lab.up(site())
+    task = lab.submit(f"{lab.gated_script()}; echo $1", 7, "max_materialize = 2")
+    lab.started()
+    everyone = [f"{task}.{number}" for number in range(7)]
+    assert lab.pool.hold(task) == everyone
+    until(lambda: [row.held for row in lab.pool.tasks().tasks] == [7])
+    assert lab.pool.wait(task, timeout=60).counts == {"held": 7}
+    assert f"{task}.6 is held: by glidepool hold." in lab.pool.why(f"{task}.6").reason
+    # Those that are made can go ahead by themselves, and the rest are then not forgotten.
+    lab.pool.release(*everyone[:2])
+    assert {job.reason for job in lab.pool.queue()} == {""}
+    lab.release()
+    outcome = lab.pool.wait(task, timeout=120)
+    assert (outcome.ok, outcome.counts) == (False, {"succeeded": 2, "held": 5})
+    assert lab.pool.why(task).next == f"To let it run: glidepool release {task}"
+    assert lab.pool.release(task) == everyone[2:]
+    assert lab.outputs(task) == [str(number) for number in range(7)]
+
+    # Held jobs that fill the limit keep the rest from being made.
+    blocked = lab.submit(lab.gated_script("never"), 5, "max_materialize = 2")
+    until(lambda: len(lab.pool.queue()) == 2)
+    lab.pool.hold(f"{blocked}.0", f"{blocked}.1")
+    assert lab.pool.wait(blocked, timeout=60).counts == {"held": 2, "waiting": 3}
+    assert len(lab.pool.remove(blocked)) == 5
+    with pytest.raises(GlidepoolError, match="hold cannot go with max_idle"):
+        lab.submit("true", 5, "max_idle = 2\nhold = true")
+
+
 def test_sites_are_honoured_and_only_a_marked_one_shares_files(lab):
     lab.up(
         site("north", max_cores=2), site("south", max_cores=2, shared_filesystem=True, nodes=["s1"])
