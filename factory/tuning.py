@@ -43,6 +43,8 @@ SUBMIT_GRACE = 5
 """A submission that failed may still show up in the site's queue for this long."""
 LEAVE_GRACE = 20
 """A pilot that is leaving is cancelled if the site still holds it after this long."""
+EARLY_LISTINGS = 10
+"""The most listings that a site gets beyond one each `poll_every`: enough to follow one event."""
 TEND = 5
 """How often a site's credentials are looked at."""
 STOP_PATIENCE = 15
@@ -56,6 +58,8 @@ AVOID_NODE = 600
 
 SHORTEST_PILOT = 600
 """No pilot is sent when less than this is left before a downtime."""
+THREADS_PER_CORE = 2
+"""Batch systems count threads as cores, and round a request up to a whole core's."""
 MIN_LINGER = 30
 """The least that an idle pilot stays. Sites dislike churn, however quickly they start pilots."""
 MAX_LINGER = 1200

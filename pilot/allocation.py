@@ -1,4 +1,4 @@
-"""What a pilot was really granted: the least of what it asked for and all that the node says."""
+"""What a pilot was really granted, which may be less than it asked for, or a whole node."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from pathlib import Path
 
 CORE_VARIABLES = ("SLURM_CPUS_ON_NODE", "NSLOTS", "PBS_NP", "NCPUS", "LSB_DJOB_NUMPROC")
 MEGABYTE = 1 << 20
+USABLE_MEMORY = 0.95
+"""The part of a whole node's memory that is not left to its system."""
 _CGROUP_V2 = ""
 """Version 2 of cgroups has one hierarchy, which /proc/self/cgroup lists with no controller."""
 
@@ -27,12 +29,19 @@ class Allocation:
 
 
 def find(
-    asked: Allocation, now: float, env: Mapping[str, str], root: Path = Path("/")
+    asked: Allocation,
+    now: float,
+    env: Mapping[str, str],
+    root: Path = Path("/"),
+    may_grow: bool = False,
 ) -> Allocation:
     """Cut `asked` down to every limit that the batch system or the kernel has set.
 
-    `root` is where /proc and /sys are.
+    With `may_grow`, the Slurm job that we run in is the pilot's own, and so is all that it was
+    given beyond `asked`. `root` is where /proc and /sys are.
     """
+    if may_grow:
+        asked = _grown(asked, env, root)
     slot = _condor_slot(env)
     cores = _least(
         asked.cores,
@@ -61,6 +70,25 @@ def find(
         _walltime_end(env, now),
     )
     return Allocation(max(1, int(cores)), int(memory), end)
+
+
+def slot_disk(env: Mapping[str, str]) -> int | None:
+    """The megabytes of disk of the HTCondor slot that holds this pilot, if we asked for them.
+
+    A pilot that came another way, as through an ARC CE, has a nominal amount that nobody chose.
+    """
+    job = _read(Path(env["_CONDOR_JOB_AD"])) if env.get("_CONDOR_JOB_AD") else ""
+    kilobytes = _condor_slot(env).get("disk")
+    if not kilobytes or not re.search(r"^GlidepoolTag = ", job, re.MULTILINE):
+        return None
+    return int(kilobytes) // 1024
+
+
+def _grown(asked: Allocation, env: Mapping[str, str], root: Path) -> Allocation:
+    """`asked` with all the cores that Slurm gave, and as much memory for each as the node has."""
+    cores = max(asked.cores, int(_number(env.get("SLURM_CPUS_ON_NODE"))))
+    memory = _least(asked.memory * cores / asked.cores, meminfo("MemTotal", root) * USABLE_MEMORY)
+    return Allocation(cores, max(asked.memory, int(memory)), asked.end)
 
 
 def meminfo(key: str, root: Path = Path("/")) -> float:

@@ -3,12 +3,57 @@
 from datetime import UTC
 
 from glidepool.factory import tuning
+from glidepool.pool.ledger.records import Origin, Pilot, State
 from glidepool.pool.resources import Resources
 from glidepool.pool.settings import Settings, Site
 
 
 def asked(site: Site, cores: int) -> Resources:
     return Resources(cores, cores * site.memory_per_core, cores * site.disk_per_core, site.gpus)
+
+
+def may_grow(site: Site, pilot: Pilot) -> bool:
+    """Whether the pilot offers all that its batch job was given. One started by hand may share that."""
+    return site.may_grant_more and pilot.origin is not Origin.HAND
+
+
+def granted(settings: Settings, pilot: Pilot, offered: Resources) -> Resources:
+    """What a pilot may use of what it found on its node."""
+    site = settings.sites[pilot.site]
+    most = pilot.asked
+    if _has_more(site, pilot, offered):
+        # A pilot that is over a cap all by itself would be dismissed as soon as it had joined.
+        vo = settings.vos.get(pilot.vo)
+        caps = (site.max_cores, site.caps.get(pilot.vo), vo.max_cores if vo else None)
+        cores = min([offered.cores, *filter(None, caps)])
+        most = asked(site, max(cores, most.cores))
+    return Resources(*map(min, offered, most))
+
+
+def oversize_warning(site: Site, pilot: Pilot, offered: Resources) -> str:
+    """What to tell an operator whose pilots get whole nodes without asking for them."""
+    if site.takes_whole_nodes or not _has_more(site, pilot, offered):
+        return ""
+    return (
+        f"a pilot was given {offered.cores} cores and had asked for {pilot.asked.cores}. If the "
+        f"partition gives whole nodes, set whole_nodes = true and cores = {offered.cores}"
+    )
+
+
+def _has_more(site: Site, pilot: Pilot, offered: Resources) -> bool:
+    """Whether the pilot was given more than it asked for, and not only a core's other threads."""
+    rounding = 0 if site.takes_whole_nodes else tuning.THREADS_PER_CORE - 1
+    return may_grow(site, pilot) and offered.cores > pilot.asked.cores + rounding
+
+
+def held_cores(pilot: Pilot) -> int:
+    """The cores that a pilot counts for against caps and shares."""
+    return max(pilot.asked.cores, pilot.granted.cores) if pilot.granted else pilot.asked.cores
+
+
+def has_left(pilot: Pilot) -> bool:
+    """Whether it has said goodbye and been let go. Its site's next listing will only confirm that."""
+    return pilot.state is State.LEAVING and pilot.gone is not None
 
 
 def walltime(site: Site, now: float) -> float:

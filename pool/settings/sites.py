@@ -55,6 +55,8 @@ class Site(Section):
     """Whether this kind's pilots run on the factory's machine, with no queue before them."""
     is_behind_ce: ClassVar[bool] = False
     """Whether this kind's pilots run under an account of the site's, whose home is nobody's own."""
+    may_grant_more: ClassVar[bool] = False
+    """Whether this kind may give a pilot more cores than it asked for, and tells it so."""
 
     kind: str
     """How pilots get there."""
@@ -93,6 +95,9 @@ class Site(Section):
     one starts."""
     timeout: Duration = written("2 min")
     """How long one call to the site may take."""
+    poll_every: Duration = written("30 s")
+    """How often the site's queue is listed; half as often while nothing happens. Pilots themselves
+    tell of their starts and ends. A failure or a command may cost up to ten earlier listings."""
     http_cache: _CacheAddress | None = None
     """The site's HTTP cache, as nodes reach it. Unset, the node's `$OSG_SQUID_LOCATION` or
     `$http_proxy`."""
@@ -135,6 +140,11 @@ class Site(Section):
     """How often a pilot and a job of our own are sent to test the site. Unset, never."""
     enrol_timeout: Duration = written("15 min")
     """A pilot that runs this long without joining the pool is removed."""
+
+    @property
+    def takes_whole_nodes(self) -> bool:
+        """Whether each pilot is meant to have a node to itself, however large."""
+        return False
 
     def for_vo(self, vo: str) -> Self:
         """The site with that VO's own identity in place."""
