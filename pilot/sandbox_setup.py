@@ -43,6 +43,8 @@ class JobSandbox:
         """The paths that no job may read, with or without a sandbox."""
         self.why_unavailable = "the site's settings turn it off"
         """Why jobs get no sandbox. It is empty if they get one."""
+        self.python = python()
+        """The interpreter for the programs that start in the outer layer."""
         _install_wrapper(folder, brief["program"])
         if self._rules["wanted"]:
             self.why_unavailable = self._try_sandbox()

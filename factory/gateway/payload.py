@@ -37,6 +37,14 @@ class PayloadFile:
     def route(self) -> web.RouteDef:
         return web.get(f"/payload/{self._digest}/{{piece:[0-9]{{1,4}}}}", self._send_piece)
 
+    def routes(self) -> list[web.RouteDef]:
+        """Those of the plain HTTP port."""
+        return [self.route()]
+
+    def gateway_routes(self) -> list[web.RouteDef]:
+        """Those of the HTTPS port."""
+        return []
+
     async def _send_piece(self, request: web.Request) -> web.Response:
         with self._path.open("rb") as file:
             file.seek(int(request.match_info["piece"]) * PIECE)
