@@ -31,7 +31,7 @@ THREAD_LIMITS = (
 )
 TEMP = ("TMPDIR", "TMP", "TEMP")
 # The plan may not replace the variables that HTCondor and the pilot have set.
-_RESERVED_PREFIXES = ("_CONDOR_", "GLIDEPOOL_", "CUDA_VISIBLE_DEVICES")
+_RESERVED_PREFIXES = ("_CONDOR_", "GLIDEPOOL_", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _FOR_CONTAINER = ("APPTAINERENV_", "SINGULARITYENV_")
 _APPTAINER_FOLDERS = (
     "APPTAINER_CACHEDIR",
@@ -42,11 +42,12 @@ _APPTAINER_FOLDERS = (
 
 
 def prepare(
-    words: list[str], pilot: str, slot: str, plan: fields.Fields
+    words: list[str], pilot: str, slot: str, plan: fields.Fields, network: list[str]
 ) -> tuple[list[str], dict[str, str]]:
     """The command to run for the job's `words`, and its variables.
 
-    `slot` is the job's folder on the node, which holds its home and temp folder.
+    `slot` is the job's folder on the node, which holds its home and temp folder. `network` has the
+    node's proxies and authorities, each as NAME=VALUE.
     """
     variables = _from_htcondor()
     # In a shared pool the user's variables come in the plan, since others can read the queue.
@@ -57,6 +58,9 @@ def prepare(
     _drop_submitters_folders(variables)
     variables.pop("_CONDOR_WRAPPER_ERROR_FILE", None)
 
+    for name, value in _variables(network).items():
+        # A proxy that the job names in one case holds for the other too.
+        variables.setdefault(name, variables.get(name.swapcase(), value))
     variables.setdefault("HOME", f"{slot}/home")
     for name in TEMP:
         variables.setdefault(name, variables.get("TMPDIR", f"{slot}/tmp"))

@@ -34,11 +34,17 @@ esac
 
 
 def install(
-    folder: Path, plugin_source: str, python: Path, upload_until: float, env: Mapping[str, str]
+    folder: Path,
+    python: Path,
+    upload_until: float,
+    env: Mapping[str, str],
+    program: Mapping[str, str] | None = None,
+    plugin_source: str = "",
 ) -> None:
     """Make HTCondor's curl plug-in retry uploads, and install ours for glidepool:// URLs."""
     _extend_curl_plugin(folder / "bin/curl_plugin", upload_until, env)
-    _install_our_plugin(folder, plugin_source, python)
+    source = program["pilot.transfer_plugin"] if program else plugin_source
+    _install_our_plugin(folder, source, python)
 
 
 def _extend_curl_plugin(script: Path, upload_until: float, env: Mapping[str, str]) -> None:

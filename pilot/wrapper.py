@@ -119,8 +119,9 @@ class Wrapper:
         try:
             if redirect:
                 self._redirect()
+            network = self._settings.get("network", [])
             words, variables = environment.prepare(
-                sys.argv[1:], self._pilot, self._slot, self._outbox.plan
+                sys.argv[1:], self._pilot, self._slot, self._outbox.plan, network
             )
             # The job must not inherit Python's settings for these signals, nor our mask.
             for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):

@@ -4,18 +4,17 @@
 that runs it through that loader. So no LD_LIBRARY_PATH is needed, and none leaks into a job.
 """
 
-import re
 import shutil
-import sysconfig
 import tarfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from glidepool.pool import programs
 from glidepool.pool.condor.runtime import sources
+from glidepool.pool.condor.runtime.libraries import CannotLoad, Finder
 from glidepool.pool.errors import GlidepoolError
 
-LAYOUT = 2  # raise it when a runtime's content changes, so that cached ones are built again
+LAYOUT = 3  # raise it when a runtime's content changes, so that cached ones are built again
 PILOT_PROGRAMS = (
     "condor_startd",
     "condor_starter",
@@ -51,15 +50,18 @@ def build(root: Path, runtime: Path) -> str:
         )
     for folder in ("bin", "real", "lib"):
         (runtime / folder).mkdir(parents=True)
-    search = _library_folders(prefix)
-    loader = _find("ld-linux*.so.[0-9]", search)
-    if not loader:
-        raise GlidepoolError("HTCondor needs glibc, and this machine has no glibc loader")
-    late = {name: path for name in OPENED_LATE if (path := _find(name, search))}
-    libraries = {loader.name: loader} | late
-    for file in (*found.values(), *late.values()):
-        is_required = file.name in PILOT_PROGRAMS + POOL_PROGRAMS
-        libraries |= _needs(file, loader, search, is_required)
+    finder = Finder.under(prefix)
+    loader = finder.loader
+    required = [found[name] for name in PILOT_PROGRAMS + POOL_PROGRAMS]
+    try:
+        libraries = finder.all_for(required)
+    except CannotLoad as error:
+        raise GlidepoolError(f"this HTCondor cannot run here: {error}") from None
+    late = {name: path for name in OPENED_LATE if (path := finder.find(name))}
+    libraries |= late
+    for file in {*found.values(), *late.values()} - {*required}:
+        with suppress(CannotLoad):  # A pool works without these.
+            libraries |= finder.listed(file)
     for name, file in libraries.items():
         shutil.copy(file, runtime / "lib" / name)
     for name, file in found.items():
@@ -99,41 +101,11 @@ def _copy_blahp(root: Path, prefix: Path, runtime: Path) -> None:
             return
 
 
-def _library_folders(prefix: Path) -> list[Path]:
-    """Where to look for libraries. The installation's own come before this machine's."""
-    triplet = sysconfig.get_config_var("MULTIARCH") or "none"
-    names = (f"lib/{triplet}", "lib64", "lib64/condor", "lib", "lib/condor")
-    return [top / name for top in (prefix, Path("/usr"), Path("/")) for name in names]
-
-
-def _find(pattern: str, search: list[Path]) -> Path | None:
-    return next(
-        (file for folder in search for file in sorted(folder.glob(pattern)) if file.exists()), None
-    )
-
-
-def _needs(file: Path, loader: Path, search: list[Path], required: bool) -> dict[str, Path]:
-    """The libraries that `file` loads, as its loader finds them."""
-    listed = programs.run(
-        [loader, "--library-path", ":".join(map(str, search)), "--list", file],
-        timeout=60,
-        check=False,
-        env={},
-    )
-    if listed.returncode and required:
-        raise GlidepoolError(
-            f"this HTCondor cannot run here: {listed.stderr.strip().splitlines()[0]}"
-        )
-    pairs = re.findall(r"^\s*([^\s/]+) => (/.*) \(0x", listed.stdout, re.MULTILINE)
-    return {name: Path(path) for name, path in pairs}
-
-
 def _pack(runtime: Path, loader: str) -> None:
     """Pack the part of the runtime that a pilot needs as pilot.tar.gz."""
     lib = runtime / "lib"
-    libraries = {loader}
-    for name in PILOT_PROGRAMS:
-        libraries |= _needs(runtime / "real" / name, lib / loader, [lib], required=True).keys()
+    finder = Finder(lib / loader, (lib,))
+    libraries = finder.all_for(runtime / "real" / name for name in PILOT_PROGRAMS)
     members = [f"{folder}/{name}" for folder in ("bin", "real") for name in PILOT_PROGRAMS]
     members += [f"lib/{name}" for name in sorted(libraries)]
     with tarfile.open(runtime / "pilot.tar.gz", "w:gz", compresslevel=6) as archive:
