@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from . import fields, sandbox, scratch, wrapper
+from . import fields, node_network, sandbox, scratch, wrapper
 from .endings import Ended, Ending
 from .protocol import Brief, Hidden
 
@@ -37,6 +37,7 @@ class JobSandbox:
         self._brief = brief
         self._rules = brief["sandbox"]
         self._env = env
+        self._network = node_network.Network(env)
         self.enter: Callable[[], None] | None = None
         """Puts the calling process into the outer layer. It is None if there is no sandbox."""
         self.forbidden: list[str] = []
@@ -69,6 +70,7 @@ class JobSandbox:
             "private": list(sandbox.TEMP_FOLDERS) if self._rules["strangers"] else [],
             "visible": self._visible_paths(),
             "batch": _batch_folders(self._folder),
+            "network": [f"{name}={value}" for name, value in self._network.variables.items()],
         }
         self.forbidden = secret + data_folders + pilot_folders
         draft = self._folder / "surroundings.new"
@@ -123,7 +125,7 @@ class JobSandbox:
         return self.trial(["/bin/sh", "-c", is_isolated])
 
     def _visible_paths(self) -> list[str]:
-        return [os.path.expandvars(path) for path in self._rules["visible"]]
+        return [*map(os.path.expandvars, self._rules["visible"]), *self._network.trust_paths]
 
     def _data_folders(self, paths: Sequence[str]) -> list[str]:
         """The folders to hide so that jobs cannot see the caches and dataset copies at `paths`."""
