@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from glidepool.factory import tuning
+from glidepool.factory.planner import site_terms
 from glidepool.factory.planner.queue_forecast import Forecaster, Outlook
 from glidepool.pool.ledger.records import ENROLLED, IN_QUEUE, Pilot, State
 from glidepool.pool.resources import Resources
@@ -43,7 +44,9 @@ class SiteCensus:
         """Oldest first, as are those in the site's queue."""
         self.queued: dict[str, Pilot] = {}
         self.held: dict[str, int] = defaultdict(int)
-        """By VO, the cores that its live pilots asked for."""
+        """By VO, the cores that its live pilots count for."""
+        self.left: dict[str, Pilot] = {}
+        """The live pilots that have said goodbye."""
         self.coming: dict[str, int] = defaultdict(int)
         """By VO, the pilots that have yet to enrol."""
         self._running: dict[str, int] = defaultdict(int)
@@ -74,6 +77,10 @@ class SiteCensus:
             self.queued[pilot.tag] = pilot
         else:
             self.queued.pop(pilot.tag, None)
+        if site_terms.has_left(pilot):
+            self.left[pilot.tag] = pilot
+        else:
+            self.left.pop(pilot.tag, None)
         if pilot.started and (not before or not before.started or pilot.tag in self._just_started):
             self._just_started[pilot.tag] = pilot
         if pilot.joined and (not before or before.joined != pilot.joined):
@@ -131,7 +138,7 @@ class SiteCensus:
         return (pilot for pilot in chain(self._ended, self.live.values()) if pilot.started)
 
     def _count(self, pilot: Pilot, times: int) -> None:
-        cores = pilot.asked.cores * times
+        cores = site_terms.held_cores(pilot) * times
         self.held[pilot.vo] += cores
         if pilot.state in _COMING:
             self.coming[pilot.vo] += times

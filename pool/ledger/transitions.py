@@ -20,6 +20,7 @@ class Event(Enum):
     STOP = auto()  # it is to go at once, or is lost
     UNPARK = auto()
     # The site reports.
+    SITE_FULL = auto()  # it takes no more for now, and will be asked again
     SITE_QUEUED = auto()
     SITE_STARTED = auto()
     SITE_FAILED = auto()  # it holds the pilot, and will not run it
@@ -45,6 +46,7 @@ TRANSITIONS: Mapping[Event, Mapping[State, State]] = {
     Event.RETIRE: {State.RUNNING: State.RETIRING},
     Event.STOP: _from(ENROLLED, to=State.LEAVING),
     Event.UNPARK: {State.PARKED: State.LEAVING},
+    Event.SITE_FULL: {State.SUBMITTING: State.PLANNED},
     Event.SITE_QUEUED: {State.SUBMITTING: State.QUEUED},
     Event.SITE_STARTED: _from({State.SUBMITTING, State.QUEUED}, to=State.STARTING),
     Event.SITE_FAILED: _from({State.SUBMITTING, State.QUEUED, State.STARTING}, to=State.LEAVING),

@@ -31,9 +31,11 @@ def test_a_pilot_can_reach_every_state_and_can_end_from_each():
     assert all(State.ENDED in reachable_from(state) for state in State)
 
 
-def test_a_pilot_never_goes_back_to_an_earlier_state():
+def test_only_its_site_sends_a_pilot_back_to_an_earlier_state():
     order = list(State)
-    assert [move for move in MOVES if list(move) != sorted(move, key=order.index)] == []
+    assert {move for move in MOVES if list(move) != sorted(move, key=order.index)} == {
+        (State.SUBMITTING, State.PLANNED),
+    }
 
 
 def test_nothing_changes_a_pilot_that_has_ended():
