@@ -12,7 +12,7 @@ from glidepool.data.files import ANYWHERE, File, Replica, ReplicaChange
 from glidepool.data.splitting import Entry
 from glidepool.pilot.protocol import Purpose
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger import schema
+from glidepool.pool.ledger import database, schema
 from glidepool.pool.places import SiteOrNode, list_text, parse_list
 from glidepool.pool.settings import nearest
 
@@ -139,7 +139,9 @@ class Catalogue:
 
     def files(self, dataset: str, numbers: Sequence[int] | None = None) -> dict[int, File]:
         query = select(schema.files).filter_by(dataset=dataset)
-        return self._files(query if numbers is None else query.where(_FILES.number.in_(numbers)))
+        if numbers is not None:
+            query = query.where(database.among(_FILES.number, numbers))
+        return self._files(query)
 
     def _files(self, query: Select[Any]) -> dict[int, File]:
         with self._engine.connect() as connection:

@@ -56,6 +56,7 @@ def serve(
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: service.stop())
         service.run()
+        _put_ledger_back(home)
 
 
 class Service:
@@ -77,6 +78,7 @@ class Service:
                 raise
             ready, settings = self._apply(home.good_settings, progress)
             problem = _kept(error)
+        setup.take_ledger(home)
         self._state = FactoryState(settings, closing)
         self._state.set_problem(Component.SETTINGS, problem)
         self._http = HttpLoop()
@@ -239,6 +241,13 @@ class Service:
         ready = setup.prepare(self._home, settings, progress)
         files.write(self._home.good_settings, text, 0o600)
         return ready, settings
+
+
+def _put_ledger_back(home: Home) -> None:
+    try:
+        setup.put_ledger_back(home)
+    except (GlidepoolError, OSError) as error:
+        log.warning("the ledger stays in its working copy on this machine: %s", error)
 
 
 def _kept(error: GlidepoolError) -> str:

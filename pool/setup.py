@@ -1,6 +1,7 @@
 """Making a pool's folder ready, and starting whichever of its HTCondor daemons do not run."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from glidepool.pool import files, identity
 from glidepool.pool.condor import config, daemons, runtime
@@ -9,7 +10,7 @@ from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
-from glidepool.pool.ledger import copying
+from glidepool.pool.ledger import copying, database, working_copy
 from glidepool.pool.security import unix_accounts
 from glidepool.pool.security.keys import Keys
 from glidepool.pool.settings import Settings
@@ -25,7 +26,9 @@ class Setup:
 
     @property
     def ledger(self) -> str:
-        return self.identity.ledger or str(self.home.ledger)
+        """Where the ledger is now, which may be in a working copy."""
+        place = _ledger_place(self.home, self.identity)
+        return place if database.is_server(place) else str(Path(place).resolve())
 
 
 def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None) -> Setup:
@@ -40,7 +43,7 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         running = daemons.master(home)
         if known:
             _check_change(home, known, chosen, settings, bool(running))
-            copying.move(known.ledger or str(home.ledger), chosen.ledger or str(home.ledger))
+            _move_ledger(home, _ledger_place(home, known), _ledger_place(home, chosen))
         elif chosen.ledger:
             copying.require_empty(chosen.ledger)
         if chosen.shared:
@@ -48,6 +51,8 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         runtime.install(home.runtime, settings.pool.htcondor, progress)
         if not running:
             runtime.check(home.runtime)
+        if file := _ledger_file(home, chosen):
+            working_copy.create(file)
         identity.remember(home, chosen)
         home.condor.mkdir(exist_ok=True)
         home.condor.chmod(0o755 if chosen.shared else 0o700)
@@ -64,6 +69,42 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
             if changed:
                 Tools(home).run("condor_reconfig")
     return Setup(home, chosen, keys)
+
+
+def take_ledger(home: Home) -> None:
+    """Get the ledger off a network file system, for a factory that is about to open it."""
+    with files.locked(home.start_lock):
+        if file := _ledger_file(home, identity.recall(home)):
+            working_copy.take(file)
+
+
+def put_ledger_back(home: Home) -> None:
+    """Undo `take_ledger`, for a factory that has stopped."""
+    with files.locked(home.start_lock):
+        if file := _ledger_file(home, identity.recall(home)):
+            working_copy.put_back(file)
+
+
+def _ledger_place(home: Home, known: Identity) -> str:
+    return known.ledger or str(home.ledger)
+
+
+def _ledger_file(home: Home, known: Identity | None) -> Path | None:
+    if not known or database.is_server(known.ledger):
+        return None
+    return Path(_ledger_place(home, known))
+
+
+def _move_ledger(home: Home, old: str, new: str) -> None:
+    """Move the ledger to where the settings want it. One that is gone is never made anew."""
+    if not database.is_server(old):
+        has_run = home.good_settings.exists()
+        loss = working_copy.loss(Path(old))
+        if loss and has_run and (old == new or copying.is_empty(new)):
+            raise GlidepoolError(f"{loss}. See docs/recovery.md")
+        if old != new:
+            working_copy.put_back(Path(old))
+    copying.move(old, new)
 
 
 def _check_change(

@@ -13,16 +13,19 @@ _COLUMN = _TABLE.c
 _NAMES = _COLUMN.keys()
 # HTCondor may record the end of an attempt this many seconds before we see its pilot go.
 _SEEN_EARLIER = 60
+_NODES_AT_ONCE = 900  # A statement may have only 999 variables before SQLite 3.32.
 
 # These statements run for every attempt, and so are built once. SQLAlchemy lets no parameter of an
 # update have the name of a column.
 _OF_JOB = (_COLUMN.task == bindparam("its_task"), _COLUMN.number == bindparam("its_number"))
 _EARLIER = (*_OF_JOB, _COLUMN.run < bindparam("its_run"))
-_DELETE = (
-    _TABLE.delete()
-    .where(*_OF_JOB, _COLUMN.run == bindparam("its_run"))
-    .returning(_COLUMN.blame, _COLUMN.end, _COLUMN.reason, _COLUMN.counted)
+_ITSELF = (*_OF_JOB, _COLUMN.run == bindparam("its_run"))
+_SELECT = (
+    select(_COLUMN.blame, _COLUMN.end, _COLUMN.reason, _COLUMN.counted)
+    .where(*_ITSELF)
+    .with_for_update()
 )
+_DELETE = _TABLE.delete().where(*_ITSELF)
 # An attempt that a new shadow has resumed is still one attempt, so its earlier row goes.
 _DELETE_RESUMED = _TABLE.delete().where(
     *_EARLIER, _COLUMN.pilot == bindparam("its_pilot"), _COLUMN.start == bindparam("its_start")
@@ -46,6 +49,7 @@ class Attempts:
         latest = {(attempt.task, attempt.number, attempt.run): attempt for attempt in attempts}
         rows = []
         with self._engine.begin() as connection:
+            # The write comes first: SQLite may refuse a transaction that turns from reading to writing.
             cursors.save(connection, "epoch_history", cursor)
             for attempt in latest.values():
                 row = _take_over_row(connection, attempt)
@@ -90,11 +94,15 @@ class Attempts:
         self, site: str | None, nodes: Iterable[str], since: float, until: float, count: int
     ) -> list[AttemptRecord]:
         """The last attempts that ran on these nodes at some time in that period, oldest first."""
-        conditions: list[ColumnElement[bool]] = [_COLUMN.node.in_(nodes)]
+        conditions = [_COLUMN.start <= until, or_(_COLUMN.end.is_(None), _COLUMN.end >= since)]
         if site:
             conditions.append(_COLUMN.site == site)
-        conditions += [_COLUMN.start <= until, or_(_COLUMN.end.is_(None), _COLUMN.end >= since)]
-        return self._last(conditions, _COLUMN.start, count)
+        names = sorted(set(nodes))
+        found = []
+        for first in range(0, len(names), _NODES_AT_ONCE):
+            on_these = _COLUMN.node.in_(names[first : first + _NODES_AT_ONCE])
+            found += self._last([on_these, *conditions], _COLUMN.start, count)
+        return sorted(found, key=lambda attempt: attempt.start)[-count:]
 
     def _last(
         self, conditions: list[ColumnElement[bool]], time: ColumnElement[float], count: int
@@ -112,7 +120,9 @@ def _take_over_row(connection: Connection, attempt: AttemptRecord) -> dict[str, 
     What we know beyond HTCondor's record is carried over: whether the attempt is in the hourly
     sums, and that its node or site was at fault.
     """
-    old = connection.execute(_DELETE, _key(attempt)).first()
+    old = connection.execute(_SELECT, _key(attempt)).first()
+    if old:
+        connection.execute(_DELETE, _key(attempt))
     row = {name: getattr(attempt, name) for name in _NAMES}
     row["counted"] = bool(old and old.counted)
     if old and old.blame in (Blame.NODE, Blame.SITE) and attempt.exit_code != 0:

@@ -39,7 +39,11 @@ def _copy_file(source: Location, target: Location) -> None:
     try:
         file = sqlite3.connect(f"{Path(source).as_uri()}?mode=ro", uri=True)
         with closing(file), closing(sqlite3.connect(target)) as duplicate:
+            # The copy may lie on a network file system, and so must do without the shared memory
+            # of a write-ahead log, whose use it inherits. Under this lock SQLite maps none.
+            duplicate.execute("PRAGMA locking_mode = EXCLUSIVE")
             file.backup(duplicate)
+            duplicate.execute("PRAGMA journal_mode = DELETE")
     except sqlite3.DatabaseError as error:
         raise GlidepoolError(f"cannot copy the ledger {source}: {error}") from error
 
@@ -79,8 +83,12 @@ def _fingerprint(place: Location) -> _Fingerprint | None:
     return _Fingerprint(rows, last_pilot) if any(rows) else None
 
 
+def is_empty(place: str) -> bool:
+    return not _fingerprint(place)
+
+
 def require_empty(place: str) -> None:
-    if _fingerprint(place):
+    if not is_empty(place):
         raise GlidepoolError(
             f"pool.ledger: {place} holds another pool's ledger. Name a new or empty one"
         )
@@ -111,7 +119,14 @@ def move(old: str, new: str) -> None:
     if at_old and not at_new:
         copy(old, new)
     if not is_server(old) and Path(old).exists() and Path(old).resolve() != Path(new).resolve():
-        # SQLite keeps two more files beside a database, which must keep matching its name.
-        for suffix in ("", "-wal", "-shm"):
-            with suppress(FileNotFoundError):
-                Path(f"{old}{suffix}").replace(f"{old}.moved{suffix}")
+        set_aside(old)
+
+
+def set_aside(file: Location) -> None:
+    """Rename a ledger's file to end in `.moved`."""
+    # SQLite keeps two more files beside a database, which must keep matching its name.
+    for suffix in ("-wal", "-shm"):
+        Path(f"{file}.moved{suffix}").unlink(missing_ok=True)
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            Path(f"{file}{suffix}").replace(f"{file}.moved{suffix}")

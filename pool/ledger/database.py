@@ -1,16 +1,30 @@
-"""Opening the ledger's database. Its place is a file, or a PostgreSQL URL."""
+"""Opening the ledger's database. Its place is a file, or a PostgreSQL URL.
+
+All SQL must work in SQLite 3.26, which has no RETURNING and allows 999 variables in a statement.
+"""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    Table,
+    bindparam,
+    create_engine,
+    event,
+    make_url,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DatabaseError, DBAPIError
 
@@ -19,10 +33,29 @@ from glidepool.pool.errors import GlidepoolError
 Location = str | Path
 # Alembic keeps its state in a module, so only one thread may migrate at a time.
 _MIGRATING = threading.Lock()
+# These are the beginnings of file systems' types. Most of those in FUSE are clients of a server.
+_NETWORK_TYPES = (
+    *("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "afs"),
+    *("panfs", "weka", "pvfs2", "dvs", "fuse"),
+)
+_LOCAL_FUSE_TYPES = ("fuseblk", "fuse.fuse-overlayfs")
 
 
 def is_server(place: Location) -> bool:
     return "://" in str(place)
+
+
+def is_on_network(path: Path) -> bool:
+    """Whether it is on a network file system, where SQLite's locks and shared memory may fail."""
+    path = path.resolve()
+    mounts = [
+        mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)
+    ]
+    # Of two mounts at one point, the later hides the earlier.
+    nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    if nearest is None or nearest.fstype in _LOCAL_FUSE_TYPES:
+        return False
+    return nearest.fstype.startswith(_NETWORK_TYPES)
 
 
 def connect(place: Location, version: str = "head") -> Engine:
@@ -75,6 +108,11 @@ def failure(error: DBAPIError) -> str:
     return f"the ledger fails: {error.orig}".splitlines()[0]
 
 
+def among(column: ColumnElement[Any], numbers: Iterable[int]) -> ColumnElement[bool]:
+    """SQL's IN, with the numbers written out: a statement may have only so many parameters."""
+    return column.in_(bindparam(None, sorted(numbers), expanding=True, literal_execute=True))
+
+
 def add_to(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:
     """Insert rows. Where the table has a row of that key already, the other columns are summed."""
     if not rows:
@@ -101,12 +139,15 @@ def _file(path: Path) -> Engine:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.touch(mode=0o600)
     engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
+    # A write-ahead log needs shared memory. On a network file system a ledger is only filled or read.
+    has_log = not is_on_network(path)
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, record: object) -> None:
         # We begin transactions ourselves, or sqlite3 would commit each step of a migration alone.
         connection.isolation_level = None
-        connection.execute("PRAGMA journal_mode = WAL")
+        if has_log:
+            connection.execute("PRAGMA journal_mode = WAL")
 
     @event.listens_for(engine, "begin")
     def begin(connection: Any) -> None:

@@ -1,7 +1,7 @@
 """The ledger's record of the jobs that have ended, and of their tasks."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from glidepool.pool import jobs
 from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.jobs import ENDED, Attempt, FailureCause, Job, JobState, Summary, Target
 from glidepool.pool.ledger import cursors, schema
+from glidepool.pool.ledger.database import among
 
 _JOBS = schema.jobs.c
 _TASKS = schema.tasks.c
@@ -110,7 +111,7 @@ class Jobs:
 
     def tasks(self, numbers: Sequence[int] | None = None, most: int | None = None) -> list[Summary]:
         """The `most` latest of these tasks, or of all, oldest first."""
-        which = true() if numbers is None else _among(_TASKS.task, numbers)
+        which = true() if numbers is None else among(_TASKS.task, numbers)
         query = select(schema.tasks).where(which).order_by(_TASKS.task.desc()).limit(most)
         with self._engine.connect() as connection:
             newest_first = [Summary(**row._asdict()) for row in connection.execute(query)]
@@ -146,9 +147,9 @@ class Jobs:
         clusters = whole - tasks
         terms = []
         if tasks:
-            terms.append(and_(_among(_JOBS.task, tasks), ~_JOBS.is_dagman))
+            terms.append(and_(among(_JOBS.task, tasks), ~_JOBS.is_dagman))
         if clusters:
-            terms.append(and_(_among(_JOBS.cluster, clusters), ~_JOBS.is_dagman))
+            terms.append(and_(among(_JOBS.cluster, clusters), ~_JOBS.is_dagman))
         if single:
             terms.append(_has_id(single))
         return or_(*terms) if terms else ~_JOBS.is_dagman
@@ -158,15 +159,10 @@ def _has_id(ids: set[int]) -> ColumnElement[bool]:
     """The condition for the jobs with these ids, each given as one integer."""
     # Only the last term is exact. The first two let the database use its index.
     return and_(
-        _among(_JOBS.cluster, {job // _NUMBERS for job in ids}),
-        _among(_JOBS.number, {job % _NUMBERS for job in ids}),
-        _among(cast(_JOBS.cluster, BigInteger) * _NUMBERS + _JOBS.number, ids),
+        among(_JOBS.cluster, {job // _NUMBERS for job in ids}),
+        among(_JOBS.number, {job % _NUMBERS for job in ids}),
+        among(cast(_JOBS.cluster, BigInteger) * _NUMBERS + _JOBS.number, ids),
     )
-
-
-def _among(column: ColumnElement[Any], numbers: Iterable[int]) -> ColumnElement[bool]:
-    """SQL's IN, with the numbers written out: a statement may have only so many parameters."""
-    return column.in_(bindparam(None, sorted(numbers), expanding=True, literal_execute=True))
 
 
 def _is_last_try() -> ColumnElement[bool]:

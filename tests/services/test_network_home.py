@@ -1,0 +1,81 @@
+"""A pool whose folder is on a network file system. A FUSE mount is the one kind that we can make."""
+
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from glidepool.pool.ledger import working_copy
+
+from support import until
+from support.lab import GLIDEPOOL, Lab, site
+
+
+@pytest.fixture
+def services():
+    """None is needed."""
+
+
+@pytest.fixture
+def lab(htcondor, tmp_path, monkeypatch):
+    lab = Lab(home="home/pool")
+    mount = lab.root / "home"
+    mount.mkdir()
+    with subprocess.Popen(["bindfs", "-f", tmp_path, mount]) as server:
+        try:
+            until(mount.is_mount)
+            lab.enter(monkeypatch)
+            lab.configure(site())
+            yield lab
+        finally:
+            try:
+                lab.close()
+            finally:
+                server.terminate()
+    shutil.rmtree(lab.root)
+
+
+def databases(lab):
+    """The ledger's files that the factory has open."""
+    opened = psutil.Process(lab.factory_pid()).open_files()
+    return {file.path for file in opened if "ledger.db" in file.path}
+
+
+def tasks(lab):
+    return [summary.task for summary in lab.pool.past().tasks]
+
+
+def test_a_plain_up_works_on_a_local_ledger_and_never_on_an_empty_one(lab):
+    lab.cli("up")
+    assert lab.run("echo fine") == ["fine"]
+    lab.cli("site", "pause", "here")  # Only the ledger knows of this.
+    copy = working_copy.find(lab.home.ledger)
+    assert databases(lab) == {f"{copy}{suffix}" for suffix in ("", "-wal", "-shm")}
+    assert not [*lab.home.path.rglob("*-wal"), *lab.home.path.rglob("*-shm")]
+    assert str(copy) in " ".join(diagnosis.text for diagnosis in lab.pool.doctor())
+    lab.cli("backup", "pool.tgz")
+
+    # On another login node, after a crash on this one.
+    lab.stop_factory(signal.SIGKILL)
+    away = copy.parent.rename(f"{copy.parent}.away")
+    assert f"{copy}, which is not on this machine" in lab.cli("up", status=1).stderr
+    assert ("ledger", "failed") in [(each.topic, each.verdict) for each in lab.pool.doctor()]
+    away.rename(copy.parent)
+
+    lab.cli("down")
+    assert not (copy.parent.exists() or lab.home.ledger.is_symlink())
+    assert (tasks(lab), len(lab.rows("pauses"))) == ([1], 1)
+
+    lab.home.ledger.unlink()
+    assert "not on this machine" in lab.cli("up", status=1).stderr
+    lab.configure(f'[pool]\nledger = "{lab.root}/new.db"', site())
+    assert "not on this machine" in lab.cli("up", status=1).stderr
+
+    shutil.rmtree(lab.home.path)
+    lab.cli("restore", "pool.tgz")
+    lab.launched.append(subprocess.Popen([GLIDEPOOL, "factory"]))
+    until(lab.factory_pid)
+    assert str(working_copy.find(lab.home.ledger)) in databases(lab)
+    assert (tasks(lab), len(lab.rows("pauses"))) == ([1], 1)
