@@ -1,5 +1,6 @@
 """The services, which start once for all tests."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -54,8 +55,10 @@ def remote_schedd(grounds, authority, htcondor):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def services(login_node, grid_engine, arc_ce, remote_schedd):
+def services(request, login_node, arc_ce, remote_schedd):
     """Before any test's pool, whose environment they would otherwise inherit."""
+    if "GLIDEPOOL_TEST_TREE" not in os.environ:  # the systems of `make test-versions` lack it
+        request.getfixturevalue("grid_engine")
 
 
 @pytest.fixture
