@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 
 from glidepool.factory.planner.snapshot import Plan, Snapshot
 from glidepool.factory.protocol.status import Closing, Component, Starved
+from glidepool.pilot.protocol import NodeFacts
 from glidepool.pool import clock
 from glidepool.pool.demand import Demand, Shape
 from glidepool.pool.resources import Width
 from glidepool.pool.settings import Settings
+
+PROBES_KEPT = 200
+"""The probes whose facts are remembered. `site test` reads them within seconds of a probe's end."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class FactoryState:
         self.last = CycleResult.before_the_first()
         """Written by the cycle. Its time is 0 until there has been one."""
         self.problems: Mapping[Component, str] = {}
+        self.node_facts: Mapping[str, NodeFacts] = {}
+        """By tag, what the latest probes have found on their nodes. Written by the gateway."""
         self.wake = threading.Event()
         """Set it to have a cycle soon."""
         self._lock = threading.Lock()
@@ -69,6 +75,11 @@ class FactoryState:
         with self._lock:
             problems = {**self.problems, part: text}
             self.problems = {part: text for part, text in problems.items() if text}
+
+    def set_node_facts(self, tag: str, facts: NodeFacts) -> None:
+        with self._lock:
+            by_tag = {**self.node_facts, tag: facts}
+            self.node_facts = dict(list(by_tag.items())[-PROBES_KEPT:])
 
     def failing_parts(self) -> list[Component]:
         """Those that hold up work. Bad settings do not, since the last good ones stay in use."""

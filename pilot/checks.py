@@ -155,6 +155,8 @@ def _wait_for(process: subprocess.Popen[bytes], timeout: float) -> str | None:
             os.killpg(process.pid, signal.SIGKILL)
     if status > 0:
         return f"exit status {status}"
+    if status == -signal.SIGILL:
+        return "illegal instruction: this node's processor may be too old for the program"
     if status < 0:
         return f"killed by signal {-status}"
     return None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import protocol
 from .endings import Ended
-from .protocol import FileRow, Leave, Orders, ProcessRow, Staging, Terms
+from .protocol import FileRow, Leave, NodeFacts, Orders, ProcessRow, Staging, Terms
 
 if TYPE_CHECKING:
     from .bootstrap import Gateway
@@ -78,6 +78,12 @@ class GatewayClient:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self.patience = gateway.patience
+        self.address = gateway.address
+        self.port = gateway.port
+
+    def found(self, facts: NodeFacts) -> None:
+        """Tell all that a probe has found on its node so far."""
+        self._call("found", {"facts": _clipped(facts)}, patience=0, timeout=10)
 
     def enrol(self, offer: NodeOffer) -> Terms | Leave:
         answer: Terms | Leave = self._call("enrol", offer, self.patience)
@@ -135,3 +141,12 @@ class GatewayClient:
         self, verb: str, body: Mapping[str, object], patience: float, timeout: float = 30
     ) -> Any:
         return self._gateway.call(verb, {**body, "protocol": protocol.VERSION}, patience, timeout)
+
+
+def _clipped(value: object) -> object:
+    """The value with its texts cut short, and rid of bytes that are no UTF-8, as the gateway wants."""
+    if isinstance(value, dict):
+        return {name: _clipped(item) for name, item in value.items()}
+    if isinstance(value, str):
+        return value[: protocol.FACT_LENGTH].encode(errors="replace").decode()
+    return value

@@ -23,6 +23,8 @@ FASTEST_WRITING = 4 << 30
 """Bytes in a second. We look at the disk before this rate could fill half of what is free."""
 MEASURE_DISK_BELOW = 0.95
 """Jobs' folders are measured again when this share of the space that was then free is left."""
+MEMORY_SHORT = 0.8
+"""The share of a pilot's memory at which jobs and their files in memory endanger the pilot."""
 NICE_STEP = 1.25
 """The factor by which each step of niceness divides a thread's share of the processor."""
 NICE_MARGIN = 3
@@ -36,7 +38,11 @@ class Limits:
     A job with more busy threads than cores only has its priority lowered.
     """
 
-    def __init__(self, folder: Path, jobs: JobMonitor, memory_per_core: int) -> None:
+    def __init__(
+        self, folder: Path, jobs: JobMonitor, memory_per_core: int, shared_with_files: int | None
+    ) -> None:
+        """If `folder` is in memory, `shared_with_files` is the pilot's megabytes of that."""
+        self._shared_with_files = shared_with_files
         self._folder = folder
         self._jobs = jobs
         self._memory_per_core = memory_per_core
@@ -83,14 +89,39 @@ class Limits:
             pids = job.processes()
             self._check_memory(job, pids)
             self._check_cores(job, pids, busy_before.get(job.key, 0))
+        # A job that is frozen already will soon give its memory back.
+        if self._shared_with_files and not self._over_memory:
+            self._check_files_in_memory(jobs, self._shared_with_files)
+
+    def _memory_limit(self, job: RunningJob) -> tuple[int, str]:
+        """In megabytes, and in words for its user."""
+        if job.ad.get("glidepoolaskedmemory") != "false":
+            return job.memory, f"asked for {job.memory} MB"
+        limit = max(job.memory, job.cores * self._memory_per_core)
+        return limit, f"had {limit} MB, having asked for none"
+
+    def _check_files_in_memory(self, jobs: list[RunningJob], memory: int) -> None:
+        """Freeze the job that its files take furthest over its memory, if the pilot is short.
+
+        The site counts those files as the pilot's memory, and would end it with all its jobs.
+        """
+        used = {
+            job: job.measure_memory(job.processes(), limit=0) + (_disk_usage(job) >> 20)
+            for job in jobs
+        }
+        if sum(used.values()) <= memory * MEMORY_SHORT:
+            return
+        worst = max(jobs, key=lambda job: used[job] - self._memory_limit(job)[0])
+        limit, allowance = self._memory_limit(worst)
+        if used[worst] > limit:
+            _freeze(worst)
+            self._over_memory[worst.key] = (
+                f"{overuse(used[worst], 'memory')}, with its files on a node that has no disk, "
+                f"and {allowance}"
+            )
 
     def _check_memory(self, job: RunningJob, pids: list[int]) -> None:
-        if job.ad.get("glidepoolaskedmemory") != "false":
-            limit = job.memory
-            allowance = f"asked for {limit} MB"
-        else:
-            limit = max(job.memory, job.cores * self._memory_per_core)
-            allowance = f"had {limit} MB, having asked for none"
+        limit, allowance = self._memory_limit(job)
         used = job.measure_memory(pids, limit)
         if used > limit:
             _freeze(job)

@@ -18,6 +18,7 @@ from . import (
     checks,
     gpus,
     last_output,
+    node_facts,
     node_software,
     payload,
     processes,
@@ -30,8 +31,18 @@ from .endings import Ended, Ending, Step
 from .gateway_client import GatewayClient, NodeOffer
 from .job_limits import Limits
 from .job_monitor import JobMonitor
-from .protocol import Brief, Order, Terms
-from .scratch import Scratch, free_megabytes
+from .node_network import OWN_OPENSSL, Network
+from .protocol import (
+    Brief,
+    ContainerFacts,
+    DownloadFacts,
+    GrantFacts,
+    NodeFacts,
+    Order,
+    SandboxFacts,
+    Terms,
+)
+from .scratch import CACHE_SHARE, Scratch
 from .startd import Startd
 
 if TYPE_CHECKING:
@@ -110,6 +121,7 @@ class Life:
     stager: Stager
     terms: Terms
     jobs: JobMonitor
+    granted: allocation.Allocation
 
     def __init__(
         self, gateway: GatewayClient, brief: Brief, began: float, clock_offset: float
@@ -124,28 +136,33 @@ class Life:
         self.order: Order = "stay"
         self._stay_until = 0.0
         self._failed_check: Ended | None = None
+        self._facts = NodeFacts()
 
     def prepare(self) -> None:
         """Install HTCondor, check the node, enrol with the pool, and start the startd."""
         brief = self.brief
         if brief["banned"]:
             raise Ended(Ending.BANNED, brief["banned"])
+        site_env = _site_environment()
+        network = Network(site_env, brief["environment"])
+        self.granted = granted = self._find_allocation()
+        self._tell_first_facts(network)
         self.scratch = Scratch(brief["tag"], brief["scratch"], brief["min_scratch"])
+        self._tell(NodeFacts(scratch=self.scratch.facts()))
         folder = self.scratch.path
         (folder / "tmp").mkdir()
         pilot_env = {**brief["environment"], "TMPDIR": str(folder / "tmp")}
-        site_env = _site_environment()
         full_env = {**site_env, **pilot_env}
-        condor_env = _condor_environment(pilot_env)
+        condor_env = {**_condor_environment(pilot_env), **network.variables, **OWN_OPENSSL}
 
-        granted = self._find_allocation()
-        http_cache_warning = payload.install(
-            brief["payload"], self._http_cache(), folder, self.gateway.patience
-        )
+        http_cache_warning = self._install_payload(folder, network)
         checks.built_in(folder, granted.memory, self.clock_offset, condor_env)
         self.node_checks = checks.PeriodicChecks(brief["checks"], folder, full_env)
         (folder / "published").write_text(self.node_checks.run(), encoding="utf-8")
         self.sandbox = sandbox_setup.JobSandbox(folder, brief, condor_env)
+        sandbox_facts = self._sandbox_facts()
+        if self.scratch.is_in_memory and not brief["data"]["cache"]:
+            brief["data"]["quota"] = min(brief["data"]["quota"], int(granted.memory * CACHE_SHARE))
         self.stager = Stager(self.gateway, folder, brief, self.sandbox)
 
         apptainer = node_software.apptainer(
@@ -155,21 +172,23 @@ class Life:
         gpu_discovery = [str(folder / "bin/condor_gpu_discovery")]
         found_gpus = gpus.inventory(brief["gpus"], {**site_env, **condor_env}, gpu_discovery)
         (folder / "gpus").write_text(found_gpus.description)
+        containers = ContainerFacts(program=apptainer.program, problem=apptainer.problem)
+        self._tell(NodeFacts(sandbox=sandbox_facts, containers=containers, gpus=found_gpus.number))
 
         warnings = (http_cache_warning, self.stager.warning, apptainer.problem)
         self.terms = self._enrol(
             NodeOffer(
                 cores=granted.cores,
                 memory=granted.memory,
-                disk=min(brief["disk"], free_megabytes(folder)),
+                disk=self._disk_to_offer(self.scratch),
                 gpus=found_gpus.number,
                 now=time.time(),
                 end=granted.end,
                 warning="; ".join(filter(None, warnings))[:WARNING_KEPT],
-                no_sandbox=self.sandbox.why_unavailable,
+                no_sandbox=sandbox_facts["problem"],
             )
         )
-        self._open_for_jobs(folder, condor_env, software_config)
+        self._open_for_jobs(folder, condor_env, software_config + found_gpus.config)
 
     def serve(self) -> Ended:
         """Watch the startd until there is a reason to end."""
@@ -228,14 +247,49 @@ class Life:
             memory=self.brief["memory"],
             end=self.began + self.brief["walltime"],
         )
-        return allocation.find(asked, time.time(), os.environ)
+        return allocation.find(asked, time.time(), os.environ, may_grow=self.brief["may_grow"])
 
-    def _http_cache(self) -> str | None:
-        return (
+    def _disk_to_offer(self, scratch: Scratch) -> int:
+        """In megabytes. A pilot that was given more cores than it asked for offers as much for each."""
+        asked_cores = self.brief["cores"]
+        most = self.brief["disk"] * max(self.granted.cores, asked_cores) // asked_cores
+        of_slot = allocation.slot_disk(os.environ) or most
+        return min(most, of_slot, scratch.room(self.granted.memory))
+
+    def _install_payload(self, folder: Path, network: Network) -> str:
+        """Returns a warning if the site's cache did not work."""
+        cache = (
             self.brief["cache"]
             or os.environ.get("OSG_SQUID_LOCATION")
-            or os.environ.get("http_proxy")
+            or network.cache_for(self.brief["payload"]["url"])
         )
+        warning = payload.install(self.brief["payload"], cache, folder, self.gateway.patience)
+        name = node_facts.without_password(cache) if cache and cache != payload.NO_CACHE else ""
+        self._tell(NodeFacts(download=DownloadFacts(cache=name, cache_problem=warning)))
+        return warning
+
+    def _sandbox_facts(self) -> SandboxFacts:
+        if not self.brief["sandbox"]["wanted"]:
+            return SandboxFacts(problem=self.sandbox.why_unavailable, barred_by="")
+        return node_facts.sandbox(self.sandbox.why_unavailable)
+
+    def _tell_first_facts(self, network: Network) -> None:
+        """These take a connection and some reading, which other pilots are spared."""
+        if self.brief["is_probe"]:
+            grant = GrantFacts(
+                cores=self.granted.cores,
+                memory=self.granted.memory,
+                walltime=max(0, self.granted.end - self.began),
+            )
+            route = node_facts.route(self.gateway.address, self.gateway.port, network)
+            self._tell(NodeFacts(system=node_facts.system(), route=route, grant=grant))
+
+    def _tell(self, more: NodeFacts) -> None:
+        """A probe tells what it finds as it goes, since the next step may fail or hang."""
+        if self.brief["is_probe"]:
+            self._facts.update(more)
+            with suppress(ConnectionError):
+                self.gateway.found(self._facts)
 
     def _enrol(self, offer: NodeOffer) -> Terms:
         answer = self.gateway.enrol(offer)
@@ -251,8 +305,8 @@ class Life:
         self.jobs = JobMonitor(folder)
         transfer_setup.install(
             folder,
-            plugin_source=self.brief["program"]["pilot.transfer_plugin"],
-            python=sandbox_setup.python(),
+            program=self.brief["program"],
+            python=self.sandbox.python,
             upload_until=self.terms["deadline"],
             env=condor_env,
         )
@@ -281,8 +335,13 @@ class Life:
 
     def _watch_limits(self) -> None:
         """Tell the startd which jobs it must hold for passing a limit."""
-        assert self.startd
-        limits = Limits(self.startd.folder, self.jobs, self.terms["memory_per_core"])
+        assert self.startd and self.scratch
+        limits = Limits(
+            self.startd.folder,
+            self.jobs,
+            self.terms["memory_per_core"],
+            shared_with_files=self.granted.memory if self.scratch.is_in_memory else None,
+        )
         last_config = ""
         while self.startd.is_running():
             time.sleep(limits.pause())

@@ -22,12 +22,13 @@ _SYSTEM_FOLDERS = ("usr", "bin", "lib", "lib64")
 
 
 class Apptainer(NamedTuple):
-    """What the pilot has learnt of Apptainer. Both fields are empty if the node has none."""
+    """What the pilot has learnt of Apptainer. All fields are empty if the node has none."""
 
     config: str = ""
     """For the startd, if Apptainer works."""
     problem: str = ""
     """Why the node's Apptainer does not work."""
+    program: str = ""
 
 
 def apptainer(
@@ -49,7 +50,7 @@ def apptainer(
     # Apptainer's helper programs may lie beside it.
     variables = f"PATH={shlex.quote(str(Path(program).parent))}:$PATH"
     if problem := run_as_job(_trial_command(program, variables)):
-        return Apptainer(problem=f"{program} does not work for jobs: {problem}")
+        return Apptainer(problem=f"{program} does not work for jobs: {problem}", program=program)
     if not os.access("/dev/fuse", os.W_OK):
         # Without FUSE an image cannot be mounted, only unpacked.
         variables += " APPTAINER_UNSQUASH=1 SINGULARITY_UNSQUASH=1"
@@ -64,7 +65,7 @@ def apptainer(
     )
     shim.chmod(0o755)
     config = f"PILOT_APPTAINER = {shim}\nSINGULARITY_TEST_SANDBOX = {test_program}\n"
-    return Apptainer(config=config)
+    return Apptainer(config=config, program=program)
 
 
 def _trial_command(program: str, variables: str) -> list[str]:

@@ -11,6 +11,8 @@ from typing import Literal, TypedDict, final
 
 VERSION = 2
 """A pilot of an earlier version finishes its jobs and is given no more. A launcher's `hello` has none."""
+FACT_LENGTH = 500
+"""Characters of one text among a node's facts."""
 PIECE = 40_000
 """Bytes of a job's output in one answer."""
 
@@ -112,10 +114,14 @@ class Brief(TypedDict):
     node: str
     banned: str | None
     """Why, if the node is."""
+    is_probe: bool
+    """Whether it is sent to test its site, and so tells what it finds on the node."""
     cores: int
     memory: int
     disk: int
     gpus: int
+    may_grow: bool
+    """Whether to offer all that the batch job was given, if that is more than the above."""
     walltime: float
     scratch: str | None
     min_scratch: int
@@ -200,6 +206,87 @@ class Turn(TypedDict):
     """The answer to `lease`: whether the pilot may read from that source now."""
 
     granted: bool
+
+
+# ---- What a probe's pilot has found on its node. Sizes are in megabytes.
+
+Medium = Literal["disk", "network", "memory"]
+"""What a file system keeps its files on."""
+SandboxBar = Literal["", "apparmor", "sysctl"]
+"""What is known to keep a pilot from making user namespaces."""
+
+
+class SystemFacts(TypedDict):
+    """The node's software. What cannot be found out is empty."""
+
+    distribution: str
+    glibc: str
+    kernel: str
+    machine: str
+    python: str
+    """The path of the one that runs the pilot, unless that is the payload's."""
+    python_version: str
+
+
+class RouteFacts(TypedDict):
+    """How the node reaches the pool, and the web."""
+
+    pool_address: str
+    node_address: str
+    web_proxy: str
+    has_authorities: bool
+    """Whether it has any by which to verify an HTTPS server."""
+
+
+class GrantFacts(TypedDict):
+    """What the site has given the pilot."""
+
+    cores: int
+    memory: int
+    walltime: float
+
+
+class ScratchFacts(TypedDict):
+    """The place in which the pilot has made its folder."""
+
+    path: str
+    file_system: str
+    medium: Medium
+    free: int
+
+
+class DownloadFacts(TypedDict):
+    """How the payload came."""
+
+    cache: str
+    cache_problem: str
+
+
+class SandboxFacts(TypedDict):
+    """Why jobs have no sandbox, if they have none."""
+
+    problem: str
+    barred_by: SandboxBar
+
+
+class ContainerFacts(TypedDict):
+    """The node's Apptainer, if it has one, and why it does not work, if it does not."""
+
+    program: str
+    problem: str
+
+
+class NodeFacts(TypedDict, total=False):
+    """Each part is there once the pilot has got that far."""
+
+    system: SystemFacts
+    route: RouteFacts
+    grant: GrantFacts
+    scratch: ScratchFacts
+    download: DownloadFacts
+    sandbox: SandboxFacts
+    containers: ContainerFacts
+    gpus: int
 
 
 # ---- Two things reach the pool as text, since HTCondor and sites pass on nothing else.

@@ -48,14 +48,22 @@ _EMPTY = ""  # in the place of a stand-in, for a cover that holds nothing
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def enclose(hidden: list[str], visible: list[str], secret: list[str], own: str) -> None:
+def enclose(
+    hidden: list[str],
+    visible: list[str],
+    secret: list[str],
+    own: str,
+    copies: dict[str, str] | None = None,
+) -> None:
     """Put this process into the outer layer.
 
     `visible` paths show through `hidden` ones, but not through `secret` ones. The pilot's `own`
-    folder shows through both.
+    folder shows through both. Each file in `copies` gives way to its copy, which no job can change.
     """
     _unshare(_NEW_USERS | _NEW_MOUNTS)
     kept = _hold([own])
+    _cover(copies or {}, {})
+    _seal(list(_hold(list(copies or ())).values()))
     covers = _cover(dict.fromkeys(hidden, _EMPTY), _hold(visible))
     covers += _cover(dict.fromkeys(secret, _EMPTY), kept)
     _seal(covers)

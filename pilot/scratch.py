@@ -14,8 +14,18 @@ from pathlib import Path
 
 from . import processes
 from .endings import Ended, Ending, Step
+from .protocol import Medium, ScratchFacts
 
-PLACES = ("$_CONDOR_SCRATCH_DIR", "$SLURM_TMPDIR", "$TMPDIR", "/tmp", "/var/tmp")
+PLACES = ("$_CONDOR_SCRATCH_DIR", "$SLURM_TMPDIR", "$TMPDIR", "$OSG_WN_TMP", "/tmp", "/var/tmp")
+FILES_SHARE = 1 / 2
+"""The share of a pilot's memory that it offers as disk, if its folder is in memory."""
+CACHE_SHARE = 1 / 8
+"""The share of it that the pilot's own cache may then take."""
+_IN_MEMORY = ("tmpfs", "ramfs", "rootfs", "devtmpfs")
+_OVER_NETWORK = (
+    *("nfs", "nfs4", "cifs", "smb3", "afs", "lustre", "gpfs", "beegfs", "panfs", "wekafs"),
+    *("ceph", "fuse.ceph-fuse", "fuse.glusterfs", "fuse.sshfs"),
+)
 
 
 class Scratch:
@@ -27,12 +37,27 @@ class Scratch:
     def __init__(self, tag: str, place: str | None, needed: int) -> None:
         self.tag = tag
         self.path = _make_in(_choose(place, needed) / family())
+        self.is_in_memory = medium(file_system(self.path)) == "memory"
         self._lock = (self.path / "pilot").open("w")
         # Some shared file systems have no locks. The file then stays empty, and nobody sweeps it.
         with suppress(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_EX)
             print(socket.gethostname(), tag, file=self._lock, flush=True)
         self._start_janitor()
+
+    def facts(self) -> ScratchFacts:
+        kind = file_system(self.path)
+        return ScratchFacts(
+            path=str(self.path.parent.parent),
+            file_system=kind,
+            medium=medium(kind),
+            free=free_megabytes(self.path),
+        )
+
+    def room(self, memory: int) -> int:
+        """The megabytes of disk to offer, on a pilot with so many of `memory`."""
+        free = free_megabytes(self.path)
+        return min(free, int(memory * FILES_SHARE)) if self.is_in_memory else free
 
     def clear(self) -> None:
         """Kill all that the pilot has started, and remove its folder."""
@@ -86,6 +111,27 @@ def free_megabytes(folder: Path) -> int:
     return shutil.disk_usage(folder).free >> 20
 
 
+def file_system(folder: Path) -> str:
+    """The type of the file system that holds a folder, as `mount` names it."""
+    real = folder.resolve()
+    kind = "unknown"
+    with suppress(OSError):
+        # A mount is listed after those that it covers.
+        for line in Path("/proc/self/mounts").read_bytes().splitlines():
+            _, escaped_point, line_kind = os.fsdecode(line).split(" ")[:3]
+            point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped_point)
+            if real.is_relative_to(point):
+                kind = line_kind
+    return kind
+
+
+def medium(kind: str) -> Medium:
+    """What a file system of this type keeps its files on."""
+    if kind in _IN_MEMORY:
+        return "memory"
+    return "network" if kind in _OVER_NETWORK else "disk"
+
+
 def remove(folder: Path) -> None:
     """Remove a tree, folders that a job made read-only included."""
     for parent, folders, _ in os.walk(folder):
@@ -111,25 +157,48 @@ def sweep(place: Path) -> None:
 
 
 def _choose(place: str | None, needed: int) -> Path:
-    """The site's `place` if it has one, or else the first of the usual places that will do."""
+    """The site's `place` if it has one, or else the first of the usual places that will do.
+
+    One in memory is the last resort, since files there take the memory that jobs were promised.
+    """
     if place:
         names = [os.path.expandvars(place)]
     else:
         # A variable that is not set stays as it is, and so gives no absolute path.
         names = [name for name in map(os.path.expandvars, PLACES) if name.startswith("/")]
+        names += _session_folder()
     problems = []
+    in_memory = []
     for name in dict.fromkeys(names):
         folder = Path(name).absolute()
         problem = _problem(folder, needed)
-        if not problem:
+        if problem:
+            problems.append(f"{name} {problem}")
+        elif medium(file_system(folder)) == "memory":
+            in_memory.append(folder)
+        else:
             return folder
-        problems.append(f"{name} {problem}")
+    if in_memory:
+        return in_memory[0]
     raise Ended(Ending.CHECK, "; ".join(problems), Step.SCRATCH)
+
+
+def _session_folder() -> list[str]:
+    """The working folder, if a compute element has made it for this pilot and put the launcher there.
+
+    Any other may be shared with pilots whose folders we could not hide. Nor will one in the home
+    do, which has a small quota and serves the whole site.
+    """
+    with suppress(OSError):
+        home = os.path.realpath(os.path.expanduser("~"))
+        if Path("pilot.sh").exists() and not Path.cwd().is_relative_to(home):
+            return [os.getcwd()]
+    return []
 
 
 def _problem(folder: Path, needed: int) -> str:
     """Why the folder will not do, or "" if it will. What dead pilots left there is cleared."""
-    if not re.fullmatch(r"[\w/.+@=:~%\[\]-]+", str(folder)):
+    if not re.fullmatch(r"[\w/.+@=~%\[\]-]+", str(folder)):
         return "has a space or sign in its name that HTCondor cannot take"
     if not os.access(folder, os.W_OK | os.X_OK) or not folder.is_dir():
         return "is not a folder that the pilot can write to"

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from glidepool.factory import key_rotation
 from glidepool.factory.control.node_list import NodeList
+from glidepool.factory.health import node_report
 from glidepool.factory.health.auto_ban import NodeHealth
 from glidepool.factory.health.probes import Probes
 from glidepool.factory.pilots import dispatch
@@ -90,6 +91,10 @@ class OperatorCommands:
         if pilot.state is State.SUBMITTING and pilot.detail and unlisted:
             # The site neither takes it nor can say whether it did. That may stay so, and is answer enough.
             progress = replace(progress, is_over=True, problem=pilot.detail)
+        site = self.state.settings.sites.get(pilot.site)
+        if site and (facts := self.state.node_facts.get(pilot.tag)):
+            findings = node_report.findings(facts, pilot, site, self.setup.identity)
+            progress = replace(progress, facts=facts, findings=findings)
         return replace(progress, note=pilot.detail or unlisted)
 
     def stop_probe(self, call: calls.StopProbe) -> None:

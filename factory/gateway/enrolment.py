@@ -6,11 +6,11 @@ Every answer can be asked for again, so a pilot loses nothing when the factory r
 import threading
 import time
 from collections import Counter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from glidepool.factory import tuning
 from glidepool.factory.gateway import callers
-from glidepool.factory.gateway.messages import Enrol, Hello
+from glidepool.factory.gateway.messages import Enrol, Found, Hello
 from glidepool.factory.gateway.payload import PayloadFile
 from glidepool.factory.gateway.pilot_orders import PilotOrders
 from glidepool.factory.health.auto_ban import NodeHealth
@@ -116,7 +116,7 @@ class Enrolment:
         lifetime = _lifetime(pilot, site, message, now)
         offered = Resources(message.cores, message.memory, message.disk, message.gpus)
         facts = Facts(
-            granted=Resources(*map(min, offered, pilot.asked)),
+            granted=site_terms.granted(self._state.settings, pilot, offered),
             deadline=now + lifetime.left - lifetime.margin,
             no_sandbox=message.no_sandbox,
             only_for=only_for,
@@ -124,8 +124,15 @@ class Enrolment:
         enrolled = self._ledger.apply(Change(pilot.tag, Event.ENROL, facts))
         if not enrolled:
             return NOT_NEEDED
-        self._warnings[pilot.site] = message.warning
+        warnings = (message.warning, site_terms.oversize_warning(site, pilot, offered))
+        self._warnings[pilot.site] = "; ".join(filter(None, warnings))
         return self._terms(enrolled, site, lifetime, message.now)
+
+    def found(self, pilot: Pilot | None, message: Found) -> protocol.Nothing:
+        if pilot and pilot.origin is Origin.PROBE:
+            facts = cast(protocol.NodeFacts, message.facts.model_dump(exclude_none=True))
+            self._state.set_node_facts(pilot.tag, facts)
+        return {}
 
     def retire_outdated(self, pilot: Pilot) -> None:
         """Jobs that are submitted now may need what an earlier release's pilot cannot do."""
@@ -145,10 +152,12 @@ class Enrolment:
             tag=pilot.tag,
             node=pilot.node or node,
             banned=ban.reason if ban else None,
+            is_probe=pilot.origin is Origin.PROBE,
             cores=pilot.asked.cores,
             memory=pilot.asked.memory,
             disk=pilot.asked.disk,
             gpus=pilot.asked.gpus,
+            may_grow=site_terms.may_grow(site, pilot),
             walltime=pilot.walltime,
             scratch=site.scratch,
             min_scratch=site.min_scratch,

@@ -1,11 +1,13 @@
 """What a pilot may say to the gateway. All of it comes from a machine that we do not control."""
 
+import ipaddress
 import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
 from glidepool.pilot.endings import Ending
+from glidepool.pilot.protocol import FACT_LENGTH, Medium, SandboxBar
 
 
 def _printable(text: str) -> str:
@@ -19,7 +21,19 @@ def _host(text: str) -> str:
     return re.sub(r"[^\w.-]|^[.-]", "_", text, flags=re.ASCII)
 
 
+def _one_line(text: str) -> str:
+    """A node must not be able to add lines that pass for ours."""
+    return " ".join(_printable(text).split())
+
+
+def _address(text: str) -> str:
+    """An IP address without its zone, which may be any text; or nothing."""
+    return text and str(ipaddress.ip_address(text.partition("%")[0]))
+
+
 Text = Annotated[str, Field(max_length=4000), AfterValidator(_printable)]
+Fact = Annotated[str, Field(max_length=FACT_LENGTH), AfterValidator(_one_line)]
+Address = Annotated[Fact, AfterValidator(_address)]
 Amount = Annotated[int, Field(ge=0, lt=1 << 40)]
 Base64 = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")]
 Bytes = Annotated[int, Field(ge=0, lt=1 << 50)]
@@ -53,6 +67,69 @@ class Enrol(Caller):
     end: Time
     warning: Text
     no_sandbox: Text
+
+
+class _System(BaseModel):
+    distribution: Fact
+    glibc: Fact
+    kernel: Fact
+    machine: Fact
+    python: Fact
+    python_version: Fact
+
+
+class _Route(BaseModel):
+    pool_address: Address
+    node_address: Address
+    web_proxy: Fact
+    has_authorities: bool
+
+
+class _Grant(BaseModel):
+    cores: Annotated[Amount, Field(ge=1)]
+    memory: Amount
+    walltime: Time
+
+
+class _Scratch(BaseModel):
+    path: Fact
+    file_system: Fact
+    medium: Medium
+    free: Bytes
+
+
+class _Download(BaseModel):
+    cache: Fact
+    cache_problem: Fact
+
+
+class _Sandbox(BaseModel):
+    problem: Fact
+    barred_by: SandboxBar
+
+
+class _Containers(BaseModel):
+    program: Fact
+    problem: Fact
+
+
+class _NodeFacts(BaseModel):
+    """The bounds on `protocol.NodeFacts`, which says what each part means."""
+
+    system: _System | None = None
+    route: _Route | None = None
+    grant: _Grant | None = None
+    scratch: _Scratch | None = None
+    download: _Download | None = None
+    sandbox: _Sandbox | None = None
+    containers: _Containers | None = None
+    gpus: Amount | None = None
+
+
+class Found(Caller):
+    """A probe's pilot tells all that it has found on its node so far."""
+
+    facts: _NodeFacts
 
 
 class OrdersPoll(Caller):

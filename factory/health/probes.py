@@ -39,7 +39,7 @@ class Probes:
                 for pilot in probes
             )
             held = sum(
-                pilot.asked.cores
+                site_terms.held_cores(pilot)
                 for pilot in self._ledger.live(name)
                 if pilot.origin is not Origin.HAND
             )
@@ -75,6 +75,7 @@ class Probes:
             passed={stage: remarks.get(stage, "") for stage in stages[:reached]},
             is_over=is_over,
             problem=_problem(pilot) if is_over else "",
+            node=pilot.node if pilot.instance else None,
         )
 
     def _follow_job(self, pilot: Pilot, script: str, waited: float) -> None:

@@ -14,7 +14,7 @@ from glidepool.factory.protocol.status import (
     WaitReason,
 )
 from glidepool.factory.protocol.wire import Call, Result
-from glidepool.pilot.protocol import FileRow, ProcessRow, Wanted
+from glidepool.pilot.protocol import FileRow, NodeFacts, ProcessRow, Wanted
 from glidepool.pool.jobs import Attempt, Job, JobState, Overview, Past, Target
 
 
@@ -217,6 +217,16 @@ class StartProbe(OperatorCall[str], frozen=True):
 
 
 @dataclass(frozen=True)
+class NodeFinding:
+    """One thing that a probe has found on its node."""
+
+    topic: str
+    found: str
+    advice: str = ""
+    """What the operator should change, if anything."""
+
+
+@dataclass(frozen=True)
 class ProbeProgress:
     """How far a probe has got."""
 
@@ -228,6 +238,10 @@ class ProbeProgress:
     """Why it got no further, if it has ended."""
     note: str = ""
     """What may be holding it up."""
+    node: str | None = None
+    """The one on which it has started."""
+    facts: NodeFacts = field(default_factory=NodeFacts)
+    findings: list[NodeFinding] = field(default_factory=list)
 
 
 class GetProbe(OperatorCall[ProbeProgress], frozen=True):

@@ -2,21 +2,28 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from glidepool.factory.protocol.calls import GetProbe, StartProbe, StopProbe
+from glidepool.factory.protocol.calls import GetProbe, NodeFinding, StartProbe, StopProbe
 from glidepool.factory.protocol.wire import Answerer
+from glidepool.pilot.protocol import NodeFacts
 from glidepool.pool import units
 
 
 @dataclass(frozen=True)
 class SiteTest:
-    """The result of a probe: the stages that it passed, and why it got no further."""
+    """The result of a probe: the stages that it passed, why it got no further, and what it found."""
 
     passed: list[str]
     failed: str | None = None
     """The stage at which it stopped."""
     problem: str = ""
+    node: str | None = None
+    """The one on which its pilot started."""
+    findings: list[NodeFinding] = field(default_factory=list)
+    """What the pilot found there, as far as it got, and what to change."""
+    facts: NodeFacts = field(default_factory=NodeFacts)
+    """The same, as the pilot told it."""
 
 
 def run(
@@ -45,7 +52,8 @@ def run(
             time.sleep(min(0.2 + waited / 50, 5))
     finally:
         backend.ask(StopProbe(tag))
+    result = SiteTest(passed, node=probe.node, findings=probe.findings, facts=probe.facts)
     if len(passed) == len(probe.stages):
-        return SiteTest(passed)
+        return result
     problem = probe.problem or f"not reached in {units.duration(waited)}. {probe.note}".strip()
-    return SiteTest(passed, failed=probe.stages[len(passed)], problem=problem)
+    return replace(result, failed=probe.stages[len(passed)], problem=problem)

@@ -2,10 +2,14 @@
 
 import signal
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from glidepool.frontend.cli.common import json_option, pool, print_json, say
+
+if TYPE_CHECKING:
+    from glidepool.frontend.api import SiteTest
 
 vo_option = click.option("--vo", metavar="NAME", help="The VO whose pilot it is.")
 
@@ -44,7 +48,7 @@ def list_(as_json: bool) -> None:
 )
 @json_option
 def test(name: str, vo: str | None, node: str | None, timeout: float | None, as_json: bool) -> None:
-    """Send one pilot and one job to a site, and tick off each stage."""
+    """Send one pilot and one job to a site, and say what they found."""
 
     def tick(stage: str, remark: str) -> None:
         click.echo(f"{click.style('ok', fg='green')}      {stage:10} {remark}", err=as_json)
@@ -56,9 +60,21 @@ def test(name: str, vo: str | None, node: str | None, timeout: float | None, as_
         print_json(result)
     elif result.failed:
         click.echo(f"{click.style('FAILED', fg='red')}  {result.failed:10} {result.problem}")
+        _tell_findings(result)
     else:
+        _tell_findings(result)
         _tell_remaining_failures(name)
     sys.exit(1 if result.failed else 0)
+
+
+def _tell_findings(result: "SiteTest") -> None:
+    if result.findings:
+        click.echo(f"\nFound on {result.node}")
+    for finding in result.findings:
+        mark = click.style("note", fg="yellow") if finding.advice else "    "
+        click.echo(f"{mark}    {finding.topic:10} {finding.found}")
+        if finding.advice:
+            click.echo(f"{'':18} {finding.advice}")
 
 
 def _tell_remaining_failures(name: str) -> None:
