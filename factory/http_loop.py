@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -22,16 +22,17 @@ class HttpLoop:
         threading.Thread(target=self.loop.run_forever, name="http", daemon=True).start()
 
     def serve(
-        self, app: web.Application, door: socket.socket, tls: ssl.SSLContext | None = None
+        self, app: web.Application, doors: Sequence[socket.socket], tls: ssl.SSLContext | None = None
     ) -> web.AppRunner:
-        """Serve on a socket that is bound already. A handler is cancelled if its caller hangs up."""
+        """Serve on sockets that are bound already. A handler is cancelled if its caller hangs up."""
 
         async def begin() -> web.AppRunner:
             runner = web.AppRunner(
                 app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1
             )
             await runner.setup()
-            await web.SockSite(runner, door, ssl_context=tls, backlog=BACKLOG).start()
+            for door in doors:
+                await web.SockSite(runner, door, ssl_context=tls, backlog=BACKLOG).start()
             return runner
 
         runner = self._run(begin())

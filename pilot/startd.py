@@ -12,11 +12,15 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from .endings import Ended, Ending, Step
 from .protocol import Terms
 
 RESERVED = 1 << 14
 """Bytes set aside for the file `over`, which must be written even when the disk is full."""
+TRY_ADDRESS = 5
+"""Seconds for one of the pool's addresses to answer, where the node has a route to another too."""
 
 
 class Startd:
@@ -43,7 +47,7 @@ class Startd:
         self.folder = folder
         _make_files(folder, terms)
         # The pool's policy relies on the facts of this node, so those come first.
-        config = _node_facts(folder, terms["collector"]) + node_config + terms["config"]
+        config = _network(terms) + _node_facts(folder) + node_config + terms["config"]
         (folder / "condor_config").write_text(config, encoding="utf-8")
         with (folder / "log/output").open("w") as output:
             self.process = subprocess.Popen(
@@ -140,15 +144,9 @@ def _write_secret(path: Path, secret: str) -> None:
     path.write_text(secret)
 
 
-def _node_facts(folder: Path, collector: str) -> str:
+def _node_facts(folder: Path) -> str:
     """The settings that only the pilot can know."""
-    pool_address = socket.gethostbyname(collector)
-    facts = (
-        f"PILOT_DIR = {folder}\n"
-        f"POOL_IP = {pool_address}\n"
-        f"NETWORK_INTERFACE = {_address_towards(pool_address)}\n"
-        f'GlidepoolHardware = "{_hardware()}"\n'
-    )
+    facts = f'PILOT_DIR = {folder}\nGlidepoolHardware = "{_hardware()}"\n'
     if '"CUDA' in (folder / "gpus").read_text():
         # These GPUs are known by index. With this setting a job gets "2" for "CUDA2", which
         # HTCondor's default would leave as it is.
@@ -165,9 +163,56 @@ def _hardware() -> str:
     return f"{' '.join(words)}, {os.cpu_count()} cores"
 
 
-def _address_towards(host: str) -> str:
-    """This node's address on the route to the pool. No packet is sent."""
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        probe.connect((host, 9))
-        address, _port = probe.getsockname()
-        return str(address)
+class _Route(NamedTuple):
+    """An address of the collector, and this node's own on the way there."""
+
+    family: int
+    pool: str
+    own: str
+
+
+def _network(terms: Terms) -> str:
+    """The settings that have the startd use one family of addresses, in which it reaches the pool."""
+    route = _choose_route(terms["collector"].split(), terms.get("collector_port", 9618))
+    is_ipv6 = route.family == socket.AF_INET6
+    pool = f"[{route.pool}]" if is_ipv6 else route.pool
+    return (
+        f"POOL_IP = {pool}\n"
+        f"NETWORK_INTERFACE = {route.own}\n"
+        f"ENABLE_IPV4 = {not is_ipv6}\n"
+        f"ENABLE_IPV6 = {is_ipv6}\n"
+    )
+
+
+def _choose_route(hosts: list[str], port: int) -> _Route:
+    """IPv4 goes first. But a node may have a route in a family that leads no further than its site."""
+    routes = sorted(route for host in hosts for route in _routes_to(host, port))
+    if not routes:
+        detail = (
+            f"this node has no route to the pool's HTCondor at {' or '.join(hosts)}. "
+            "The pool needs an address of the node's family, IPv4 or IPv6; NAT64 will not do"
+        )
+        raise Ended(Ending.BROKEN, detail, Step.JOINING)
+    if routes[0].family != routes[-1].family:
+        for route in routes:
+            with suppress(OSError), socket.create_connection((route.pool, port), TRY_ADDRESS):
+                return route
+    return routes[0]
+
+
+def _routes_to(host: str, port: int) -> list[_Route]:
+    """Those that the node's routing table has. No packet is sent to the host."""
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
+    except OSError as error:
+        detail = f"this node cannot find the address of {host}: {error.strerror}"
+        raise Ended(Ending.BROKEN, detail, Step.JOINING) from None
+    routes = []
+    for family, kind, _protocol, _name, place in found:
+        with suppress(OSError), socket.socket(family, kind) as probe:
+            probe.connect(place)
+            own = probe.getsockname()[0]
+            # A router may announce itself to a node that it gives no address beyond the link.
+            if not own.startswith("fe80:"):
+                routes.append(_Route(family, str(place[0]), own))
+    return routes

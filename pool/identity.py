@@ -4,9 +4,10 @@ import json
 import secrets
 import socket
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from glidepool.pool import files
+from glidepool.pool import files, network
 from glidepool.pool.home import Home
 
 if TYPE_CHECKING:
@@ -26,6 +27,12 @@ class Identity:
     """That of the existing pool which this one feeds, if it does."""
     trust_domain: str = ""
     ledger: str = ""
+    listen: tuple[str, ...] = ()
+
+    @cached_property
+    def addresses(self) -> network.Addresses:
+        """Looked up once, so that a factory tells pilots the addresses that it has started with."""
+        return network.find(self.address, self.listen)
 
     @property
     def tag_prefix(self) -> str:
@@ -42,11 +49,14 @@ class Identity:
 
     @property
     def collector_address(self) -> str:
-        return self.collector or f"{self.address}:{self.port}"
+        return self.collector or network.host_port(self.address, self.port)
 
 
 def recall(home: Home) -> Identity | None:
-    return Identity(**json.loads(home.identity.read_text())) if home.identity.exists() else None
+    if not home.identity.exists():
+        return None
+    kept = json.loads(home.identity.read_text())
+    return Identity(**kept | {"listen": tuple(kept.get("listen", ()))})
 
 
 def choose(home: Home, pool: "PoolSettings") -> Identity:
@@ -65,6 +75,7 @@ def choose(home: Home, pool: "PoolSettings") -> Identity:
         pool.existing.collector if pool.existing else "",
         pool.existing.trust_domain if pool.existing else "",
         pool.ledger or "",
+        pool.listen,
     )
 
 

@@ -38,7 +38,7 @@ def listen(http: HttpLoop, home: Home, router: Router) -> None:
     with client.address(home) as path:
         door.bind(path)
     home.factory_socket.chmod(0o666)  # a private pool's folder keeps others from it
-    http.serve(app, door)
+    http.serve(app, [door])
 
 
 def is_operator(caller: int) -> bool:

@@ -25,7 +25,7 @@ from glidepool.factory.gateway.remote_users import RemoteUsers
 from glidepool.factory.http_loop import HttpLoop
 from glidepool.factory.pilots.contacts import Contacts
 from glidepool.pilot import protocol
-from glidepool.pool.condor import config, daemons
+from glidepool.pool.condor import daemons
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.setup import Setup
@@ -78,16 +78,16 @@ class GatewayServer:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each pilot holds a connection
         asyncio.sslproto.SSLProtocol.max_size = TLS_BUFFER  # and asyncio would keep 256 KB for each
         identity, keys = self._setup.identity, self._setup.keys
-        ip = config.resolve(identity.address)
+        ips = identity.addresses.bound
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(keys.certificate, keys.certificate_key)
         payloads = web.Application(client_max_size=MAX_REQUEST)
-        payloads.add_routes([self._payload.route()])
+        payloads.add_routes(self._payload.routes())
         self._runners = [
             self._http.serve(
-                self._application(), daemons.listen(ip, identity.gateway_port, "gateway_port"), tls
+                self._application(), daemons.listen(ips, identity.gateway_port, "gateway_port"), tls
             ),
-            self._http.serve(payloads, daemons.listen(ip, identity.payload_port, "payload_port")),
+            self._http.serve(payloads, daemons.listen(ips, identity.payload_port, "payload_port")),
         ]
         self._http.loop.call_soon_threadsafe(self._sweep, {})
 
@@ -108,6 +108,7 @@ class GatewayServer:
         }
         app = web.Application(client_max_size=MAX_REQUEST)
         app.add_routes(web.post(f"/pilot/{verb}", handler) for verb, handler in handlers.items())
+        app.add_routes(self._payload.gateway_routes())
         app.router.add_post(
             "/user", RemoteUsers(self._setup.home, self._count, self._long_lived).handle
         )

@@ -1,7 +1,6 @@
 """The port for monitoring systems: /metrics and /health. It is open only if the settings name it."""
 
 import asyncio
-import socket
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -10,8 +9,8 @@ from glidepool.factory import tuning
 from glidepool.factory.http_loop import HttpLoop
 from glidepool.factory.monitoring.metrics import Metrics
 from glidepool.factory.state import FactoryState
-from glidepool.pool import clock
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool import clock, network
+from glidepool.pool.condor import daemons
 
 
 class MonitoringServer:
@@ -33,16 +32,13 @@ class MonitoringServer:
         self._address = self._runner = None
         if not address:
             return
-        host, _, port = address.rpartition(":")
-        try:
-            door = socket.create_server((host, int(port)))
-        except OSError as error:
-            raise GlidepoolError(f"pool.metrics: cannot listen on {address} ({error})") from error
+        host, port = network.split(address)
+        doors = daemons.listen(network.own(host, "pool.metrics"), port, "metrics")
         app = web.Application()
         app.router.add_get("/metrics", self._answer_metrics)
         app.router.add_get("/health", self._answer_health)
         app.router.add_get("/{other:.*}", self._answer_other)
-        self._runner = self._http.serve(app, door)
+        self._runner = self._http.serve(app, doors)
         self._address = address
 
     async def _answer_metrics(self, request: web.Request) -> web.Response:

@@ -1,6 +1,7 @@
 """The kinds of site, and the settings read with each kind's own keys."""
 
 import re
+from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from glidepool.factory.sites.adapter import Adapter
 from glidepool.factory.sites.credentials import Credential
 from glidepool.factory.sites.local import this_machine
+from glidepool.pool import network
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.settings import Settings, Site, parsing
@@ -73,7 +75,7 @@ def doubts(settings: Settings) -> list[str]:
         found.append("with no [sites.NAME], no job will run")
     if far := out_of_reach(settings):
         found.append(
-            "until you set address under [pool], "
+            "until you set address under [pool] to one that is not loopback, "
             f"pilots at {', '.join(far)} work only on this machine"
         )
     for used in credentials_used(settings):
@@ -87,12 +89,15 @@ def doubts(settings: Settings) -> list[str]:
 
 
 def out_of_reach(settings: Settings) -> list[str]:
-    """The sites whose nodes may be other machines, while the pool listens only on loopback."""
-    return [
-        name
-        for name, site in settings.sites.items()
-        if not site.is_this_machine and settings.pool.address == "127.0.0.1"
-    ]
+    """The sites whose nodes may be other machines, while the pool's address is loopback.
+
+    A machine's own name often is: Debian and Ubuntu give it 127.0.1.1.
+    """
+    far = [name for name, site in settings.sites.items() if not site.is_this_machine]
+    with suppress(GlidepoolError):  # starting the pool reports a name that leads nowhere
+        if far and network.resolve(settings.pool.address, "pool.address")[0].is_loopback:
+            return far
+    return []
 
 
 def credentials_used(settings: Settings) -> list[CredentialUse]:

@@ -18,8 +18,8 @@ from glidepool.factory.protocol.calls import GetStatus
 from glidepool.factory.protocol.status import Component, Status
 from glidepool.factory.sites.credentials import Credential
 from glidepool.frontend.admin import attention
-from glidepool.pool import files, identity, units
-from glidepool.pool.condor import config, daemons, runtime
+from glidepool.pool import files, identity, network, units
+from glidepool.pool.condor import daemons, runtime
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import FactoryDown, FactoryFrozen, GlidepoolError, OtherVersion
 from glidepool.pool.home import Home
@@ -111,30 +111,39 @@ def _ports(home: Home, settings: Settings, factory_runs: bool) -> Diagnosis:
     ports["gateway_port"] = chosen.gateway_port
     ports["payload_port"] = chosen.payload_port
     try:
-        ip = config.resolve(chosen.address)
+        addresses = chosen.addresses
         for key, port in ports.items():
             listener_runs = bool(daemons.master(home)) if key == "port" else factory_runs
             if listener_runs:
-                socket.create_connection((ip, port), timeout=5).close()
+                for ip in addresses.inside:
+                    socket.create_connection((str(ip), port), timeout=5).close()
             else:
-                daemons.require_free(ip, port, key)
+                daemons.require_free(addresses.bound, port, key)
         if settings.pool.metrics and not factory_runs:
-            host, _, number = settings.pool.metrics.partition(":")
-            daemons.require_free(config.resolve(host), int(number), "metrics")
+            host, number = network.split(settings.pool.metrics)
+            daemons.require_free(network.own(host, "pool.metrics"), number, "metrics")
     except GlidepoolError as error:
         return Diagnosis("ports", "failed", str(error), "Then: glidepool up")
     except OSError as error:
-        text = f"nothing answers on {ip}:{port} ({error.strerror or error})"
+        text = f"nothing answers on {network.host_port(ip, port)} ({error.strerror or error})"
         step = "If the settings have changed: glidepool down, then glidepool up"
         return Diagnosis("ports", "failed", text, step)
     named = ", ".join(map(str, ports.values())) if home.identity.exists() else "three ports"
     state = "answer" if factory_runs else "can be used"
-    return Diagnosis("ports", "ok", f"{named} on {ip} {state}")
+    text = f"{named} on {' and '.join(map(str, addresses.bound))} {state}"
+    if addresses.public != addresses.bound:
+        text += f"; workers call {' and '.join(map(str, addresses.public))}"
+    for ip in addresses.unserved:
+        text += f". But {ip} is the pool's address, and nothing listens on IPv{ip.version}"
+        step = f"If nodes have only IPv{ip.version}, see listen in docs/sites/network.md."
+        return Diagnosis("ports", "warning", text, step)
+    return Diagnosis("ports", "ok", text)
 
 
 def _reach(settings: Settings) -> Iterator[Diagnosis]:
     if far := sites.out_of_reach(settings):
         text = f"pilots at {', '.join(far)} can reach the pool only from this machine"
+        text += f", since {settings.pool.address} is loopback"
         step = "Set address under [pool] to a name that their nodes reach."
         yield Diagnosis("ports", "warning", text, step)
 

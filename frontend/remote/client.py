@@ -23,7 +23,7 @@ from glidepool.frontend.remote import fetching
 from glidepool.frontend.remote.transfers import DiscardResults, FetchResults, SubmitWithFiles
 from glidepool.frontend.submission import Task, queue_statements
 from glidepool.frontend.submission.submit_text import Source
-from glidepool.pool import files, walking
+from glidepool.pool import files, network, walking
 from glidepool.pool.errors import GlidepoolError, NotQueued, Unreachable
 from glidepool.pool.home import Home
 from glidepool.pool.security import user_tokens
@@ -131,6 +131,7 @@ class RemoteBackend:
         """Send the call with these files. Yields its result, and the rest of the response."""
         address = self.token["address"]
         port = self.token["port"]
+        place = network.host_port(address, port)
         connection = http.client.HTTPSConnection(
             address, port, context=self._tls, timeout=PATIENCE, blocksize=1 << 16
         )
@@ -144,7 +145,7 @@ class RemoteBackend:
                 connection.connect()
             except OSError as error:
                 raise Unreachable(
-                    f"no answer from the pool at {address}:{port} ({error}). Is it up?"
+                    f"no answer from the pool at {place} ({error}). Is it up?"
                 ) from error
             try:
                 # The pool may refuse before it has read the body. Its response then says why.
@@ -160,7 +161,7 @@ class RemoteBackend:
                 yield wire.decode_answer(call, answer), response
             except _BROKEN_OFF as error:
                 raise Unreachable(
-                    f"no whole answer from the pool at {address}:{port} ({error}). Is it up?"
+                    f"no whole answer from the pool at {place} ({error}). Is it up?"
                 ) from error
 
 

@@ -13,6 +13,7 @@ from glidepool.frontend.web import pool_pages, task_pages
 from glidepool.frontend.web.auth import Guard
 from glidepool.frontend.web.routing import Pages
 from glidepool.frontend.web.task_folders import TaskFolders
+from glidepool.pool import network
 
 MOST_SENT = 1 << 30  # bytes in one form
 
@@ -32,21 +33,20 @@ def serve(
     app.on_response_prepare.append(guard.protect)
     app.router.add_static(f"{guard.base}/static", Path(__file__).resolve().with_name("static"))
     app.add_routes(pages.routes)
+    address = address.strip("[]")
     listener = _listen(address, port)
-    bound_ip, bound_port = listener.getsockname()
+    bound_ip, bound_port, *_ = listener.getsockname()
     ip = ipaddress.ip_address(bound_ip)
     host = socket.gethostname() if ip.is_unspecified else address
-    ready(f"http://{host}:{bound_port}/?token={guard.token}", ip.is_loopback)
+    ready(f"http://{network.host_port(host, bound_port)}/?token={guard.token}", ip.is_loopback)
     web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
 
 
 def _listen(address: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((address, port))
+        return network.server(network.resolve(address, "--address")[0], port)
     except OSError as error:
-        # The resolver's error numbers are negative, and strerror does not know them.
-        number = error.errno or 0
-        why = os.strerror(number) if number > 0 else "no such address"
+        why = os.strerror(error.errno or 0)
         raise GlidepoolError(
-            f"cannot listen on {address}:{port} ({why}). Choose another --port or --address"
+            f"cannot listen on {network.host_port(address, port)} ({why}). Choose another --port or --address"
         ) from error

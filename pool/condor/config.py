@@ -1,11 +1,11 @@
 """Writing the configuration of HTCondor's daemons: the pool's own, and each pilot's startd."""
 
-import socket
 import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import classad2
 import jinja2
@@ -13,7 +13,7 @@ import jinja2
 import glidepool
 from glidepool.pilot import environment as job_environment
 from glidepool.pilot import protocol, sandbox_setup
-from glidepool.pool import files
+from glidepool.pool import files, network
 from glidepool.pool.condor import daemons, hold_codes, priorities, submit_dialects
 from glidepool.pool.condor.slots import START, Slot
 from glidepool.pool.errors import GlidepoolError
@@ -85,6 +85,7 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
         template = "existing_pool_client.j2"
     else:
         _write_file_programs(home, identity.shared)
+        _write_public_address(home, identity)
         template = "condor_config.j2"
     text = _render(template, home, settings, identity, key=keys.signing_key)
     return files.write(home.condor_config, text)
@@ -105,6 +106,28 @@ def _write_token(home: Home, identity: Identity, keys: Keys) -> None:
         files.write(current, token + "\n", 0o600)
         for outdated in set(folder.iterdir()) - {current}:
             outdated.unlink()
+
+
+def _write_public_address(home: Home, identity: Identity) -> None:
+    """Write the address that daemons give as theirs, where it is not the one that they listen on.
+
+    It is in HTCondor's notation: the addresses for all, and one for its own private network.
+    """
+    addresses, port = identity.addresses, identity.port
+    file = home.condor / "public_address"
+    if not addresses.differs_inside:
+        file.unlink(missing_ok=True)
+        return
+    public = [network.host_port(ip, port) for ip in addresses.public]
+    inside = f"<{network.host_port(addresses.inside[0], port)}>"
+    fields = [
+        f"PrivAddr={quote(inside, safe=':[]')}",
+        f"PrivNet={identity.name}",
+        "addrs=" + "+".join(public).replace(":", "-"),
+        f"alias={identity.name}",
+        "noUDP",
+    ]
+    files.write(file, f'MyAddress = "<{public[0]}?{"&".join(fields)}>"\n')
 
 
 def _write_file_programs(home: Home, shared: bool) -> None:
@@ -168,7 +191,7 @@ def _render(
         home=home,
         settings=settings,
         identity=identity,
-        ip=resolve(identity.address),
+        host_port=network.host_port,
         account=unix_accounts.account(),
         person=unix_accounts.person(),
         service=unix_accounts.service_account() if identity.shared else None,
@@ -190,14 +213,22 @@ def _render(
     )
 
 
-def startd(slot: Slot, identity: Identity, environment: Mapping[str, str], vacate_time: int) -> str:
-    """The configuration of one pilot's startd."""
+def startd(
+    slot: Slot,
+    identity: Identity,
+    environment: Mapping[str, str],
+    vacate_time: int,
+    is_inside: bool = False,
+) -> str:
+    """The configuration of one pilot's startd. With `is_inside` it calls no public address."""
     quoted = {
         name: value.replace("'", "''").replace('"', '""') for name, value in environment.items()
     }
     return _templates.get_template("startd.j2").render(
         slot=slot,
         identity=identity,
+        collector_port=network.split(identity.collector_address, default_port=9618)[1],
+        is_inside=is_inside,
         attributes=slot.attributes(),
         start=START,
         environment=quoted,
@@ -226,10 +257,5 @@ def limit_name(vo: str, group: str) -> str:
     return f"glidepool_{zlib.crc32(f'{vo}.{group}'.encode()):08x}"
 
 
-def resolve(address: str) -> str:
-    try:
-        return socket.gethostbyname(address)
-    except OSError as error:
-        raise GlidepoolError(
-            f"pool.address: cannot find the address of {address}: {error.strerror}"
-        ) from error
+def resolve(address: str) -> tuple[network.IP, ...]:
+    return network.find(address, ()).bound

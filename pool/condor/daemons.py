@@ -1,17 +1,17 @@
 """Starting and stopping a pool's collector, negotiator and schedd."""
 
-import errno
 import os
 import signal
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from collections.abc import Iterable
 
 import psutil
 
-from glidepool.pool import files
+from glidepool.pool import files, network
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -122,22 +122,27 @@ def _started_by_master(home: Home) -> list[psutil.Process]:
     return found
 
 
-def require_free(ip: str, port: int, key: str) -> None:
+def require_free(ips: Iterable[network.IP], port: int, key: str) -> None:
     """Refuse a port that is taken. HTCondor would start all the same, and never answer."""
-    listen(ip, port, key).close()
+    for door in listen(ips, port, key):
+        door.close()
 
 
-def listen(ip: str, port: int, key: str) -> socket.socket:
-    """A listening socket. `key` names the port's setting, for the message if it is taken."""
-    try:
-        return socket.create_server((ip, port))
-    except OSError as error:
-        if error.errno == errno.EADDRNOTAVAIL:
-            raise GlidepoolError(f"pool.address: {ip} is not an address of this machine") from error
-        raise GlidepoolError(
-            f"cannot listen on {ip}:{port} ({os.strerror(error.errno or 0)}). "
-            f"Free that port, or set pool.{key} in the settings."
-        ) from error
+def listen(ips: Iterable[network.IP], port: int, key: str) -> list[socket.socket]:
+    """A listening socket for each address. `key` names the port's setting, for the message."""
+    doors = []
+    with ExitStack() as unless_all_open:
+        for ip in ips:
+            try:
+                doors.append(unless_all_open.enter_context(network.server(ip, port)))
+            except OSError as error:
+                place = network.host_port(ip, port)
+                raise GlidepoolError(
+                    f"cannot listen on {place} ({os.strerror(error.errno or 0)}). "
+                    f"Free that port, or set pool.{key} in the settings."
+                ) from error
+        unless_all_open.pop_all()
+    return doors
 
 
 def require_running(home: Home) -> None:

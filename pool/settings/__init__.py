@@ -5,6 +5,7 @@ from glidepool.pool.settings.section import SYNONYMS, Section, nearest
 from glidepool.pool.settings.shares import VO, Costs, Group
 from glidepool.pool.settings.sites import Check, Downtime, Site
 from glidepool.pool.settings.values import (
+    HOST_PATTERN,
     Amount,
     Count,
     Duration,
@@ -26,6 +27,7 @@ from glidepool.pool.settings.values import (
 from glidepool.pool.settings.whole_file import EVERYBODY, Settings
 
 __all__ = [
+    "HOST_PATTERN",
     "EVERYBODY",
     "SYNONYMS",
     "VO",

@@ -1,18 +1,22 @@
 """The `[pool]` table."""
 
 import re
+from ipaddress import ip_address
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from glidepool.pool.settings.section import Section
 from glidepool.pool.settings.values import (
+    HOST_PATTERN,
+    IP,
     Count,
     Duration,
     Flag,
     FullPath,
     Host,
     Line,
+    NameOrIP,
     Port,
     Several,
     matching,
@@ -20,12 +24,35 @@ from glidepool.pool.settings.values import (
 )
 
 _MetricsAddress = Annotated[
-    str, matching(r"\w[\w.-]*:([1-5]?\d{1,4}|6[0-4]\d{3})", "an address such as 127.0.0.1:9622")
+    str,
+    matching(
+        HOST_PATTERN + r":([1-5]?\d{1,4}|6[0-4]\d{3})",
+        "an address such as 127.0.0.1:9622 or [::1]:9622",
+    ),
 ]
 
 
+def _callable(address: str) -> str:
+    if address in ("0.0.0.0", "::"):
+        raise ValueError(
+            f"no worker can call {address}. Name what they call here, and set listen to {address!r}"
+        )
+    return address
+
+
+def _bindable(listen: tuple[str, ...]) -> tuple[str, ...]:
+    """HTCondor listens on one address of each family, or else on all."""
+    ips = [ip_address(text) for text in listen]
+    if len({ip.version for ip in ips}) < len(ips):
+        raise ValueError("should have at most one IPv4 address and one IPv6 address")
+    if len({ip.is_unspecified for ip in ips}) > 1:
+        raise ValueError('should be two addresses of this machine, or ["0.0.0.0", "::"]')
+    return listen
+
+
 def _file_or_database(place: str) -> str:
-    if "://" in place and not re.fullmatch(r"postgres(ql)?://([^/@]*@)?[\w.-]*(:\d+)?/.+", place):
+    url = rf"postgres(ql)?://([^/@]*@)?{HOST_PATTERN}?(:\d+)?/.+"
+    if "://" in place and not re.fullmatch(url, place):
         raise ValueError(
             "should be a file, or a URL such as postgresql://glidepool@db.example.org/ledger"
         )
@@ -37,7 +64,7 @@ def _file_or_database(place: str) -> str:
 class ExistingPool(Section):
     """An HTCondor pool of someone else's, to which we only add pilots."""
 
-    collector: Annotated[str, matching(r"\w[\w.-]*(:\d+)?", "a host such as cm.example.org:9618")]
+    collector: Annotated[str, matching(HOST_PATTERN + r"(:\d+)?", "a host such as cm.example.org:9618")]
     """Its central manager, as `host` or `host:port`."""
     trust_domain: Annotated[str, matching(r"\w[\w.:-]*", "a trust domain")]
     """What `condor_config_val TRUST_DOMAIN` prints there."""
@@ -46,9 +73,12 @@ class ExistingPool(Section):
 class PoolSettings(Section):
     """The `[pool]` table: what holds for all sites and VOs."""
 
-    address: Host = "127.0.0.1"
-    """The name or IPv4 address at which workers reach this machine. Everything listens there
-    alone."""
+    address: Annotated[NameOrIP, AfterValidator(_callable)] = "127.0.0.1"
+    """The name, IPv4 address or IPv6 address that workers call. A name with addresses of both
+    families serves both."""
+    listen: Annotated[Several[IP], AfterValidator(_bindable)] = ()
+    """Where to listen if `address` is forwarded to this machine: one of its own addresses, or one
+    of each family. `"0.0.0.0"` and `"::"` are all of a family. Unset, `address` alone."""
     port: Port | None = None
     """HTCondor's one port. Unset ports are chosen once and remembered."""
     gateway_port: Port | None = None

@@ -63,7 +63,7 @@ def test_metrics_and_health_are_served_only_where_the_settings_say(lab):
         address = f"127.0.0.1:{free.getsockname()[1]}"
         lab.up(site())
         lab.configure(f'[pool]\nmetrics = "{address}"\n', site())
-        until(lambda: "pool.metrics: cannot listen" in str(lab.pool.status()["problems"]))
+        until(lambda: "or set pool.metrics" in str(lab.pool.status()["problems"]))
     lab.up(f'[pool]\nmetrics = "{address}"\n\n', site())
     web = requests.Session()
     web.trust_env = False
