@@ -4,8 +4,9 @@ SEEDS ?= 1 2 3 4 5
 VENV := .venv
 BIN := $(VENV)/bin
 SOURCE := $(shell find frontend sim factory data pool pilot -type f -not -name '*.pyc' | sort)
+IN_TREES := test-in-trixie test-in-forky
 
-.PHONY: install demo test test-large test-fast test-shares test-sites chaos runtime services test-pilot docs lint bench scale soak clean FORCE
+.PHONY: install demo test test-large test-fast test-shares test-sites test-versions $(IN_TREES) chaos runtime services image test-pilot docs lint bench scale soak clean FORCE
 
 install: $(VENV)/linked
 
@@ -31,16 +32,34 @@ test-shares: install $(VENV)/dev
 	GLIDEPOOL_RANDOM_POOLS=2000 $(BIN)/pytest -n auto -q tests/sim/test_shares.py $(ARGS)
 
 # As root, on Debian. Each of the workers has a network and services of its own.
-test-sites: services
+test-sites: services image
 	$(BIN)/pytest --dist worksteal --tx '3*popen//python=tests/services/isolated $(BIN)/python' \
 		tests/services tests/pool/ledger/test_store.py tests/pool/ledger/sums/test_core_time.py $(ARGS)
 
-# The same.
+# The same, for Slurm and ARC as newer releases of Debian have them. Both run at once.
+test-versions: services
+	$(MAKE) --no-print-directory --keep-going --output-sync --jobs $(IN_TREES)
+
+TREE_PACKAGES = curl iproute2 mount munge nordugrid-arc-arex nordugrid-arc-plugins-needed openssh-client openssh-server \
+	openssl passwd procps python3 slurm-client slurmctld slurmd
+SITE_TESTS = tests/services/test_contract.py tests/services/test_batch.py tests/services/test_ces.py
+OTHER_SITES = local or sge or grid_engine or htcondor
+
+$(IN_TREES): test-in-%:
+	tests/services/debian-tree $* /var/tmp/glidepool-$* $(TREE_PACKAGES)
+	@dpkg-query --admindir /var/tmp/glidepool-$*/var/lib/dpkg --show slurmctld nordugrid-arc-arex
+	$(BIN)/pytest --dist worksteal --tx '3*popen//python=tests/services/in-tree /var/tmp/glidepool-$* $(BIN)/python' \
+		-p no:cacheprovider -k 'not ($(OTHER_SITES))' $(SITE_TESTS) $(ARGS)
+
+# As root, on Debian.
 chaos: services
 	GLIDEPOOL_CHAOS_SEEDS='$(SEEDS)' tests/services/isolated $(BIN)/pytest -s tests/services/test_chaos.py
 
 services: runtime
 	tests/services/install
+
+image: services
+	tests/services/build-image $(BIN)/python
 
 # HTCondor is fetched before the tests start, since they have no network.
 runtime: install $(VENV)/dev
