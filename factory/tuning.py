@@ -43,8 +43,8 @@ SUBMIT_GRACE = 5
 """A submission that failed may still show up in the site's queue for this long."""
 LEAVE_GRACE = 20
 """A pilot that is leaving is cancelled if the site still holds it after this long."""
-EARLY_LISTINGS = 10
-"""The most listings that a site gets beyond one each `poll_every`: enough to follow one event."""
+EARLY_CALLS = 10
+"""The most calls in a row that a site gets before `poll_every` is over. They follow one event."""
 TEND = 5
 """How often a site's credentials are looked at."""
 STOP_PATIENCE = 15

@@ -150,7 +150,8 @@ def _core(setup: Setup, state: FactoryState) -> Core:
         script = launcher.script(pilot, site, setup.identity, setup.keys)
         return Request(pilot, script, health.nodes_to_avoid(pilot, state.last.waiting))
 
-    sites = SiteThreads(setup, SiteThreadContext(ledger, contacts, request))
+    context = SiteThreadContext(ledger, contacts, request, lambda: bool(state.closing))
+    sites = SiteThreads(setup, context)
     health = NodeHealth(state, ledger, history, sites, contacts)
     for listener in (
         sites.pilot_changed,

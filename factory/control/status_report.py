@@ -154,7 +154,7 @@ class StatusReport:
             bans=sum(fnmatchcase(name, ban.site) for ban in self.health.bans.bans),
             fruitless=last.fruitless.get(name, 0),
             probes=_probe_rows(history),
-            warnings=self._warnings(name, about_credentials, history),
+            warnings=self._warnings(name, list(backoffs.values()), history),
             credential_warnings=list(dict.fromkeys(about_credentials)),
             failures=self.nodes.failures(history),
         )
@@ -170,8 +170,12 @@ class StatusReport:
             return "failing"
         return "ready"
 
-    def _warnings(self, name: str, about_credentials: list[str], history: list[Pilot]) -> list[str]:
-        warnings = [self.enrolment.warning(name), *about_credentials]
+    def _warnings(self, name: str, backoffs: list[SiteBackoff], history: list[Pilot]) -> list[str]:
+        warnings = [self.enrolment.warning(name)]
+        for backoff in backoffs:
+            warnings += [backoff.warning, *backoff.delays]
+            if backoff.full:
+                warnings.append(f"its queue is full, so further pilots wait here: {backoff.full}")
         latest = next((pilot for pilot in reversed(history) if pilot.granted), None)
         if latest and latest.no_sandbox:
             alone = ", so each pilot serves one user" if latest.only_for else ""

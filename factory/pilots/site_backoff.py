@@ -17,7 +17,11 @@ class SiteBackoff:
         self.unlisted = ""
         """Why the site's queue cannot be read. While it cannot, nothing is known, and so nothing is sent."""
         self.warning = ""
-        """About its credential. Only the site's thread writes this and `unlisted`."""
+        """About its credential. Only the site's thread writes this, `unlisted` and the next two."""
+        self.full = ""
+        """The site's words, while its queue takes no more pilots. That is no failure."""
+        self.delays: tuple[str, ...] = ()
+        """Why queued pilots may wait for long, as of the last listing."""
         self._lock = threading.Lock()
 
     def fail(self, error: str, attempted: float, now: float) -> None:

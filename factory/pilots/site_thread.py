@@ -1,10 +1,11 @@
 """The thread that makes one site, under one identity, follow the ledger. A slow site therefore delays no other."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy.exc import OperationalError
 
@@ -12,10 +13,12 @@ from glidepool.factory import tuning
 from glidepool.factory.pilots import site_reports
 from glidepool.factory.pilots.contacts import Contacts
 from glidepool.factory.pilots.site_backoff import SiteBackoff
-from glidepool.factory.sites.adapter import Adapter, Request, Seen
+from glidepool.factory.pilots.site_pace import SitePace
+from glidepool.factory.planner import site_terms
+from glidepool.factory.sites.adapter import Adapter, QueueFull, Request, Seen
 from glidepool.pool import clock
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger.records import Pilot, State
+from glidepool.pool.ledger.records import ENROLLED, Origin, Pilot, State
 from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.ledger.transitions import Change, Event
 from glidepool.pool.resources import Resources
@@ -31,6 +34,8 @@ class SiteThreadContext:
     contacts: Contacts
     request: Callable[[Pilot], Request]
     """Makes what a site is given for a pilot."""
+    is_closing: Callable[[], bool] = lambda: False
+    """Whether the pool is going down."""
 
 
 class SiteThread:
@@ -52,8 +57,12 @@ class SiteThread:
         self._ledger = context.ledger
         self._wake = threading.Event()
         self._is_stopped = False
-        self._stirred_at = clock.now()
-        self._listed_at = 0.0
+        self._listings = SitePace(clock.now())
+        self._retries = SitePace(clock.now())
+        """Of submissions, while the site's queue is full."""
+        self._full_with = 0
+        """How many of our pilots the site had when its queue became full."""
+        self._hung_up: set[str] = set()
         self._is_locked_out = False
         self._cancelled_at: dict[str, float] = {}
         self._thread = threading.Thread(target=self._run, name=f"site {site}", daemon=True)
@@ -68,16 +77,31 @@ class SiteThread:
     def join(self, timeout: float) -> None:
         self._thread.join(timeout)
 
-    def stir(self) -> None:
-        """Have the site looked at soon, since something has happened to one of its pilots."""
-        self._stirred_at = clock.now()
+    def pilot_changed(self, pilot: Pilot) -> None:
+        """A pilot has been planned, or is leaving."""
+        if pilot.state is State.LEAVING:
+            self._listings.stir(clock.now())
+            self._retries.stir(clock.now())
+        self._wake.set()
+
+    def pilot_hung_up(self, tag: str) -> None:
+        self._hung_up.add(tag)
+        self._listings.stir(clock.now())
+        self._wake.set()
+
+    def recover(self) -> None:
+        """Forget the site's failures, and look at it again soon."""
+        self.backoff.recover()
+        self._listings.renew(clock.now())
+        self._retries = SitePace(clock.now())
         self._wake.set()
 
     def step(self, adapter: Adapter) -> None:
         """Do what is due."""
         self._tend_credential(adapter)
-        self._submit(adapter)
-        if self._has_work() and clock.now() >= self._next_listing():
+        if not self.backoff.full or clock.now() >= self._next_retry():
+            self._submit(adapter)
+        if clock.now() >= self._next_listing():
             self._follow(adapter)
 
     def _run(self) -> None:
@@ -97,9 +121,14 @@ class SiteThread:
                     log.exception("site %s", self.site, extra={"site": self.site})
                 self.backoff.unlisted = problem
                 time.sleep(tuning.BACK_OFF)
-            pause = self._next_listing() - clock.now() if self._has_work() else tuning.TEND
-            self._wake.wait(min(max(0, pause), tuning.TEND))
+            self._wake.wait(self._pause())
         adapter.close()
+
+    def _pause(self) -> float:
+        due = min(self._next_listing(), self._next_retry() if self.backoff.full else math.inf)
+        # Nothing wakes us if the pool goes down while all pilots are leaving already.
+        longest = self.adapter.poll[0] if _are_all_leaving(self._pilots()) else tuning.TEND
+        return min(max(0, due - clock.now()), longest)
 
     def _tend_credential(self, adapter: Adapter) -> None:
         """A credential that is mended opens the site at once, however long the back-off had grown."""
@@ -112,38 +141,62 @@ class SiteThread:
             return
         if self._is_locked_out:
             self._is_locked_out = False
-            self.backoff.recover()
-            self._stirred_at = clock.now()
+            self.recover()
 
     def _pilots(self) -> list[Pilot]:
         return [pilot for pilot in self._ledger.live(self.site) if self._is_mine(pilot)]
 
-    def _has_work(self) -> bool:
-        return bool(self.backoff.unlisted or self._pilots())
-
     def _next_listing(self) -> float:
-        """Soon after something happened, and ever more seldom while nothing does."""
-        soonest, latest = self.adapter.poll
-        quiet_for = self._listed_at - self._stirred_at
-        return self._listed_at + min(max(soonest, quiet_for / 2), latest)
+        pilots = self._pilots()
+        if not (pilots or self.backoff.unlisted):
+            return math.inf
+        if self._context.is_closing() and _are_all_leaving(pilots):
+            return self._listings.earliest(self.adapter)
+        is_awaited = bool(self.backoff.unlisted) or any(map(self._awaits_listing, pilots))
+        return self._listings.next_call(self.adapter, is_awaited)
+
+    def _awaits_listing(self, pilot: Pilot) -> bool:
+        """Whether something is held up by what only the site can tell of this pilot."""
+        if pilot.state in ENROLLED:
+            return pilot.tag in self._hung_up and not self._context.contacts.is_connected(pilot.tag)
+        if pilot.state is State.LEAVING:
+            return not site_terms.has_left(pilot)
+        if pilot.origin is Origin.PROBE and pilot.state is not State.PLANNED:
+            return not pilot.instance
+        return pilot.state is State.SUBMITTING
+
+    def _next_retry(self) -> float:
+        """When a full queue is tried again: soon, if one of our pilots has made room in it."""
+        return self._retries.next_call(self.adapter, self._count_at_site() < self._full_with)
+
+    def _count_at_site(self) -> int:
+        return sum(bool(p.site_id) and p.state is not State.LEAVING for p in self._pilots())
 
     def _submit(self, adapter: Adapter) -> None:
         planned = [Change(pilot.tag, Event.SUBMIT) for pilot in self._pilots() if not pilot.site_id]
         pending = {pilot.tag: pilot for pilot in self._ledger.apply_all(planned)}
         if not pending:
+            self.backoff.full = ""
             return
+        if any(pilot.origin is Origin.PROBE for pilot in pending.values()):
+            self._listings.renew(clock.now())
         began = clock.now()
         try:
             requests = [self._context.request(pilot) for pilot in pending.values()]
             for tag, site_id in adapter.submit(requests):
                 del pending[tag]
+                self.backoff.full = ""
                 # The pilot may have called already. Its id is noted even so.
                 self._ledger.apply_all(
                     [Change(tag, Event.NOTE, {"site_id": site_id}), Change(tag, Event.SITE_QUEUED)]
                 )
+        except QueueFull as error:
+            self._note_full(adapter, str(error))
+            self._ledger.apply_all(Change(tag, Event.SITE_FULL) for tag in pending)
         except (GlidepoolError, OSError) as error:
             log.warning("site %s: %s", self.site, error, extra={"site": self.site})
             now = clock.now()
+            self.backoff.full = ""
             self.backoff.fail(str(error), began, now)
             # They stay as they are until a listing tells whether the site has them after all.
             self._ledger.apply_all(
@@ -152,12 +205,22 @@ class SiteThread:
                 )
                 for tag in pending
             )
-        self._stirred_at = clock.now()
+        self._listings.stir(clock.now())
+
+    def _note_full(self, adapter: Adapter, words: str) -> None:
+        if not self.backoff.full:
+            log.info("site %s: its queue is full: %s", self.site, words, extra={"site": self.site})
+            self._full_with = self._count_at_site()
+            self._retries.renew(clock.now())
+        self.backoff.full = words
+        self._retries.called(adapter, clock.now())
 
     def _follow(self, adapter: Adapter) -> None:
         pilots = [pilot for pilot in self._pilots() if pilot.state is not State.PLANNED]
         try:
             listing = adapter.list(pilots)
+            warnings = {listing[p.tag].warning for p in pilots if p.tag in listing}
+            self.backoff.delays = tuple(sorted(warnings - {""}))
             self._advance(adapter, pilots, listing)
             self._cancel(adapter, listing)
         except (GlidepoolError, OSError) as error:
@@ -167,7 +230,7 @@ class SiteThread:
         else:
             self.backoff.unlisted = ""
         finally:
-            self._listed_at = clock.now()
+            self._listings.called(adapter, clock.now())
 
     def _advance(self, adapter: Adapter, pilots: list[Pilot], listing: dict[str, Seen]) -> None:
         now = clock.now()
@@ -187,6 +250,7 @@ class SiteThread:
         for tag, pilot in unexplained.items():
             changes[tag] = site_reports.with_output(pilot, changes[tag], outputs.get(tag, ""))
         self._ledger.apply_all(changes.values())
+        self._hung_up -= {pilot.tag for pilot in dropped}
 
     def _cancel(self, adapter: Adapter, listing: dict[str, Seen]) -> None:
         now = clock.now()
@@ -220,8 +284,12 @@ class SiteThread:
                 and self._is_mine(pilot)
                 and site_reports.is_due_for_cancelling(pilot, now)
             ):
-                due.append(pilot)
+                due.append(replace(pilot, site_id=seen.site_id))
         if due:
             adapter.cancel(due)
             self._cancelled_at |= {pilot.tag: now for pilot in due}
-            self._stirred_at = clock.now()
+            self._listings.stir(clock.now())
+
+
+def _are_all_leaving(pilots: list[Pilot]) -> bool:
+    return bool(pilots) and all(pilot.state is State.LEAVING for pilot in pilots)

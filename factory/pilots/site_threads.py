@@ -79,17 +79,16 @@ class SiteThreads:
         """Forget the site's failures, and look at it again now."""
         for thread in self._threads.values():
             if thread.site == site:
-                thread.backoff.recover()
-                thread.stir()
+                thread.recover()
 
     def pilot_changed(self, pilot: Pilot) -> None:
         if pilot.state in (State.PLANNED, State.LEAVING):
-            self.of(pilot).stir()
+            self.of(pilot).pilot_changed(pilot)
 
     def pilot_hung_up(self, tag: str) -> None:
         """The pilot may have died, which its site will know."""
         if pilot := self._context.ledger.get(tag):
-            self.of(pilot).stir()
+            self.of(pilot).pilot_hung_up(tag)
 
     def _names(self) -> set[str]:
         return {key.site for key in self._threads}

@@ -23,11 +23,15 @@ def granted(settings: Settings, pilot: Pilot, offered: Resources) -> Resources:
     most = pilot.asked
     if _has_more(site, pilot, offered):
         # A pilot that is over a cap all by itself would be dismissed as soon as it had joined.
-        vo = settings.vos.get(pilot.vo)
-        caps = (site.max_cores, site.caps.get(pilot.vo), vo.max_cores if vo else None)
-        cores = min([offered.cores, *filter(None, caps)])
+        cores = within_caps(settings, site, pilot.vo, offered.cores)
         most = asked(site, max(cores, most.cores))
     return Resources(*map(min, offered, most))
+
+
+def within_caps(settings: Settings, site: Site, vo: str, cores: int) -> int:
+    """`cores`, or the lowest cap that the VO has at the site, if that is less."""
+    in_all = settings.vos[vo].max_cores if vo in settings.vos else None
+    return min([cores, *filter(None, (site.max_cores, site.caps.get(vo), in_all))])
 
 
 def oversize_warning(site: Site, pilot: Pilot, offered: Resources) -> str:
@@ -54,6 +58,14 @@ def held_cores(pilot: Pilot) -> int:
 def has_left(pilot: Pilot) -> bool:
     """Whether it has said goodbye and been let go. Its site's next listing will only confirm that."""
     return pilot.state is State.LEAVING and pilot.gone is not None
+
+
+def has_made_room(site: Site, pilot: Pilot) -> bool:
+    """Whether its successor may be sent without waiting for that listing.
+
+    On this machine the listing comes at once, and no queue keeps the two apart.
+    """
+    return has_left(pilot) and not site.is_this_machine
 
 
 def walltime(site: Site, now: float) -> float:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from glidepool.factory.sites.credentials import Credential
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import Site
@@ -40,6 +41,12 @@ class Seen:
     condition: Condition
     words: str = ""
     """The site's own words, where they explain something."""
+    warning: str = ""
+    """Why it may wait for long, if the operator should know. It is the same for all such pilots."""
+
+
+class QueueFull(GlidepoolError):
+    """The site takes no more pilots for now, and has none of those that `submit` did not yield."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,13 @@ class Adapter(ABC):
 
     Settings: ClassVar[type[Site]] = Site
     poll: ClassVar[tuple[float, float]] = (2, 60)
-    """The shortest and the longest time between two listings, in seconds."""
+    """The shortest and the longest time between two listings, in seconds.
+
+    The setting `poll_every` lengthens them, unless the site `is_free_to_ask`.
+    """
+
+    is_free_to_ask: ClassVar[bool] = False
+    """Whether a listing burdens no machine but this one."""
 
     excludes_nodes: ClassVar[bool] = False
     """Whether the site honours `Request.avoid`, and sends a pilot that has a `node` there."""

@@ -17,12 +17,18 @@ import psutil
 
 from glidepool.factory.sites.adapter import Adapter, Condition, Request, Seen
 from glidepool.pilot import allocation
+from glidepool.pilot.node_network import PROXY_VARIABLES, TRUST_VARIABLES
 from glidepool.pool import clock, files
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import Host, Name, Section, Several, Site
 
-INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ")
+INHERITED = (
+    *("LANG", "LC_ALL", "TMPDIR", "TZ"),
+    *PROXY_VARIABLES,
+    *map(str.upper, PROXY_VARIABLES),
+    *TRUST_VARIABLES,
+)
 KILL_AFTER = 30  # seconds for which a pilot that is leaving is only asked to end
 
 # The pilots' processes by pid. They are kept until they are reaped, across reloads of the settings.
@@ -75,6 +81,7 @@ class Local(Adapter):
     Settings = LocalSite
     settings: LocalSite
     poll = (0.2, 5)
+    is_free_to_ask = True
     excludes_nodes = True
 
     def nodes(self) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ class Manual(Adapter):
     """
 
     poll = (0.2, 60)
+    is_free_to_ask = True
 
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
         return iter(())

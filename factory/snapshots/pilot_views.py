@@ -57,7 +57,7 @@ class PilotViewer:
             site=pilot.site,
             vo=pilot.vo,
             state=pilot.state,
-            cores=0 if pilot.origin is Origin.HAND else pilot.asked.cores,
+            cores=self._counted_cores(pilot),
             size=size,
             free=free,
             time_left=time_left,
@@ -71,6 +71,12 @@ class PilotViewer:
             only_for=pilot.only_for,
             kept=pilot.origin is not Origin.PLANNER,
         )
+
+    def _counted_cores(self, pilot: Pilot) -> int:
+        site = self._settings.sites.get(pilot.site)
+        if pilot.origin is Origin.HAND or (site and site_terms.has_made_room(site, pilot)):
+            return 0
+        return site_terms.held_cores(pilot)
 
     def _on_its_node(self, pilot: Pilot) -> tuple[Host, ...]:
         """The pilot as a host, if it has enrolled on a node whose facts we have."""

@@ -50,16 +50,20 @@ def make(
             granted=census.part_granted(vo),
         )
     usual_wait = census.usual_wait()
+    left = [pilot for pilot in census.left.values() if site_terms.has_made_room(site, pilot)]
+    held = dict(census.held)
+    for pilot in left:
+        held[pilot.vo] -= site_terms.held_cores(pilot)
     return SiteView(
         name=name,
         offers=tuple(
-            _offer(name, cores, inputs, census, nodes) for cores in sorted(set(site.cores))
+            _offer(name, cores, inputs, census, nodes) for cores in _sizes(name, inputs, census)
         ),
         max_cores=site.max_cores,
         vos=vos,
         linger=site_terms.linger(site, usual_wait),
-        held={vo: cores for vo, cores in census.held.items() if cores},
-        more_pilots=site.max_pilots - len(census.live),
+        held={vo: cores for vo, cores in held.items() if cores},
+        more_pilots=site.max_pilots - len(census.live) + len(left),
         more_queued=site.max_queued - len(census.queued),
         more_now=site.pilots_per_minute - census.sent_in_last_minute(now),
         unexplored=not nodes or now - nodes[0].seen > tuning.MEMORY,
@@ -67,6 +71,18 @@ def make(
         wait=usual_wait,
         drain=turns.drain,
     )
+
+
+def _sizes(name: str, inputs: Inputs, census: SiteCensus) -> list[int]:
+    """The cores of each offer. Whole nodes count as the largest that we hold, lest caps be passed."""
+    settings = inputs.settings
+    site = settings.sites[name]
+    if not site.takes_whole_nodes:
+        return sorted(set(site.cores))
+    largest = max((p.granted.cores for p in census.live.values() if p.granted), default=0)
+    for vo in site.vos or settings.vos:
+        largest = site_terms.within_caps(settings, site, vo, largest)
+    return [max(largest, *site.cores)]
 
 
 def _coming(name: str, vo: str, inputs: Inputs, census: SiteCensus) -> int:

@@ -96,8 +96,9 @@ class Site(Section):
     timeout: Duration = written("2 min")
     """How long one call to the site may take."""
     poll_every: Duration = written("30 s")
-    """How often the site's queue is listed; half as often while nothing happens. Pilots themselves
-    tell of their starts and ends. A failure or a command may cost up to ten earlier listings."""
+    """How often the queue of a site other than `local` is listed; half as often while nothing
+    happens. Pilots themselves tell of their starts and ends. A failure, a cancellation or a probe
+    may bring up to ten earlier listings."""
     http_cache: _CacheAddress | None = None
     """The site's HTTP cache, as nodes reach it. Unset, the node's `$OSG_SQUID_LOCATION` or
     `$http_proxy`."""

@@ -7,6 +7,7 @@ class Gated(Adapter):
     """Each pilot is two files: TAG.sh, which a test may run, and TAG.state, which a test may rewrite."""
 
     poll = (0.2, 0.5)
+    is_free_to_ask = True
 
     def submit(self, requests):
         self.folder.mkdir(parents=True, exist_ok=True)

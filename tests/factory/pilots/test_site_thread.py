@@ -6,9 +6,9 @@ from glidepool.factory import tuning
 from glidepool.factory.pilots import dispatch
 from glidepool.factory.pilots.contacts import Contacts
 from glidepool.factory.pilots.site_thread import SiteThread, SiteThreadContext
-from glidepool.factory.sites.adapter import Condition, Request
+from glidepool.factory.sites.adapter import Condition, QueueFull, Request
 from glidepool.pilot.endings import Ending, Step
-from glidepool.pool.ledger.records import Pilot, State
+from glidepool.pool.ledger.records import Origin, Pilot, State
 from glidepool.pool.ledger.transitions import Change, Event
 from glidepool.pool.resources import Resources
 
@@ -25,16 +25,35 @@ class SteppedSite:
         self.clock = clock
         self.adapter = MemoryAdapter()
         self.contacts = Contacts()
-        context = SiteThreadContext(ledger, self.contacts, lambda pilot: Request(pilot, "script"))
+        self.is_closing = False
+        context = SiteThreadContext(
+            ledger, self.contacts, lambda pilot: Request(pilot, "script"), lambda: self.is_closing
+        )
         self.thread = SiteThread("site", self.adapter, lambda pilot: pilot.vo == "ours", context)
         self.plan(TAG)
 
-    def plan(self, tag, vo="ours"):
-        self.ledger.add([Pilot(tag, "site", vo, Resources(1, 1, 1), 3600, self.clock.now())])
+    def plan(self, tag, vo="ours", **more):
+        now = self.clock.now()
+        self.ledger.add([Pilot(tag, "site", vo, Resources(1, 1, 1), 3600, now, **more)])
 
     def step(self, after=0):
         self.clock.advance(after)
         self.thread.step(self.adapter)
+
+    def listings_in(self, seconds):
+        before = self.adapter.listings
+        for _ in range(seconds):
+            self.step(after=1)
+        return self.adapter.listings - before
+
+    def until_listed(self):
+        while not self.listings_in(1):
+            pass
+
+    def say_goodbye(self, tag):
+        facts = {"ending": Ending.IDLE, "gone": self.clock.now()}
+        self.thread.pilot_changed(self.ledger.apply(Change(tag, Event.GOODBYE, facts)))
+        self.adapter.show(tag, Condition.ENDED)
 
     def enrol(self):
         self.step()
@@ -142,11 +161,75 @@ def test_a_pilot_that_never_called_is_explained_by_its_output(site):
     assert site.pilot.detail == "exit 1\nno usable Python"
 
 
-def test_a_quiet_site_is_listed_ever_more_seldom_until_something_happens(site):
-    for _ in range(600):
+def test_a_quiet_site_is_listed_seldom_until_a_pilot_hangs_up(site):
+    site.enrol()
+    assert 9 <= site.listings_in(600) <= 12
+    site.until_listed()
+    site.thread.pilot_hung_up(TAG)
+    assert site.listings_in(2) == 1
+
+
+@pytest.mark.parametrize(("every", "least", "most"), [(30, 19, 20), (300, 1, 2), (5, 100, 120)])
+def test_pilots_that_come_and_go_all_the_time_bring_no_listing_forward(site, every, least, most):
+    site.adapter.settings = site.adapter.settings.model_copy(update={"poll_every": every})
+    site.step()
+    for number in range(200):
+        tag = f"pool-n{number}"
+        site.plan(tag)
         site.step(after=1)
-    quiet = site.adapter.listings
-    assert 10 <= quiet <= 20
-    site.thread.stir()
+        site.say_goodbye(tag)
+        site.step(after=2)
+    assert least <= site.adapter.listings - 1 <= most
+
+
+def test_early_listings_are_rationed_but_a_probe_and_going_down_get_theirs(site):
+    site.enrol()
+    for _ in range(300):
+        site.thread.pilot_hung_up(TAG)
+        site.step(after=2)
+    assert 20 < site.adapter.listings <= 30 + tuning.EARLY_CALLS
+
+    def use_up_the_ration():
+        while site.listings_in(2):
+            site.thread.pilot_hung_up(TAG)
+
+    use_up_the_ration()
+    site.plan("pool-probe", origin=Origin.PROBE)
+    assert site.listings_in(6) == 3
+    site.say_goodbye("pool-probe")
+    use_up_the_ration()
+    site.until_listed()
+    site.say_goodbye(TAG)
+    assert site.listings_in(4) == 0
+    site.is_closing = True
+    site.step()
+    assert site.ledger.live() == []
+
+
+def test_pilots_wait_with_us_while_the_queue_is_full_and_go_as_soon_as_one_leaves(site):
+    take = site.adapter.submit
+    tries = []
+
+    def take_two(requests):
+        tries.append(site.clock.now())
+        for request in requests:
+            if sum(not seen.condition.is_over for seen in site.adapter.listing.values()) == 2:
+                raise QueueFull("at most 2")
+            yield from take([request])
+
+    site.adapter.submit = take_two
+    for tag in ("pool-2", "pool-3", "pool-4"):
+        site.plan(tag)
+    site.listings_in(300)
+    assert [pilot.state for pilot in site.ledger.live()] == [State.QUEUED] * 2 + [State.PLANNED] * 2
+    assert (site.thread.backoff.full, site.thread.backoff.failures) == ("at most 2", 0)
+    assert len(tries) <= 10
+    site.say_goodbye(TAG)
+    site.adapter.show(TAG, Condition.RUNNING)  # it has yet to exit
     site.step(after=2)
-    assert site.adapter.listings == quiet + 1
+    site.adapter.show(TAG, Condition.ENDED)
+    site.step(after=2)
+    assert site.adapter.submitted == [TAG, "pool-2", "pool-3"]
+    site.ledger.apply(dispatch.cancel("pool-4", "not needed"))
+    site.step(after=60)
+    assert (site.thread.backoff.full, site.ledger.get("pool-4")) == ("", None)

@@ -11,6 +11,7 @@ from glidepool.factory.health.ban_terms import ActiveBans
 from glidepool.factory.planner import site_terms
 from glidepool.factory.planner.snapshot import Plan
 from glidepool.factory.planner.usage import Usage
+from glidepool.factory.sites.local import LocalSite
 from glidepool.factory.snapshots.builder import SnapshotBuilder
 from glidepool.factory.snapshots.inputs import Inputs
 from glidepool.pool.demand import Demand
@@ -199,3 +200,17 @@ def test_a_builder_that_followed_every_change_agrees_with_one_after_a_restart(se
             moment = inputs(now, running={tag: dice.randint(0, 4) for tag in live})
             restarted = SnapshotBuilder([*ended, *live.values()])
             assert comparable(following.build(moment)) == comparable(restarted.build(moment))
+
+
+@pytest.mark.parametrize(("site", "held"), [(SITE, 8), (LocalSite(kind="local", cores=(4,)), 12)])
+def test_a_pilot_that_said_goodbye_makes_room_before_a_remote_site_confirms_it(site, held):
+    pilots = [
+        enrolled("left", state=State.LEAVING, gone=NOW),
+        enrolled("lost", state=State.LEAVING),
+        enrolled("parked", state=State.PARKED, gone=NOW),
+    ]
+    settings = SETTINGS.model_copy(update={"sites": {"s": site}})
+    snapshot = SnapshotBuilder(pilots).build(inputs(settings=settings))
+    (view,) = snapshot.sites
+    assert (view.held, view.more_pilots) == ({"a": held}, site.max_pilots - held // 4)
+    assert sum(pilot.cores for pilot in snapshot.pilots) == held
