@@ -95,6 +95,7 @@ class GatewayServer:
         handlers = {
             "hello": self._in_thread(messages.Hello, self._enrolment.hello),
             "enrol": self._in_thread(messages.Enrol, self._enrolment.enrol),
+            "found": self._in_thread(messages.Found, self._enrolment.found),
             "orders": self._checked(messages.OrdersPoll, self._send_orders),
             "idle": self._in_thread(messages.Idle, self._orders.idle),
             "unwell": self._in_thread(messages.Unwell, self._orders.unwell),
