@@ -7,6 +7,7 @@ import http.client
 import os
 import random
 import secrets
+import ssl
 import time
 import urllib.error
 import urllib.parse
@@ -18,14 +19,17 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from .gateway_client import GatewayClient, PartRequest, ReplicaNote
+from .node_network import Network
 from .protocol import ListedFile
 
 RENEW_EVERY = 20
 """Seconds between two renewals of a turn at a source. A turn lapses after three times as long."""
 TRIES = 4
 """How often we try a source that may only be down for a moment."""
+STALL = 60
+"""Seconds without a byte, after which a try has failed."""
 USER_AGENT = "glidepool"
-_PASSING_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
+_PASSING_ERRORS = (http.client.HTTPException, ConnectionError)
 
 
 class _Redirects(urllib.request.HTTPRedirectHandler):
@@ -41,11 +45,39 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
         return onward
 
 
-def open_url(url: str, method: str = "GET", timeout: float = 60) -> http.client.HTTPResponse:
+class _Proxies(urllib.request.ProxyHandler):
+    """Chooses a proxy for each request as the URL transfers do."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__({})
+        self._network = network
+
+    def default_open(self, request: urllib.request.Request) -> Any:
+        proxy = self._network.proxy_for(request.full_url)
+        if not proxy or request.has_proxy():
+            return None
+        return self.proxy_open(request, proxy, request.type)
+
+
+class _Https(urllib.request.HTTPSHandler):
+    """Reads the machine's authorities only once a URL needs them."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(context=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        self._network = network
+
+    def https_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(http.client.HTTPSConnection, request, context=self._network.tls)
+
+
+def open_url(
+    url: str, method: str = "GET", timeout: float = STALL, network: Network | None = None
+) -> http.client.HTTPResponse:
     """Open a URL. The catalogue uses this too, so that a pilot can read whatever it can."""
+    network = network or Network(os.environ)
     headers = {"User-Agent": USER_AGENT, "Accept": "*/*"}
     request = urllib.request.Request(url, headers=headers, method=method)
-    opener = urllib.request.build_opener(_Redirects)
+    opener = urllib.request.build_opener(_Redirects, _Proxies(network), _Https(network))
     response: http.client.HTTPResponse = opener.open(request, timeout=timeout)
     return response
 
@@ -101,11 +133,16 @@ class ReplicaReader:
     """
 
     def __init__(
-        self, gateway: GatewayClient, part: PartRequest, may_read: Callable[[str], bool]
+        self,
+        gateway: GatewayClient,
+        part: PartRequest,
+        may_read: Callable[[str], bool],
+        network: Network,
     ) -> None:
         """`may_read` says which of the node's files a user may name."""
         self._gateway = gateway
         self._may_read = may_read
+        self._network = network
         self.part = part
         self.notes: list[ReplicaNote] = []
         self.moved = BytesMoved()
@@ -162,7 +199,7 @@ class ReplicaReader:
 
     def copy_if_intact(self, path: Path, target: Path, file: ListedFile) -> bool:
         """Copy a path of this node to `target`, and say whether it proved to be `file`."""
-        with suppress(_BadReplica, FileNotFoundError), path.open("rb") as source:
+        with suppress(_BadReplica, FileNotFoundError, ConnectionError), path.open("rb") as source:
             self._copy(source, target, file)
             return True
         return False
@@ -194,7 +231,7 @@ class ReplicaReader:
         bytes_left = file["size"]
         with target.open("wb") as copy:
             # We stop as soon as the stream proves too long, since it might have no end.
-            while bytes_left >= 0 and (chunk := source.read(1 << 20)):
+            while bytes_left >= 0 and (chunk := _next_chunk(source)):
                 bytes_left -= len(chunk)
                 digest.update(chunk)
                 copy.write(chunk)
@@ -219,11 +256,14 @@ class ReplicaReader:
             elif location.startswith("/"):
                 source = self._open_at_pool(file, location)
             else:
-                source = open_url(location)
+                source = open_url(location, timeout=STALL, network=self._network)
         except urllib.error.HTTPError as error:
-            if error.code in (403, 404, 410):
+            # A refusal by the site's proxy says nothing of the replica.
+            if error.code in (403, 404, 410) and "X-Squid-Error" not in error.headers:
                 raise _BadReplica(str(error)) from None
-            raise
+            raise ConnectionError(str(error)) from None
+        except OSError as error:
+            raise ConnectionError(str(error)) from None
         with closing(source):
             yield source
 
@@ -262,6 +302,14 @@ class ReplicaReader:
     def _lease(self, source: str, wanted: bool) -> bool:
         self._renewed_at = time.monotonic()
         return self._gateway.lease(source, self._holder, wanted)
+
+
+def _next_chunk(source: BinaryIO) -> bytes:
+    """Whatever error a read meets is its source's, unlike that of a write, and so may pass."""
+    try:
+        return source.read(1 << 20)
+    except OSError as error:
+        raise ConnectionError(str(error)) from None
 
 
 def _holds_anything(folder: Path) -> bool:

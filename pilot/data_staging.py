@@ -21,6 +21,7 @@ from .data_cache import Cache
 from .data_replicas import BytesMoved, ReplicaReader, Unavailable, replicas_of
 from .gateway_client import GatewayClient, PartRequest, StagingReport
 from .job_monitor import read_ad
+from .node_network import Network
 from .protocol import Brief, ListedFile, Staging
 from .sandbox_setup import JobSandbox, expand
 
@@ -57,6 +58,7 @@ class Stager:
         self._folder = folder
         self._tag = brief["tag"]
         self._sandbox = sandbox
+        self._network = Network(os.environ, brief["environment"])
         rules = brief["data"]
         self._stores = {
             place: expand(path, brief) for place, path in rules["stores"].items() if path
@@ -138,7 +140,7 @@ class Stager:
         )
         staging = self._gateway.stage(part)
         self._holders.add(job.holder)
-        reader = ReplicaReader(self._gateway, part, self._may_read)
+        reader = ReplicaReader(self._gateway, part, self._may_read, self._network)
         problems = []
         try:
             # We go on after a failure, so that all the missing files are known at once.
@@ -244,7 +246,7 @@ class Stager:
         """While the job runs, fill the cache with the files of the part that may come next."""
         next_part = part.copy()
         next_part["part"] = cast(int, staging["ahead_part"])
-        reader = ReplicaReader(self._gateway, next_part, self._may_read)
+        reader = ReplicaReader(self._gateway, next_part, self._may_read, self._network)
         with suppress(Unavailable, OSError):
             for file in staging["ahead"]:
                 if any(replica.is_near and not replica.problem for replica in replicas_of(file)):

@@ -42,14 +42,15 @@ _APPTAINER_FOLDERS = (
 
 
 def prepare(
-    words: list[str], pilot: str, slot: str, plan: fields.Fields, network: list[str]
+    words: list[str], pilot: str, slot: str, plan: fields.Fields, network: list[str], given: bytes
 ) -> tuple[list[str], dict[str, str]]:
     """The command to run for the job's `words`, and its variables.
 
     `slot` is the job's folder on the node, which holds its home and temp folder. `network` has the
-    node's proxies and authorities, each as NAME=VALUE.
+    node's proxies and authorities, each as NAME=VALUE. `given` is the wrapper's environment as
+    HTCondor made it, if a shell has changed it since.
     """
-    variables = _from_htcondor()
+    variables = _from_htcondor(given)
     # In a shared pool the user's variables come in the plan, since others can read the queue.
     private = _variables(plan.get("variable", []))
     for name, value in private.items():
@@ -74,11 +75,13 @@ def prepare(
     return words, variables
 
 
-def _from_htcondor() -> dict[str, str]:
+def _from_htcondor(original: bytes) -> dict[str, str]:
     """The variables that HTCondor gave us, with the deferred ones under their own names again."""
-    # Python adds to `os.environ` as it starts, and this file still has the original.
-    with open("/proc/self/environ", "rb") as file:
-        given = _variables(os.fsdecode(file.read()).split("\0"))
+    if not original:
+        # Python adds to `os.environ` as it starts, and this file still has the original.
+        with open("/proc/self/environ", "rb") as file:
+            original = file.read()
+    given = _variables(os.fsdecode(original).split("\0"))
     variables = {
         name: value for name, value in given.items() if name not in TEMP and DEFERRED not in name
     }

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+
+from .node_network import PROXY_VARIABLES, Network
 
 _OUR_CAPABILITIES = """\
 MultipleFileSupport = true
@@ -13,56 +16,103 @@ PluginType = "FileTransfer"
 PluginVersion = "1"
 SupportedMethods = "glidepool"
 """
-# These lines go at the top of HTCondor's curl plug-in. The job has done its work by the time of an
-# upload, so the script calls itself again, with growing pauses, for as long as the pilot may stay.
-# It gives up when the server says no: on a status of 4xx, but not on 408 (time-out), 429 (too many
-# requests) or the others from 419 on that end in 9.
-_RETRY_UPLOADS = """\
-case " $* " in *" -upload "*)
-    [ -n "$GLIDEPOOL_UPLOADING" ] || {{
-        export GLIDEPOOL_UPLOADING=1 pause=1
-        for word; do [ "$last" != -outfile ] || results=$word; last=$word; done
-        until "$0" "$@"; do
-            grep -Eq 'StatusCode = 4(0[0-79]|[1-9][0-8])' "$results" && exit 1
-            [ $(($(date +%s) + pause)) -lt {until} ] || exit 1
-            sleep $pause; : > "$results"; [ $pause -gt 15 ] || pause=$((pause * 2))
-        done
-        exit 0
-    }}
-esac
-"""
+_UPLOAD_MODULES = ("uploads", "node_network")
+# libcurl reads one file of authorities, whose path is compiled in, and HTCondor's plug-in offers no
+# way to name another. So our copy gets the path of a descriptor, on which the node's file is open.
+_COMPILED_CA_FILE = re.compile(rb"/[\w./+-]{15,}\.(?:crt|pem)\0")
+_CA_DESCRIPTOR = 9
 
 
 def install(
     folder: Path,
+    program: Mapping[str, str],
     python: Path,
     upload_until: float,
     env: Mapping[str, str],
-    program: Mapping[str, str] | None = None,
-    plugin_source: str = "",
 ) -> None:
-    """Make HTCondor's curl plug-in retry uploads, and install ours for glidepool:// URLs."""
-    _extend_curl_plugin(folder / "bin/curl_plugin", upload_until, env)
-    source = program["pilot.transfer_plugin"] if program else plugin_source
-    _install_our_plugin(folder, source, python)
+    """Adapt HTCondor's curl plug-in to this node, and install ours for glidepool:// URLs.
+
+    `program` has the sources of the pilot's modules, and `env` is the startd's environment.
+    """
+    _extend_curl_plugin(folder, program, python, upload_until, env)
+    _install_our_plugin(folder, program["pilot.transfer_plugin"], python)
 
 
-def _extend_curl_plugin(script: Path, upload_until: float, env: Mapping[str, str]) -> None:
-    command = [str(script), "-classad"]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
-    shebang, body = script.read_text().split("\n", 1)
-    retries = _RETRY_UPLOADS.format(until=int(upload_until))
-    script.write_text(f"{shebang}\n{_quick_answer(done.stdout)}{retries}{body}")
+def _extend_curl_plugin(
+    folder: Path,
+    program: Mapping[str, str],
+    python: Path,
+    upload_until: float,
+    env: Mapping[str, str],
+) -> None:
+    """Have it trust the node's authorities, and try uploads again."""
+    script = folder / "bin/curl_plugin"
+    # It would add the proxies, passwords and all, which the slot would then publish.
+    no_proxies = {name: value for name, value in env.items() if name not in PROXY_VARIABLES}
+    asked = subprocess.run(
+        [str(script), "-classad"], env=no_proxies, capture_output=True, text=True, timeout=120
+    )
+    _shebang, start_plugin = script.read_text().split("\n", 1)
+    once = folder / "bin/curl_once"
+    _write_script(once, _trust_node(folder, Network(env)) + start_plugin)
+    uploader = _install_uploader(folder, program, once, upload_until)
+    _write_script(
+        script,
+        _quick_answer(asked.stdout)
+        + f'case " $* " in *" -upload "*) exec {_run_by(python, uploader)} "$@"; esac\n'
+        + f'exec {shlex.quote(str(once))} "$@"\n',
+    )
+
+
+def _trust_node(folder: Path, network: Network) -> str:
+    """Point libcurl at the node's authorities. Returns the lines of shell that complete that."""
+    lines = ""
+    if network.ca_folders:
+        # OpenSSL takes a list here.
+        lines += f"export X509_CERT_DIR={shlex.quote(':'.join(network.ca_folders))}\n"
+    if ca_file := network.any_ca_file():
+        for library in folder.glob("lib/libcurl*"):
+            _replace_ca_path(library, f"/proc/self/fd/{_CA_DESCRIPTOR}")
+        # With `command`, the shell outlives a file that has gone, and plain HTTP still works.
+        lines += f"command exec {_CA_DESCRIPTOR}<{shlex.quote(ca_file)}\n"
+    return lines
+
+
+def _replace_ca_path(library: Path, path: str) -> None:
+    """The old path's end stays, since a linker lets other strings share it."""
+    with library.open("r+b") as file:
+        for found in _COMPILED_CA_FILE.finditer(file.read()):
+            file.seek(found.start())
+            file.write(path.encode() + b"\0")
+
+
+def _install_uploader(folder: Path, program: Mapping[str, str], once: Path, until: float) -> Path:
+    """Write uploads.py and what it imports, and return the program that starts it."""
+    home = folder / "lib/uploader"
+    (home / "pilot").mkdir(parents=True)
+    for name in _UPLOAD_MODULES:
+        (home / f"pilot/{name}.py").write_text(program[f"pilot.{name}"], encoding="utf-8")
+    start = f"import pilot.uploads\npilot.uploads.main({str(once)!r}, {until})\n"
+    (home / "__main__.py").write_text(start, encoding="utf-8")
+    return home
 
 
 def _install_our_plugin(folder: Path, source: str, python: Path) -> None:
     module = folder / "lib/plugin.py"
     module.write_text(source, encoding="utf-8")
-    command = shlex.join([str(python), "-IS", str(module)])
-    script = folder / "bin/glidepool_plugin"
-    text = f'#!/bin/sh\n{_quick_answer(_OUR_CAPABILITIES)}exec {command} "$@"\n'
-    script.write_text(text, encoding="utf-8")
-    script.chmod(0o755)
+    _write_script(
+        folder / "bin/glidepool_plugin",
+        f'{_quick_answer(_OUR_CAPABILITIES)}exec {_run_by(python, module)} "$@"\n',
+    )
+
+
+def _run_by(python: Path, program: Path) -> str:
+    return shlex.join([str(python), "-IS", str(program)])
+
+
+def _write_script(path: Path, body: str) -> None:
+    path.write_text(f"#!/bin/sh\n{body}", encoding="utf-8")
+    path.chmod(0o755)
 
 
 def _quick_answer(capabilities: str) -> str:

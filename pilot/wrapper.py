@@ -28,8 +28,9 @@ _FORWARDED = set(range(1, 32)) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD
 class Wrapper:
     """One run of a job's program, with all that comes before and after it on the node."""
 
-    def __init__(self, pilot: str) -> None:
+    def __init__(self, pilot: str, given: bytes = b"") -> None:
         self._pilot = pilot
+        self._given = given
         self._began = time.time()
         self._settings = fields.read(f"{pilot}/surroundings")
         self._start = os.getcwd()
@@ -121,7 +122,7 @@ class Wrapper:
                 self._redirect()
             network = self._settings.get("network", [])
             words, variables = environment.prepare(
-                sys.argv[1:], self._pilot, self._slot, self._outbox.plan, network
+                sys.argv[1:], self._pilot, self._slot, self._outbox.plan, network, self._given
             )
             # The job must not inherit Python's settings for these signals, nor our mask.
             for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
@@ -187,10 +188,13 @@ class Wrapper:
             raise OSError("the node's disk was full while the job ran")
 
 
-def main(pilot: str) -> None:
-    """Run the job in `sys.argv`, and end as it does. `pilot` is the folder of its pilot."""
+def main(pilot: str, given: bytes = b"") -> None:
+    """Run the job in `sys.argv`, and end as it does. `pilot` is the folder of its pilot.
+
+    `given` is our environment as HTCondor made it, if a shell has changed it since.
+    """
     signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED | {signal.SIGCHLD})
-    wrapper = Wrapper(pilot)
+    wrapper = Wrapper(pilot, given)
     try:
         status = wrapper.run()
     except Exception as error:  # noqa: BLE001 - no error may pass for the job's own ending
