@@ -14,7 +14,7 @@ from glidepool.pool.condor.runtime import sources
 from glidepool.pool.condor.runtime.libraries import CannotLoad, Finder
 from glidepool.pool.errors import GlidepoolError
 
-LAYOUT = 3  # raise it when a runtime's content changes, so that cached ones are built again
+LAYOUT = 4  # raise it when a runtime's content changes, so that cached ones are built again
 PILOT_PROGRAMS = (
     "condor_startd",
     "condor_starter",
@@ -35,8 +35,11 @@ OPENED_LATE = ("libSciTokens.so.0", "libmunge.so.2", "libvomsapi.so.1")
 
 _WRAPPER = """#!/bin/sh
 top=${{0%/*}}/..
-exec "$top/lib/{loader}" --library-path "$top/lib" "$top/real/{name}" "$@"
+{first}exec "$top/lib/{loader}" --library-path "$top/lib" "$top/real/{name}" "$@"
 """
+# A GPU's libraries are the node's, and may need a newer C or C++ library than ours. If the node's
+# are new enough to run the program, they suit both.
+_NATIVE_FIRST = {"condor_gpu_discovery": '"$top/real/condor_gpu_discovery" "$@" 2>/dev/null && exit\n'}
 
 
 def build(root: Path, runtime: Path) -> str:
@@ -66,7 +69,8 @@ def build(root: Path, runtime: Path) -> str:
         shutil.copy(file, runtime / "lib" / name)
     for name, file in found.items():
         shutil.copy(file, runtime / "real" / name)
-        (runtime / "bin" / name).write_text(_WRAPPER.format(loader=loader.name, name=name))
+        wrapper = _WRAPPER.format(loader=loader.name, name=name, first=_NATIVE_FIRST.get(name, ""))
+        (runtime / "bin" / name).write_text(wrapper)
     _copy_blahp(root, prefix, runtime)
     for path in (runtime, *runtime.rglob("*")):
         path.chmod(0o755)

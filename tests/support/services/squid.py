@@ -11,6 +11,7 @@ from support.services import daemon
 
 CONFIG = """
 http_port {address}:{port}
+{rules}
 http_access allow all
 collapsed_forwarding on
 refresh_pattern -i (/cgi-bin/|\\?) 0 0% 0
@@ -34,13 +35,16 @@ class Squid:
 
 
 @contextmanager
-def squid(folder, address="127.0.0.1"):
-    """`folder` is new, and any account can reach it. Each request leaves a line in its `access.log`."""
+def squid(folder, address="127.0.0.1", rules=""):
+    """`folder` is new, and any account can reach it. Each request leaves a line in its `access.log`.
+
+    `rules` are lines of configuration that come before the one that allows everything.
+    """
     folder.mkdir()
     shutil.chown(folder, "proxy")  # Squid gives up root before it opens its logs
     with socket.create_server((address, 0)) as unused:
         port = unused.getsockname()[1]
-    (folder / "squid.conf").write_text(CONFIG.format(folder=folder, address=address, port=port))
+    (folder / "squid.conf").write_text(CONFIG.format(folder=folder, address=address, port=port, rules=rules))
     log = folder / "squid.log"
     # The service name keeps its files in /dev/shm apart from those of any other Squid.
     with daemon(
