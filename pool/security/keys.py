@@ -1,5 +1,6 @@
 """A pool's secrets, and the tokens, enrolment secrets and certificate made from them."""
 
+import base64
 import datetime
 import hmac
 import secrets
@@ -83,7 +84,10 @@ class Keys:
         derivation = HKDF(hashes.SHA256(), 32, salt=b"htcondor", info=b"master jwt")
         key = self.signing_key
         derived = derivation.derive(_scramble(key.read_bytes()))
-        return jwt.encode(claims, derived, "HS256", {"kid": key.name})
+        # PyJWT 3 takes no bare secret.
+        secret = base64.urlsafe_b64encode(derived).rstrip(b"=").decode()
+        jwk = jwt.PyJWK({"kty": "oct", "k": secret}, "HS256")
+        return jwt.encode(claims, jwk, "HS256", {"kid": key.name})
 
     def _make_certificate(self) -> None:
         """Make the gateway's certificate.
