@@ -61,7 +61,7 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         if not chosen.feeds_existing_pool and not running:
             # The children of a master that was killed may still hold the queue and the port.
             daemons.stop(home)
-            daemons.require_free(config.resolve(chosen.address), chosen.port, "port")
+            daemons.require_free(chosen.addresses.bound, chosen.port, "port")
             unix_accounts.hand_over(home.condor, chosen.shared, choose=True)
             daemons.launch(Tools(home))
         elif running:

@@ -64,6 +64,10 @@ def peer(line: socket.socket) -> Peer:
 @contextmanager
 def address(home: Home) -> Iterator[str]:
     """A socket's path may have 108 bytes and a pool's folder more, so the folder is named by a descriptor."""
+    if not hasattr(os, "O_PATH"):
+        raise GlidepoolError(
+            "a pool runs only on Linux. To use one from here: glidepool login FILE"
+        )
     folder = os.open(home.path, os.O_PATH)
     try:
         yield f"/proc/self/fd/{folder}/{home.factory_socket.name}"

@@ -42,6 +42,10 @@ _NO_ANSWER_HINT = (
     "One of HTCondor's daemons does not answer. "
     "It may be restarting: try again, or run glidepool doctor."
 )
+_NO_BINDINGS = (
+    "a pool on this machine needs Linux and the Python package htcondor. "
+    "To use a pool on another: glidepool login FILE"
+)
 
 
 class Commands(click.Group):
@@ -61,6 +65,10 @@ class Commands(click.Group):
             if _NO_ANSWER.search(message):
                 message += f"\n{_NO_ANSWER_HINT}"
             raise click.ClickException(message) from error
+        except ModuleNotFoundError as error:
+            if error.name != "classad2":
+                raise
+            raise click.ClickException(_NO_BINDINGS) from error
         except BrokenPipeError:
             # Python flushes standard output as it exits, which must not meet the closed pipe again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import classad2
 
-from glidepool.pool.condor.runtime import BINDINGS
+from glidepool.pool.condor.runtime import versions
 from glidepool.pool.condor.slots import Slot, ad_of
 from glidepool.pool.demand import Shape
 from glidepool.pool.resources import Resources
@@ -227,7 +227,7 @@ def _startd_attributes(host: Host) -> dict[str, str]:
     return attributes | {
         "Arch": classad2.quote("X86_64" if machine == "x86_64" else machine),
         "OpSys": '"LINUX"',
-        "CondorVersion": classad2.quote(f"$CondorVersion: {BINDINGS} $"),
+        "CondorVersion": classad2.quote(f"$CondorVersion: {versions.TESTED} $"),
         "HasFileTransfer": "true",
         "HasSelfCheckpointTransfers": "true",
         "HasFileTransferPluginMethods": '"data,dav,davs,file,ftp,http,https,glidepool"',

@@ -1,9 +1,7 @@
 """Finding or fetching HTCondor once, and giving each pool a copy that it keeps."""
 
 import hashlib
-import importlib.metadata
 import json
-import re
 import shutil
 from collections.abc import Callable
 from functools import partial
@@ -12,14 +10,9 @@ from pathlib import Path
 import platformdirs
 
 from glidepool.pool import files
-from glidepool.pool.condor.runtime import bundle, sources
+from glidepool.pool.condor.runtime import bundle, sources, versions
 from glidepool.pool.condor.runtime.sources import Progress
 from glidepool.pool.errors import GlidepoolError
-
-BINDINGS = importlib.metadata.version("htcondor")
-OLDEST = "25.10"  # earlier ones lay a job's folder out in another way than the pilot expects
-
-_Fetcher = Callable[[str, Path, Progress], Path]
 
 
 def install(target: Path, named: str | None, progress: Progress) -> None:
@@ -34,29 +27,10 @@ def install(target: Path, named: str | None, progress: Progress) -> None:
     draft.rename(target)
 
 
-def require_usable(version: str, cure: str = "") -> None:
-    """Refuse a version that we cannot work with. `cure` tells the operator what to do."""
-    if _is_usable(version):
-        return
-    cure = cure or "Name such a one as pool.htcondor, or remove that setting and one is fetched."
-    raise GlidepoolError(
-        f"HTCondor {version} does not work with glidepool: "
-        f"it must be a {_series(BINDINGS)}.x release, {OLDEST} or later. {cure}"
-    )
-
-
-def _is_usable(version: str) -> bool:
-    return _series(version) == _series(BINDINGS) and _numbers(version) >= _numbers(OLDEST)
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
-
-
 def check(target: Path) -> str:
     """The version of a pool's own copy, if that works."""
     version = sources.version_at(target)
-    require_usable(
+    versions.require_usable(
         version, f"With the pool down, delete {target} and any pool.htcondor; up then fetches one."
     )
     return version
@@ -73,9 +47,9 @@ def find(named: str | None, progress: Progress) -> Path:
     if named:
         return _cached(_stamp(named), lambda work: sources.named(named, work, progress), progress)
     installed = sources.installed()
-    if installed and _is_usable(sources.version_at(installed)):
+    if installed and versions.is_usable(sources.version_at(installed)):
         return _cached(_stamp(str(installed)), lambda work: installed, progress)
-    fetchers: list[_Fetcher] = [sources.official]
+    fetchers = [sources.official]
     if sources.is_debian():
         fetchers.insert(0, sources.debian)
     # A source whose runtime is in the cache already is tried first.
@@ -83,18 +57,14 @@ def find(named: str | None, progress: Progress) -> Path:
     problems = []
     for fetch in fetchers:
         try:
-            return _cached(fetch.__name__, partial(_fetch, fetch, progress), progress)
+            return _cached(fetch.__name__, partial(fetch, progress=progress), progress)
         except GlidepoolError as error:
             problems.append(str(error))
     raise GlidepoolError(
         f"cannot fetch HTCondor: {'; '.join(problems)}\n"
-        f"Install HTCondor {_series(BINDINGS)}, "
+        f"Install HTCondor {versions.IN_WORDS}, "
         "or name a prefix or tarball as pool.htcondor in the settings."
     )
-
-
-def _fetch(fetcher: _Fetcher, progress: Progress, work: Path) -> Path:
-    return fetcher(BINDINGS, work, progress)
 
 
 def _cached(key: str, unpack: Callable[[Path], Path], progress: Progress) -> Path:
@@ -112,7 +82,7 @@ def _cached(key: str, unpack: Callable[[Path], Path], progress: Progress) -> Pat
             try:
                 root = unpack(work)
                 progress("Packing HTCondor for pilots", 0, 0)
-                require_usable(bundle.build(root, work / "runtime"))
+                versions.require_usable(bundle.build(root, work / "runtime"))
                 (work / "runtime").rename(entry)
             finally:
                 shutil.rmtree(work, ignore_errors=True)
@@ -120,7 +90,7 @@ def _cached(key: str, unpack: Callable[[Path], Path], progress: Progress) -> Pat
 
 
 def _entry(key: str) -> Path:
-    digest = hashlib.sha256(f"{key} {BINDINGS} {bundle.LAYOUT}".encode()).hexdigest()[:16]
+    digest = hashlib.sha256(f"{key} {versions.TESTED} {bundle.LAYOUT}".encode()).hexdigest()[:16]
     return platformdirs.user_cache_path("glidepool") / f"htcondor-{digest}"
 
 
@@ -131,7 +101,3 @@ def _stamp(source: str) -> str:
         if file.is_file():
             return f"{source} {file.stat().st_mtime_ns}"
     return source
-
-
-def _series(version: str) -> str:
-    return version.partition(".")[0]

@@ -5,24 +5,33 @@ import platform
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 
 import requests
 
 from glidepool.pool import programs
+from glidepool.pool.condor.runtime import tarballs, versions
 from glidepool.pool.errors import GlidepoolError
 
 Progress = Callable[[str, int, int], None]
 """Told what is happening, how much of it is done, and of how much (0 if that is unknown)."""
 
 OFFICIAL = "https://htcss-downloads.chtc.wisc.edu/tarball"
-DEBIAN_SUITE = "forky"  # the first suite with a release of the bindings' series
+DEBIAN_SUITE = "forky"  # the first suite with HTCondor 25
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+class _NotOnServer(GlidepoolError):
+    """The server answers that it has no such file."""
 
 
 def named(source: str, work: Path, progress: Progress) -> Path:
     """A prefix, a tarball, or the address of a tarball."""
     if re.match("https?://", source):
+        if told := re.search(r"/condor-(\d+\.\d+\.\d+)-[^/]*$", source):
+            versions.require_usable(told[1])
         return _untar(_download(source, work, progress), work, progress)
     path = Path(source)
     if not path.exists():
@@ -47,24 +56,32 @@ def version_at(prefix: Path) -> str:
     return found[1] if found else "unknown"
 
 
-def official(version: str, work: Path, progress: Progress) -> Path:
-    """The HTCondor project's own tarball for this distribution."""
-    major, minor, _ = version.split(".", 2)
-    channel = f"{major}.{'0' if minor == '0' else 'x'}"
-    name = f"condor-{version}-{platform.machine()}_{_platform()}-stripped.tar.gz"
-    return named(f"{OFFICIAL}/{channel}/{version}/release/{name}", work, progress)
+def official(work: Path, progress: Progress) -> Path:
+    """The HTCondor project's own tarball: the best one for this machine that its server has."""
+    version = versions.TESTED
+    major, minor, _ = version.split(".")
+    folder = f"{OFFICIAL}/{major}.{'0' if minor == '0' else 'x'}/{version}/release"
+    builds = tarballs.for_this_machine()
+    if not builds:
+        raise GlidepoolError(f"HTCondor has no tarball for {platform.machine()}")
+    for build in builds:
+        with suppress(_NotOnServer):
+            return named(f"{folder}/condor-{version}-{build}-stripped.tar.gz", work, progress)
+    raise GlidepoolError(f"{folder} has no tarball for {' or '.join(builds)}")
 
 
 def is_debian() -> bool:
-    return platform.freedesktop_os_release()["ID"] == "debian" and DEBIAN_KEYRING.exists()
+    return DEBIAN_KEYRING.exists() and platform.freedesktop_os_release()["ID"] == "debian"
 
 
-def debian(version: str, work: Path, progress: Progress) -> Path:
+def debian(work: Path, progress: Progress) -> Path:
     """Debian's package and its libraries, which apt checks against Debian's keyring."""
-    apt = _private_apt(work)
+    options = _private_apt(work)
+    apt = ["apt-get", "-qq", *options]
     progress("Reading Debian's package list", 0, 0)
     programs.run([*apt, "update"], timeout=900)
-    progress(f"Downloading HTCondor {version.partition('.')[0]} from Debian (60 MB)", 0, 0)
+    version = _debians_version(options)
+    progress(f"Downloading HTCondor {version} from Debian (60 MB)", 0, 0)
     programs.run(
         [*apt, "install", "--download-only", "--no-install-recommends", "condor"], timeout=3600
     )
@@ -78,8 +95,20 @@ def debian(version: str, work: Path, progress: Progress) -> Path:
     return work / "root"
 
 
+def _debians_version(options: list[str]) -> str:
+    """The release that the suite has now, if we can use it. Debian may change it at any time."""
+    command = ["apt-cache", *options, "show", "--no-all-versions", "condor"]
+    shown = programs.run(command, timeout=300, check=False)
+    found = re.search(r"^Version: (?:\d+:)?([\d.]+)", shown.stdout, re.MULTILINE)
+    if not found:
+        raise GlidepoolError(f"Debian's {DEBIAN_SUITE} has no HTCondor for this machine")
+    if not versions.is_usable(found[1]):
+        raise GlidepoolError(f"Debian's {DEBIAN_SUITE} has HTCondor {found[1]}")
+    return found[1]
+
+
 def _private_apt(work: Path) -> list[str]:
-    """An apt-get command that keeps all of its state in `work`, and leaves the machine's alone."""
+    """Options with which apt keeps all of its state in `work`, and leaves the machine's alone."""
     for folder in ("lists/partial", "cache/archives/partial", "empty", "root"):
         (work / folder).mkdir(parents=True)
     (work / "status").touch()
@@ -105,12 +134,7 @@ def _private_apt(work: Path) -> list[str]:
         "APT::Update::Error-Mode": "any",
         "Acquire::Languages": "none",
     }
-    return [
-        "apt-get",
-        "-qq",
-        f"-c={work}/apt.conf",
-        *(f"-o={key}={value}" for key, value in private.items()),
-    ]
+    return [f"-c={work}/apt.conf", *(f"-o={key}={value}" for key, value in private.items())]
 
 
 def _mirror() -> str:
@@ -129,20 +153,6 @@ def _mirror() -> str:
     return min(archives, key=lambda uri: not uri.rstrip("/").endswith("/debian"))
 
 
-def _platform() -> str:
-    """This distribution, as HTCondor's tarballs name it. An unknown one gets the EL9 build."""
-    release = platform.freedesktop_os_release()
-    names = {
-        "ubuntu": "Ubuntu",
-        "debian": "Debian",
-        "amzn": "AmazonLinux",
-        "opensuse-leap": "openSUSE",
-    }
-    names |= dict.fromkeys(("almalinux", "centos", "rhel", "rocky", "ol"), "AlmaLinux")
-    major = release.get("VERSION_ID", "").partition(".")[0]
-    return f"{names[release['ID']]}{major}" if release["ID"] in names and major else "AlmaLinux9"
-
-
 def _download(url: str, work: Path, progress: Progress) -> Path:
     """Fetch a tarball and check it against the `sha256sum.txt` beside it."""
     folder, _, name = url.rpartition("/")
@@ -159,6 +169,8 @@ def _download(url: str, work: Path, progress: Progress) -> Path:
                 total = int(reply.headers.get("Content-Length", 0))
                 progress(f"Downloading {name}", file.tell(), total)
     except requests.HTTPError as error:
+        if error.response is not None and error.response.status_code == HTTPStatus.NOT_FOUND:
+            raise _NotOnServer(str(error)) from error
         raise GlidepoolError(str(error)) from error
     except requests.RequestException as error:
         raise GlidepoolError(f"the download of {url} broke off ({type(error).__name__})") from error

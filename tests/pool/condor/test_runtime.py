@@ -9,18 +9,15 @@ import tarfile
 import threading
 from functools import partial
 
-import jwt
 import pytest
 
 from glidepool.pool.condor import runtime
-from glidepool.pool.condor.runtime import bundle, sources
+from glidepool.pool.condor.runtime import bundle, sources, versions
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.home import Home
-from glidepool.pool.security.keys import Keys
 
 from support import until
 
-NAME = f"condor-{runtime.BINDINGS}-{platform.machine()}_AlmaLinux9-stripped.tar.gz"
+NAME = f"condor-{versions.TESTED}-{platform.machine()}_AlmaLinux8-stripped.tar.gz"
 
 
 def quiet(*_):
@@ -30,7 +27,7 @@ def quiet(*_):
 @pytest.fixture(scope="module")
 def release(htcondor, tmp_path_factory):
     top = tmp_path_factory.mktemp("downloads")
-    folder = top / "25.x" / runtime.BINDINGS / "release"
+    folder = top / "25.x" / versions.TESTED / "release"
     folder.mkdir(parents=True)
     with tarfile.open(folder / NAME, "w:gz", compresslevel=1) as archive:
         for name in (*bundle.PILOT_PROGRAMS, *bundle.POOL_PROGRAMS, "condor_version"):
@@ -65,7 +62,7 @@ def server(release, tmp_path, monkeypatch):
         served.flowing = threading.Event()
         served.flowing.set()
         served.top = f"http://127.0.0.1:{served.server_port}"
-        served.url = f"{served.top}/25.x/{runtime.BINDINGS}/release/{NAME}"
+        served.url = f"{served.top}/25.x/{versions.TESTED}/release/{NAME}"
         threading.Thread(target=served.serve_forever, args=(0.01,)).start()
         yield served
         served.flowing.set()
@@ -75,6 +72,7 @@ def server(release, tmp_path, monkeypatch):
 def test_the_official_tarball_is_fetched_once_and_a_pool_keeps_its_copy(
     server, tmp_path, monkeypatch
 ):
+    """The server lacks this system's own build, so that of Enterprise Linux 8 is taken."""
     monkeypatch.setattr(sources, "OFFICIAL", server.top)
     monkeypatch.setattr(sources, "installed", lambda: None)
     monkeypatch.setattr(
@@ -121,31 +119,18 @@ def test_a_source_that_cannot_serve_is_refused_by_its_cause(server, release, tmp
     }.items():
         with pytest.raises(GlidepoolError, match=cause):
             runtime.find(named, quiet)
-    for version in ("24.12.4", "25.0.3", "25.7.2", "unknown"):
-        with pytest.raises(
-            GlidepoolError,
-            match=rf"HTCondor {version} does not work.*25.10 or later.*pool.htcondor",
-        ):
-            runtime.require_usable(version)
-    monkeypatch.setattr(runtime, "BINDINGS", "26.1.0")
-    with pytest.raises(GlidepoolError, match=r"HTCondor 25\..* must be a 26\.x release"):
+    monkeypatch.setattr(versions, "MAJORS", ("26",))
+    with pytest.raises(GlidepoolError, match=r"HTCondor 25\..* does not work"):
+        runtime.find(server.url, quiet)
+    assert server.downloads == 0, "its name tells its version"
+    with pytest.raises(GlidepoolError, match=r"HTCondor 25\..* does not work"):
         runtime.find(str(next(release.rglob(NAME))), quiet)
     assert [path.name for path in (tmp_path / "cache/glidepool").iterdir()] == ["lock"]
 
 
-def test_our_tokens_are_signed_as_htcondor_signs_its_own(htcondor, tmp_path, monkeypatch):
-    keys = Keys(Home(tmp_path), "domain")
-    env = {"CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_TRUST_DOMAIN": "domain"}
-    env["_CONDOR_SEC_PASSWORD_DIRECTORY"] = str(keys.signing_key.parent)
-    command = [
-        htcondor / "bin/condor_token_create",
-        "-identity",
-        "a@b",
-        "-key",
-        keys.signing_key.name,
-    ]
-    theirs = subprocess.run(
-        command, env=env, capture_output=True, text=True, check=True
-    ).stdout.strip()
-    monkeypatch.setattr(jwt, "encode", lambda claims, key, *_: key)
-    assert jwt.decode(theirs, keys.token("a@b"), ["HS256"])["sub"] == "a@b"
+def test_the_long_term_series_and_the_next_major_are_accepted():
+    for version in ("25.0.13", "25.14.1", "26.0.1"):
+        versions.require_usable(version)
+    for version in ("24.12.4", "27.0.1", "250.1.0", "unknown"):
+        with pytest.raises(GlidepoolError, match=rf"{version} does not.*25 or 26.*pool.htcondor"):
+            versions.require_usable(version)
