@@ -153,7 +153,7 @@ class Life:
         (folder / "tmp").mkdir()
         pilot_env = {**brief["environment"], "TMPDIR": str(folder / "tmp")}
         full_env = {**site_env, **pilot_env}
-        condor_env = {**_condor_environment(pilot_env), **network.variables, **OWN_OPENSSL}
+        condor_env = {**_condor_environment(pilot_env), **network.variables}
 
         http_cache_warning = self._install_payload(folder, network)
         checks.built_in(folder, granted.memory, self.clock_offset, condor_env)
@@ -416,4 +416,6 @@ def _condor_environment(pilot_env: Mapping[str, str]) -> dict[str, str]:
         "TMPDIR": pilot_env["TMPDIR"],
         "PATH": "/usr/local/bin:/usr/bin:/bin",
         "CONDOR_CONFIG": "ONLY_ENV",
+        # The site's settings may name an OpenSSL policy of its own.
+        **{name: pilot_env.get(name, value) for name, value in OWN_OPENSSL.items()},
     }

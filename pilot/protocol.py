@@ -162,6 +162,8 @@ class Terms(TypedDict):
 
     token: str
     collector: str
+    """Its hosts, with spaces between. The node chooses one that it reaches."""
+    collector_port: int
     config: str
     """For the startd."""
     orders: Orders

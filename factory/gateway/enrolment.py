@@ -14,7 +14,7 @@ from glidepool.factory.gateway.messages import Enrol, Found, Hello
 from glidepool.factory.gateway.payload import PayloadFile
 from glidepool.factory.gateway.pilot_orders import PilotOrders
 from glidepool.factory.health.auto_ban import NodeHealth
-from glidepool.factory.pilots import dispatch, launcher
+from glidepool.factory.pilots import dispatch, launcher, route
 from glidepool.factory.pilots.site_threads import SiteThreads
 from glidepool.factory.planner import site_terms
 from glidepool.factory.state import FactoryState
@@ -217,10 +217,18 @@ class Enrolment:
         usual_wait = next(
             (view.wait for view in self._state.last.snapshot.sites if view.name == pilot.site), 0
         )
+        way = route.of(pilot, site, identity)
         return Terms(
             token=self._setup.keys.token(subject, ["ADVERTISE_STARTD"], token_lasts),
-            collector=identity.collector_address.partition(":")[0],
-            config=config.startd(slot, identity, environment, vacate_time=int(lifetime.margin / 4)),
+            collector=" ".join(way.collectors),
+            collector_port=way.collector_port,
+            config=config.startd(
+                slot,
+                identity,
+                environment,
+                vacate_time=int(lifetime.margin / 4),
+                is_inside=way.is_inside,
+            ),
             orders=self._orders.current(pilot),
             deadline=slot.deadline,
             hard_end=end - lifetime.margin / 2,

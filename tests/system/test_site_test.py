@@ -1,9 +1,10 @@
-"""What `site test` says of the node on which its real pilot has run."""
+"""What real pilots find on their nodes, and what `site test` says of it."""
 
 import os
 import platform
 import socket
 
+from support import until
 from support.lab import check, site
 
 
@@ -56,3 +57,14 @@ def test_what_needs_changing_is_named_as_far_as_the_pilot_got(lab):
     assert result.failed == "payload"
     (scratch,) = [finding for finding in result.findings if finding.topic == "scratch"]
     assert "min_scratch" in scratch.advice
+
+
+def test_a_job_is_told_of_an_amd_gpu_by_rocms_variable_alone(lab):
+    lab.up(site(kind="gated", gpus=2))
+    script = "env | grep -E '_VISIBLE_DEVICES|_ORDINAL'"
+    with_gpu = lab.submit(script, more="request_gpus = 2")
+    lab.launch(until(lab.queued_at)[0], env={"ROCR_VISIBLE_DEVICES": "2,GPU-0123456789abcdef"})
+    ((name, devices),) = [line.split("=") for line in lab.outputs(with_gpu)[0].splitlines()]
+    assert name == "ROCR_VISIBLE_DEVICES"
+    assert set(devices.split(",")) == {"2", "GPU-0123456789abcdef"}
+    assert lab.run(script) == ["ROCR_VISIBLE_DEVICES=10000"]  # HTCondor's word for none
