@@ -10,6 +10,7 @@ import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from glidepool.factory import sites, supervisor
@@ -17,13 +18,13 @@ from glidepool.factory.protocol import client
 from glidepool.factory.protocol.calls import GetStatus
 from glidepool.factory.protocol.status import Component, Status
 from glidepool.factory.sites.credentials import Credential
-from glidepool.frontend.admin import attention
+from glidepool.frontend.admin import attention, capacity
 from glidepool.pool import files, identity, network, units
-from glidepool.pool.condor import daemons, runtime
+from glidepool.pool.condor import daemons, limits, runtime
 from glidepool.pool.condor.tools import Tools
 from glidepool.pool.errors import FactoryDown, FactoryFrozen, GlidepoolError, OtherVersion
 from glidepool.pool.home import Home
-from glidepool.pool.ledger import database
+from glidepool.pool.ledger import database, working_copy
 from glidepool.pool.settings import Settings
 
 FULL_DISK = 100  # megabytes
@@ -64,6 +65,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
         yield _runtime(home, settings)
         yield _ports(home, settings, factory_runs=status is not None or bool(unusable))
         yield from _reach(settings)
+        yield from _limits(home, settings, status)
         yield from _ledger(home, settings)
         yield from _credentials(settings)
         yield from _sites(settings, status)
@@ -148,8 +150,17 @@ def _reach(settings: Settings) -> Iterator[Diagnosis]:
         yield Diagnosis("ports", "warning", text, step)
 
 
+def _limits(home: Home, settings: Settings, status: Status | None) -> Iterator[Diagnosis]:
+    found = list(capacity.shortages(home, settings, status["pid"] if status else None))
+    for shortage in found:
+        yield Diagnosis("limits", "warning", shortage.text, shortage.next)
+    if not found:
+        cores = limits.needs(settings).jobs
+        yield Diagnosis("limits", "ok", f"they allow for all of the sites' cores ({cores:,})")
+
+
 def _ledger(home: Home, settings: Settings) -> Iterator[Diagnosis]:
-    """Try the database server that has the ledger, and the one to which the next `up` moves it."""
+    """Look for the ledger's file, or try its server and the one to which the next `up` moves it."""
     known = identity.recall(home)
     current = known.ledger if known else ""
     wanted = settings.pool.ledger or ""
@@ -166,6 +177,18 @@ def _ledger(home: Home, settings: Settings) -> Iterator[Diagnosis]:
             yield Diagnosis("ledger", "failed", str(error), step)
         else:
             yield Diagnosis("ledger", "ok", f"{location} answers")
+    if not database.is_server(current):
+        yield from _ledger_file(home, Path(current or home.ledger))
+
+
+def _ledger_file(home: Home, file: Path) -> Iterator[Diagnosis]:
+    on_network = f"{file} is on a network file system"
+    if home.good_settings.exists() and (loss := working_copy.loss(file)):
+        yield Diagnosis("ledger", "failed", loss, "See docs/recovery.md.")
+    elif copy := working_copy.find(file):
+        yield Diagnosis("ledger", "ok", f"{on_network}, so the factory works on {copy}")
+    elif database.is_on_network(file):
+        yield Diagnosis("ledger", "ok", f"{on_network}, so a factory will work on a local copy")
 
 
 def _credentials(settings: Settings) -> Iterator[Diagnosis]:

@@ -14,7 +14,7 @@ import glidepool
 from glidepool.pilot import environment as job_environment
 from glidepool.pilot import protocol, sandbox_setup
 from glidepool.pool import files, network
-from glidepool.pool.condor import daemons, hold_codes, priorities, submit_dialects
+from glidepool.pool.condor import daemons, hold_codes, limits, priorities, submit_dialects
 from glidepool.pool.condor.slots import START, Slot
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
@@ -87,7 +87,8 @@ def write(home: Home, settings: Settings, identity: Identity, keys: Keys) -> boo
         _write_file_programs(home, identity.shared)
         _write_public_address(home, identity)
         template = "condor_config.j2"
-    text = _render(template, home, settings, identity, key=keys.signing_key)
+    open_files = limits.open_files_for_daemons(home, settings)
+    text = _render(template, home, settings, identity, key=keys.signing_key, open_files=open_files)
     return files.write(home.condor_config, text)
 
 
