@@ -173,7 +173,7 @@ class _Route(NamedTuple):
 
 def _network(terms: Terms) -> str:
     """The settings that have the startd use one family of addresses, in which it reaches the pool."""
-    route = _choose_route(terms["collector"].split(), terms.get("collector_port", 9618))
+    route = _choose_route(terms["collector"].split(), terms["collector_port"])
     is_ipv6 = route.family == socket.AF_INET6
     pool = f"[{route.pool}]" if is_ipv6 else route.pool
     return (

@@ -256,7 +256,3 @@ def orders(barred: Sequence[str], reserved: Width, changing_hands: bool) -> str:
 def limit_name(vo: str, group: str) -> str:
     """The name of a group's concurrency limit, a digest since HTCondor allows few characters."""
     return f"glidepool_{zlib.crc32(f'{vo}.{group}'.encode()):08x}"
-
-
-def resolve(address: str) -> tuple[network.IP, ...]:
-    return network.find(address, ()).bound

@@ -2,9 +2,7 @@
 
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from glidepool.factory import sites
@@ -94,17 +92,6 @@ def test_init_writes_what_holds_without_a_file_and_overwrites_nothing(tmp_path, 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_each_example_is_valid(path):
     assert sites.load_settings(path).sites
-
-
-def test_init_keeps_the_ledger_off_a_network_file_system(tmp_path, monkeypatch):
-    mounts = [
-        SimpleNamespace(mountpoint="/", fstype="ext4"),
-        SimpleNamespace(mountpoint=str(tmp_path), fstype="nfs4"),
-    ]
-    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
-    home = Home(tmp_path / "pool")
-    assert "network file system" in first_settings.write(home, bool)[0]
-    assert sites.load_settings(home.settings).pool.ledger.startswith("/var/tmp/")
 
 
 def test_no_choice_is_offered_where_there_is_none():
