@@ -7,6 +7,7 @@ from pydantic import model_validator as validator
 
 from glidepool.pool.settings.section import Section
 from glidepool.pool.settings.values import (
+    HOST_PATTERN,
     Amount,
     Count,
     Duration,
@@ -21,7 +22,7 @@ from glidepool.pool.settings.values import (
 )
 
 _CacheAddress = Annotated[
-    str, matching(r"(http://)?\w[\w.-]*:\d+/?", "an address such as squid:3128")
+    str, matching(rf"(http://)?{HOST_PATTERN}:\d+/?", "an address such as squid:3128")
 ]
 # Names that begin with Glidepool are ours.
 _AttributeName = Annotated[
@@ -106,8 +107,8 @@ class Site(Section):
     """How long a pilot with no job stays. Unset, it follows how long the site takes to start
     another."""
     scratch: Line | None = None
-    """The folder on a node in which pilots work; it may use the node's $VARIABLES. Unset, $TMPDIR
-    or /tmp."""
+    """The folder on a node in which pilots work; it may use the node's $VARIABLES. Unset, the
+    batch system's, or /tmp or /var/tmp; one in memory is the last resort."""
     min_scratch: Size = written("500 MB")
     """A node with less free scratch space fails its check."""
     python: Line | None = None

@@ -46,7 +46,7 @@ def site(name="here", **keys):
         "max_cores": 4,
         "python": PILOT_PYTHON,
     } | keys
-    if keys["kind"] != "local":
+    if keys["kind"] not in ("local", "gated"):
         keys.setdefault("poll_every", "1 s")
     return f"[sites.{name}]\n" + "".join(
         f"{k} = {toml(v)}\n" for k, v in keys.items() if v is not None
