@@ -56,7 +56,11 @@ _PASSING_CODES = {
     92,  # an error of an HTTP/2 stream
 }
 _PASSING_STATUSES = {408, 423, 425, 429}  # timed out, locked, too early, too many requests
-_FINAL_STATUSES = {501, 505}  # the server knows no PUT, or not our HTTP
+_NOT_SUPPORTED = {501, 505}  # the server knows no PUT, or not our HTTP
+_FINAL_STATUSES = {*range(400, 500), *_NOT_SUPPORTED} - _PASSING_STATUSES
+# Squid says the first of a name that does not exist, and also when its name server is down. Its
+# release 5.7 says the others instead.
+_SQUID_HAS_NO_ADDRESS = {"ERR_DNS_FAIL 0", "ERR_CANNOT_FORWARD 0", "ERR_READ_ERROR 0"}
 _STRING = r'"(?:[^"\\]|\\.)*"'
 
 
@@ -124,9 +128,9 @@ def patience_for(url: str, result: str, network: Network) -> float:
     # Without a code it never got as far as libcurl: the file or a token is missing.
     if code < 0 or code in _FINAL_CODES:
         return FINAL
-    if code == _HTTP_REFUSAL and status not in _PASSING_STATUSES:
-        if status < 500 or status in _FINAL_STATUSES:
-            return FINAL
+    # The status is 0 if it was a proxy that answered, when asked for a tunnel.
+    if code == _HTTP_REFUSAL and status in _FINAL_STATUSES:
+        return FINAL
     try:
         if code == _NO_SUCH_HOST:
             return _ask_resolver(url)
@@ -172,8 +176,7 @@ def _ask_proxy(proxy: str, url: str) -> float:
         return PASSING
     if is_tunnel and answer.status in (403, 407):
         return FINAL
-    # Squid says this of a name that does not exist, and also when its name server is down.
-    if answer.getheader("X-Squid-Error", "").startswith("ERR_DNS_FAIL"):
+    if answer.getheader("X-Squid-Error") in _SQUID_HAS_NO_ADDRESS:
         return DOUBTFUL
     return PASSING
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from glidepool.pool.condor.runtime import bundle
+
 from support.services.name_server import name_server
 from support.services.trees import tree
 

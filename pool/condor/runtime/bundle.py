@@ -39,7 +39,9 @@ top=${{0%/*}}/..
 """
 # A GPU's libraries are the node's, and may need a newer C or C++ library than ours. If the node's
 # are new enough to run the program, they suit both.
-_NATIVE_FIRST = {"condor_gpu_discovery": '"$top/real/condor_gpu_discovery" "$@" 2>/dev/null && exit\n'}
+_NATIVE_FIRST = {
+    "condor_gpu_discovery": '"$top/real/condor_gpu_discovery" "$@" 2>/dev/null && exit\n'
+}
 
 
 def build(root: Path, runtime: Path) -> str:

@@ -29,10 +29,11 @@ class _Answers(socketserver.BaseRequestHandler):
         elif ".".join(labels) not in self.server.names:
             code = _NO_SUCH_NAME
         elif question.endswith(_IPV4):
-            records = [b"\xc0\x0c" + _IPV4 + struct.pack(">IH", 0, 4) + socket.inet_aton("127.0.0.1")]
+            records = [
+                b"\xc0\x0c" + _IPV4 + struct.pack(">IH", 0, 4) + socket.inet_aton("127.0.0.1")
+            ]
         header = query[:2] + struct.pack(">5H", 0x8580 | code, 1, len(records), 0, 0)
         connection.sendto(header + question + b"".join(records), self.client_address)
-        self.server.answered += 1
 
 
 @contextmanager
@@ -44,7 +45,6 @@ def name_server(*names):
     ):
         server.names = names
         server.is_failing = False
-        server.answered = 0
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         try:
             yield server

@@ -44,7 +44,9 @@ def squid(folder, address="127.0.0.1", rules=""):
     shutil.chown(folder, "proxy")  # Squid gives up root before it opens its logs
     with socket.create_server((address, 0)) as unused:
         port = unused.getsockname()[1]
-    (folder / "squid.conf").write_text(CONFIG.format(folder=folder, address=address, port=port, rules=rules))
+    (folder / "squid.conf").write_text(
+        CONFIG.format(folder=folder, address=address, port=port, rules=rules)
+    )
     log = folder / "squid.log"
     # The service name keeps its files in /dev/shm apart from those of any other Squid.
     with daemon(
