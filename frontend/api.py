@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from glidepool.factory.protocol import calls as factory
+from glidepool.factory.protocol.calls import NodeFinding
 from glidepool.factory.protocol.status import (
     AttemptRow,
     JobLoad,
@@ -50,6 +51,7 @@ __all__ = [
     "Job",
     "JobState",
     "Needs",
+    "NodeFinding",
     "Outcome",
     "Output",
     "Overview",

@@ -67,8 +67,7 @@ def sandbox(problem: str, root: Path = Path("/")) -> SandboxFacts:
         if _sysctl(switch, root) == "0":
             return SandboxFacts(problem=f"{problem} ({switch} is 0)", barred_by="sysctl")
     # The switch restricts only programs that have no profile.
-    own = root / "proc/self/attr"
-    profile = (_read(own / "apparmor/current") or _read(own / "current")).strip()
+    profile = _read(root / "proc/self/attr/apparmor/current").strip()
     if _sysctl(_APPARMOR_SWITCH, root) == "1" and profile in ("", "unconfined"):
         why = f"AppArmor restricts user namespaces ({_APPARMOR_SWITCH} is 1): {problem}"
         return SandboxFacts(problem=why, barred_by="apparmor")

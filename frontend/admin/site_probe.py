@@ -52,6 +52,7 @@ def run(
             time.sleep(min(0.2 + waited / 50, 5))
     finally:
         backend.ask(StopProbe(tag))
+    passed = list(probe.passed)  # A site may have put a pilot that had started back in its queue.
     result = SiteTest(passed, node=probe.node, findings=probe.findings, facts=probe.facts)
     if len(passed) == len(probe.stages):
         return result
