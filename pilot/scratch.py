@@ -113,16 +113,17 @@ def free_megabytes(folder: Path) -> int:
 
 def file_system(folder: Path) -> str:
     """The type of the file system that holds a folder, as `mount` names it."""
-    real = folder.resolve()
-    kind = "unknown"
     with suppress(OSError):
-        # A mount is listed after those that it covers.
-        for line in Path("/proc/self/mounts").read_bytes().splitlines():
-            _, escaped_point, line_kind = os.fsdecode(line).split(" ")[:3]
-            point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped_point)
-            if real.is_relative_to(point):
-                kind = line_kind
-    return kind
+        handle = os.open(folder, os.O_PATH)
+        try:
+            about = Path(f"/proc/self/fdinfo/{handle}").read_bytes()
+        finally:
+            os.close(handle)
+        mounts = Path("/proc/self/mountinfo").read_bytes()
+        mount = re.search(rb"^mnt_id:\s*(\d+)", about, re.MULTILINE)
+        if mount and (line := re.search(rb"^%b .*? - (\S+)" % mount[1], mounts, re.MULTILINE)):
+            return os.fsdecode(line[1])
+    return "unknown"
 
 
 def medium(kind: str) -> Medium:
@@ -189,10 +190,10 @@ def _session_folder() -> list[str]:
     Any other may be shared with pilots whose folders we could not hide. Nor will one in the home
     do, which has a small quota and serves the whole site.
     """
-    with suppress(OSError):
-        home = os.path.realpath(os.path.expanduser("~"))
+    with suppress(OSError, RuntimeError):  # The folder has gone, or the account has no home.
+        home = Path.home().resolve()
         if Path("pilot.sh").exists() and not Path.cwd().is_relative_to(home):
-            return [os.getcwd()]
+            return [str(Path.cwd())]
     return []
 
 

@@ -6,10 +6,10 @@ that is neither root's nor its user's. So the sandbox shows the pilot's own copy
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import shlex
+import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,8 +38,9 @@ def copy_included(folder: Path) -> dict[str, str]:
 
 def _is_trusted(path: str) -> bool:
     """Whether ssh would take the file outside a sandbox. A copy must not make it take others."""
-    status = os.stat(path)
-    return os.path.isfile(path) and status.st_uid in (0, os.getuid()) and not status.st_mode & 0o022
+    status = Path(path).stat()
+    is_well_owned = status.st_uid in (0, os.getuid())
+    return is_well_owned and stat.S_ISREG(status.st_mode) and not status.st_mode & 0o022
 
 
 def _included_by(path: str) -> list[str]:
@@ -47,9 +48,10 @@ def _included_by(path: str) -> list[str]:
         text = os.fsdecode(Path(path).read_bytes())
     except OSError:
         return []
-    files = []
+    files: list[str] = []
     for patterns in re.findall(r"^[ \t]*include[ \t=]+(.*)", text, re.MULTILINE | re.IGNORECASE):
-        with suppress(ValueError):  # A quote is not closed, which ssh will say.
+        with suppress(OSError, ValueError):  # ssh will say what is wrong with such a line.
             for pattern in shlex.split(patterns, comments=True):
-                files += glob.glob(os.path.join("/etc/ssh", pattern))
+                from_top = Path("/etc/ssh", pattern).relative_to("/")
+                files += map(str, Path("/").glob(str(from_top)))
     return files

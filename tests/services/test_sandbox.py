@@ -1,6 +1,5 @@
 """Real pilots on nodes whose folders are laid out as sites have them. Each node is a mount namespace."""
 
-import os
 import shlex
 import shutil
 import subprocess
@@ -50,10 +49,7 @@ def start_pilot(lab):
 
 @pytest.mark.parametrize(
     ("parent", "own", "other", "variable"),
-    [
-        ("/tmp", "4711.1.all.q", "4712.1.all.q", "JOB_ID"),
-        ("/mnt", "4711", "4712", "SLURM_JOB_ID"),
-    ],
+    [("/tmp", "4711.1.all.q", "4712.1.all.q", "JOB_ID"), ("/mnt", "4711", "4712", "SLURM_JOB_ID")],
     ids=["tmp/JOB.TASK.QUEUE", "scratch/JOBID"],
 )
 def test_only_other_batch_jobs_are_hidden_around_the_pilots_scratch(
@@ -163,7 +159,7 @@ def test_a_job_uses_ssh_and_git_on_a_node_whose_ssh_config_includes_roots_files(
         (disk / "policy").write_text(
             f"Port {port}\nIdentityFile {key}\nGlobalKnownHostsFile {server.known_hosts}\n"
         )
-        os.symlink(disk / "policy", disk / "policy link")
+        (disk / "policy link").symlink_to(disk / "policy")
         lab.up(GATED)
         task = lab.submit(
             f"""

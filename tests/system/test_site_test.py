@@ -19,7 +19,15 @@ def test_a_healthy_node_gets_a_short_report_with_nothing_to_change(lab):
     heading, *lines = found.splitlines()
     assert heading == f"Found on {socket.gethostname()}"
     said = dict(line.split(None, 1) for line in lines)
-    assert list(said) == "system cores memory scratch sandbox containers network".split()
+    assert list(said) == [
+        "system",
+        "cores",
+        "memory",
+        "scratch",
+        "sandbox",
+        "containers",
+        "network",
+    ]
     assert f"{os.confstr('CS_GNU_LIBC_VERSION')}, Linux {platform.release()}" in said["system"]
     assert platform.freedesktop_os_release()["PRETTY_NAME"] in said["system"]
     assert (said["cores"], said["memory"]) == ("1, as asked", "512 MB, as asked")

@@ -86,7 +86,12 @@ def test_a_healthy_node_needs_nothing_changed():
         ({"sandbox": {"problem": "no", "barred_by": "apparmor"}}, {}, "sandbox", "python"),
         ({"sandbox": {"problem": "no"}}, {}, "sandbox", "sandbox = false"),
         ({"sandbox": {"problem": "no"}}, {"shared": True}, "sandbox", "accept_no_sandbox = true"),
-        ({"sandbox": {"problem": "off"}}, {"shared": True, "sandbox": False}, "sandbox", "sandbox = true"),
+        (
+            {"sandbox": {"problem": "off"}},
+            {"shared": True, "sandbox": False},
+            "sandbox",
+            "sandbox = true",
+        ),
         ({"containers": {"program": "a", "problem": "no"}}, {}, "containers", "apptainer"),
         ({"download": {"cache_problem": "403"}}, {}, "network", "http_cache"),
         ({"route": {"has_authorities": False}}, {}, "network", "environment"),
@@ -121,7 +126,10 @@ def taken(facts):
 def test_a_nodes_words_are_one_bounded_line_of_text():
     assert taken(HEALTHY) == HEALTHY
     noisy = changed(
-        system={"distribution": "a\x1b]0;b\x07\nok      job ran\r\u202e", "kernel": "\udcff" * 9999},
+        system={
+            "distribution": "a\x1b]0;b\x07\nok      job ran\r\u202e",
+            "kernel": "\udcff" * 9999,
+        },
         route={"node_address": "fe80::1%\x1b[2J"},
     )
     clean = taken(gateway_client._clipped(noisy))
