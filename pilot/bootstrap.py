@@ -89,9 +89,8 @@ class Gateway:
                 is_final = False
             waited = time.monotonic() - began
             if is_final or waited >= patience:
-                raise ConnectionError(
-                    f"cannot use the gateway at {self.address}:{self.port}: {problem}"
-                )
+                host = f"[{self.address}]" if ":" in self.address else self.address
+                raise ConnectionError(f"cannot use the gateway at {host}:{self.port}: {problem}")
             # Pauses grow, and vary so that pilots do not all come back at the same moment.
             pause = min(0.3 + waited / 4, 20)
             time.sleep(pause * random.uniform(0.5, 1.5))

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from . import fields, outbox, step
+from . import fields, outbox, step, wrapper_setup
 from .gateway_client import Answer
 from .protocol import PIECE, FileRow, ProcessRow, Question, Wanted
 
@@ -187,7 +187,7 @@ def _list_processes(job: RunningJob) -> list[ProcessRow]:
         with suppress(OSError):
             command_line = Path(f"/proc/{pid}/cmdline").read_bytes().decode(errors="replace")
             words = command_line.strip("\0").split("\0")
-            if any(word.endswith("/bin/job-wrapper") for word in words[:3]):
+            if wrapper_setup.is_wrapper(words):
                 continue
             command = " ".join(words).replace(f"{job.scratch}/", "")
             rows.append(

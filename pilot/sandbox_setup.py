@@ -1,9 +1,8 @@
-"""Installing the jobs' wrapper, deciding what the sandbox hides, and proving that it works."""
+"""Deciding what the jobs' sandbox hides, and proving that it works."""
 
 from __future__ import annotations
 
 import os
-import py_compile
 import re
 import subprocess
 import sys
@@ -13,12 +12,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from . import fields, node_network, sandbox, scratch, wrapper
+from . import fields, node_network, own_python, sandbox, scratch, ssh_config, wrapper, wrapper_setup
 from .endings import Ended, Ending
 from .protocol import Brief, Hidden
 
-WRAPPER = "bin/job-wrapper"
-_WRAPPER_MODULES = ("wrapper", "environment", "fields", "outbox", "sandbox", "step")
+WRAPPER = wrapper_setup.WRAPPER
 _BATCH_ID_VARIABLES = ("SLURM_JOB_ID", "JOB_ID", "PBS_JOBID", "LSB_JOBID")
 _SECRETS_IN_HOME = (".ssh", ".globus", ".pgpass", ".glidepool-pilots")
 _SECRET_VARIABLES = ("X509_USER_PROXY", "BEARER_TOKEN_FILE", "SSH_AUTH_SOCK")
@@ -44,9 +42,8 @@ class JobSandbox:
         """The paths that no job may read, with or without a sandbox."""
         self.why_unavailable = "the site's settings turn it off"
         """Why jobs get no sandbox. It is empty if they get one."""
-        self.python = python()
+        self.python = wrapper_setup.install(folder, brief["program"])
         """The interpreter for the programs that start in the outer layer."""
-        _install_wrapper(folder, brief["program"])
         if self._rules["wanted"]:
             self.why_unavailable = self._try_sandbox()
         if self.why_unavailable:
@@ -94,7 +91,7 @@ class JobSandbox:
 
         try:
             done = subprocess.run(
-                [str(self._folder / WRAPPER), *command],
+                [str(self._folder / wrapper_setup.WRAPPER), *command],
                 preexec_fn=prepare_child,
                 env=self._env,
                 capture_output=True,
@@ -112,13 +109,16 @@ class JobSandbox:
     def _try_sandbox(self) -> str:
         """Set `enter`, run a command in both layers, and say what went wrong, if anything did."""
         hidden = self._rules["hidden"]
-        home = [str(Path.home())] if self._rules["hide_home"] else []
+        home = _in_home("") if self._rules["hide_home"] else []
         # The wrapper must still find its Python, and the job's software in the cache.
-        visible = [*self._visible_paths(), sys.base_prefix]
+        visible = self._visible_paths()
+        if not own_python.is_running():
+            visible.append(sys.base_prefix)
         if cache := self._brief["data"]["cache"]:
             visible.append(expand(cache, self._brief))
         secret = _secrets(hidden["secret"]) + _pilot_folders(self._folder, hidden["scratches"])
-        self.enter = partial(sandbox.enclose, home, visible, secret, str(self._folder))
+        copies = ssh_config.copy_included(self._folder / "ssh")
+        self.enter = partial(sandbox.enclose, home, visible, secret, str(self._folder), copies)
         self.hide(hidden)
         # In a sandbox, the pilot's programs are out of sight and process ids start again from 1.
         is_isolated = f'test ! -e "{self._folder}/bin" && test $$ -lt 9'
@@ -154,46 +154,29 @@ def expand(path: str, brief: Brief) -> str:
     return re.sub(r"\$\{?(\w+)\}?", lambda found: str(known.get(found[1], found[0])), path)
 
 
-def _install_wrapper(folder: Path, program: Mapping[str, str]) -> None:
-    """Write the wrapper, its modules and the jobs' tools from the sources in `program`."""
-    for name in ("tools", "printed", "lib/pilot"):
-        (folder / name).mkdir()
-    # This file's time says when the disk was last full, which so far is never.
-    (folder / "last-full").touch()
-    os.utime(folder / "last-full", (0, 0))
-    for name in ("__init__", *_WRAPPER_MODULES):
-        module = folder / f"lib/pilot/{name}.py"
-        module.write_text(program.get(f"pilot.{name}", ""), encoding="utf-8")
-        py_compile.compile(str(module))
-    _write_script(folder / "tools/glidepool-step", f"#!{python()} -I\n{program['pilot.step']}")
-    _write_script(
-        folder / WRAPPER,
-        f"#!{python()} -IS\n"
-        "import sys\n"
-        f"sys.path.append({str(folder / 'lib')!r})\n"
-        "import pilot.wrapper\n"
-        f"pilot.wrapper.main({str(folder)!r})\n",
-    )
-
-
-def _write_script(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8")
-    path.chmod(0o755)
-
-
 def _secrets(of_pool: Sequence[str]) -> list[str]:
     """The pool's secrets, and all that would let a job act as the pilot's account elsewhere."""
     uid = os.getuid()
     of_account = ["/run/munge", f"/run/user/{uid}", f"/tmp/x509up_u{uid}", f"/tmp/bt_u{uid}"]
-    in_home = [str(Path.home() / name) for name in _SECRETS_IN_HOME]
+    in_home = _in_home(*_SECRETS_IN_HOME)
     named = [os.environ.get(name, "") for name in _SECRET_VARIABLES]
     return [path for path in (*of_pool, *of_account, *in_home, *named) if path.startswith("/")]
+
+
+def _in_home(*names: str) -> list[str]:
+    """The paths of these names in the account's home. In a container it may have none."""
+    try:
+        return [str(Path.home() / name) for name in names]
+    except (KeyError, RuntimeError):  # Python 3.9 raises the first.
+        return []
 
 
 def _pilot_folders(folder: Path, scratches: Sequence[str]) -> list[str]:
     """Every folder in which this account's pilots may keep their own folders."""
     places = {Path(os.path.expandvars(place)) for place in (*scratch.PLACES, *scratches)}
     places.add(folder.parent.parent)
+    if own_python.is_running():
+        places.add(own_python.folder().parent.parent)
     return sorted(str(place / scratch.family()) for place in places if place.is_absolute())
 
 

@@ -5,10 +5,10 @@ import platform
 
 from aiohttp import web
 
+from glidepool.factory.gateway.python_archive import FOR_EVER, PIECE, PythonArchive
 from glidepool.pilot.protocol import Payload
+from glidepool.pool import network
 from glidepool.pool.setup import Setup
-
-PIECE = 480 * 1024  # bytes in one request: Squid as it comes keeps nothing above 512 KB
 
 
 class PayloadFile:
@@ -21,10 +21,13 @@ class PayloadFile:
             self._digest = hashlib.file_digest(file, "sha256").hexdigest()
         self._size = self._path.stat().st_size
         self._bytes_served = 0
+        self._python = PythonArchive(setup.identity.payload_port)
 
-    def describe(self) -> Payload:
+    def describe(self, host: str | None = None) -> Payload:
+        """For a pilot that reaches the pool as `host`."""
+        server = network.host_port(host or self._identity.address, self._identity.payload_port)
         return Payload(
-            url=f"http://{self._identity.address}:{self._identity.payload_port}/payload/{self._digest}",
+            url=f"http://{server}/payload/{self._digest}",
             piece=PIECE,
             size=self._size,
             sha256=self._digest,
@@ -34,22 +37,18 @@ class PayloadFile:
     def times_served(self) -> float:
         return self._bytes_served / self._size
 
-    def route(self) -> web.RouteDef:
-        return web.get(f"/payload/{self._digest}/{{piece:[0-9]{{1,4}}}}", self._send_piece)
-
     def routes(self) -> list[web.RouteDef]:
         """Those of the plain HTTP port."""
-        return [self.route()]
+        own = web.get(f"/payload/{self._digest}/{{piece:[0-9]{{1,4}}}}", self._send_piece)
+        return [own, self._python.piece_route()]
 
     def gateway_routes(self) -> list[web.RouteDef]:
         """Those of the HTTPS port."""
-        return []
+        return [self._python.script_route(), self._python.piece_route()]
 
     async def _send_piece(self, request: web.Request) -> web.Response:
         with self._path.open("rb") as file:
             file.seek(int(request.match_info["piece"]) * PIECE)
             piece = file.read(PIECE)
         self._bytes_served += len(piece)
-        return web.Response(
-            body=piece, headers={"Cache-Control": "public, max-age=31536000, immutable"}
-        )
+        return web.Response(body=piece, headers=FOR_EVER)

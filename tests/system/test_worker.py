@@ -172,7 +172,7 @@ def test_a_clock_that_is_a_little_off_is_harmless_and_far_off_is_named(lab):
 
 def test_the_operator_sees_why_a_node_is_of_no_use(lab):
     lab.up(
-        site("old", python="/usr/bin/python2.no", max_cores=2),
+        site("old", python="/usr/bin/python2.no", environment={"PATH": "/no/tools"}, max_cores=2),
         site(
             "arm",
             python=patched_python(lab, "import platform; platform.machine = lambda: 'riscv64'"),

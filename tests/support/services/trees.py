@@ -10,6 +10,7 @@ from pathlib import Path
 
 TOOLS = Path("/var/tmp/glidepool-node-tools")
 PYTHON = Path("/var/tmp/glidepool-python36")
+NEW_PYTHON = Path("/var/tmp/glidepool-conda-python")
 CA_BUNDLE = "etc/pki/tls/certs/ca-bundle.crt"
 _COMMANDS = """bash cat chmod cp date dd env grep head id ln ls mkdir mkfifo mktemp mv rm rmdir
 sha256sum sleep sort tail touch tr true uname wc"""
@@ -17,7 +18,7 @@ sha256sum sleep sort tail touch tr true uname wc"""
 # In a chroot no user namespace can be made, and so no sandbox. Hence pivot_root.
 _ENTER = """
 root=$1; shift
-mount --bind "$root" "$root" || exit
+mount --rbind "$root" "$root" || exit
 while [ "$1" != -- ]; do mkdir -p "$root$1" && mount --rbind "$1" "$root$1" || exit; shift; done
 shift; cd "$root" && /usr/sbin/pivot_root . .old || exit
 exec "$@"
@@ -75,6 +76,7 @@ def tree(folder, glibc, shared=(), python=False, curl=False, hosts=()):
         "etc/resolv.conf": "nameserver 127.0.0.1\n",
         "etc/passwd": "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/home/nobody:/bin/sh\n",
         "etc/group": "root:x:0:\nnobody:x:65534:\n",
+        "etc/services": "http 80/tcp\nhttps 443/tcp\n",
         CA_BUNDLE: "",
     }.items():
         (folder / name).write_text(text)
