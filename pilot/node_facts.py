@@ -8,6 +8,7 @@ import re
 import socket
 from pathlib import Path
 
+from . import own_python
 from .node_network import Network
 from .protocol import RouteFacts, SandboxFacts, SystemFacts
 
@@ -24,7 +25,7 @@ def system(root: Path = Path("/")) -> SystemFacts:
         glibc=_glibc(root),
         kernel=os.uname().release,
         machine=platform.machine(),
-        python=str(Path("/proc/self/exe").resolve()),
+        python="" if own_python.is_running() else str(Path("/proc/self/exe").resolve()),
         python_version=platform.python_version(),
     )
 

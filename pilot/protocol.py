@@ -226,7 +226,7 @@ class SystemFacts(TypedDict):
     kernel: str
     machine: str
     python: str
-    """The path of the one that runs the pilot, unless that is the payload's."""
+    """The path of the one that runs the pilot, unless the pool has sent it."""
     python_version: str
 
 

@@ -178,7 +178,7 @@ class Enrolment:
                 for check in settings.checks
                 if not check.sites or pilot.site in check.sites
             ],
-            payload=self._payload.describe(),
+            payload=self._payload.describe(route.of(pilot, site, self._setup.identity).host),
         )
 
     def _sandbox_rules(self, site: Site) -> SandboxRules:

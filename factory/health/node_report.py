@@ -30,7 +30,7 @@ def findings(facts: NodeFacts, pilot: Pilot, site: Site, pool: Identity) -> list
     """One for each thing that the pilot got far enough to see."""
     found = []
     if "system" in facts:
-        found.append(_system(facts["system"]))
+        found.append(_system(facts["system"], site))
     if "grant" in facts:
         found += [_cores(facts["grant"], pilot, site), _memory(facts["grant"], pilot)]
         found += _walltime(facts["grant"], pilot)
@@ -50,15 +50,18 @@ def findings(facts: NodeFacts, pilot: Pilot, site: Site, pool: Identity) -> list
     return found
 
 
-def _system(system: SystemFacts) -> NodeFinding:
+def _system(system: SystemFacts, site: Site) -> NodeFinding:
     python = f"Python {system['python_version']}"
     parts = (
         system["distribution"] or "an unnamed distribution",
         f"glibc {system['glibc']}" if system["glibc"] else "no glibc found",
         f"Linux {system['kernel']} on {system['machine']}",
-        f"{python} at {system['python']}" if system["python"] else f"the payload's {python}",
+        f"{python} at {system['python']}" if system["python"] else f"the pool's {python}",
     )
-    return NodeFinding("system", ", ".join(parts))
+    advice = ""
+    if site.python and not system["python"]:
+        advice = f"{site.python} does not work for pilots here. Correct python, or leave it unset."
+    return NodeFinding("system", ", ".join(parts), advice)
 
 
 def _cores(grant: GrantFacts, pilot: Pilot, site: Site) -> NodeFinding:

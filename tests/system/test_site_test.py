@@ -47,7 +47,7 @@ def test_what_needs_changing_is_named_as_far_as_the_pilot_got(lab):
         }
         lab.up(
             site("sick", environment=stingy, http_cache=nobody_there),
-            site("full", min_scratch="900 TB"),
+            site("full", min_scratch="900 TB", python="/no/python"),
             check("software", "false", sites="sick"),
         )
         result = lab.json("site", "test", "sick", status=1)
@@ -65,6 +65,8 @@ def test_what_needs_changing_is_named_as_far_as_the_pilot_got(lab):
     assert result.failed == "payload"
     (scratch,) = [finding for finding in result.findings if finding.topic == "scratch"]
     assert "min_scratch" in scratch.advice
+    assert "the pool's Python" in result.findings[0].found
+    assert "/no/python does not work" in result.findings[0].advice
 
 
 def test_a_job_is_told_of_an_amd_gpu_by_rocms_variable_alone(lab):

@@ -65,7 +65,7 @@ def advice(facts, **options):
 def test_a_healthy_node_needs_nothing_changed():
     assert advice(HEALTHY) == {}
     found = report(HEALTHY)
-    assert found["system"].found.endswith("the payload's Python 3.11.2")
+    assert found["system"].found.endswith("the pool's Python 3.11.2")
     assert found["network"].found == (
         "reaches pool.example.org at 2001:db8::1 over IPv6, from 2001:db8::2; "
         "payload through the cache squid:3128"
@@ -79,6 +79,7 @@ def test_a_healthy_node_needs_nothing_changed():
         ({"grant": {"cores": 128, "memory": 262144}}, {}, "cores", "whole_nodes = true"),
         ({"grant": {"memory": 4000}}, {}, "memory", 'memory_per_core = "1000 MB"'),
         ({"grant": {"walltime": 600}}, {}, "walltime", "walltime"),
+        ({}, {"python": "/opt/python"}, "system", "python"),
         ({"gpus": 0}, {}, "gpus", "gpus"),
         ({"scratch": {"medium": "memory"}}, {}, "scratch", "scratch"),
         ({"scratch": {"medium": "network"}}, {}, "scratch", "scratch"),
