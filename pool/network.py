@@ -43,6 +43,8 @@ def find(address: str, listen: Sequence[str]) -> Addresses:
     if listen:
         bound = _one_of_each_family(map(ip_address, listen))
         for ip in bound:
+            if ip.is_unspecified and not is_own(_LOOPBACK[ip.version]):
+                raise GlidepoolError(f"pool.listen: IPv{ip.version} is turned off on this machine")
             if not is_own(ip):
                 raise GlidepoolError(f"pool.listen: {ip} is not an address of this machine")
         public = _one_of_each_family(named)
@@ -72,10 +74,10 @@ def resolve(host: str, key: str) -> list[IP]:
     usable = [ip for ip in ips if ip.version == 4 or not ip.is_link_local]
     if not usable:
         raise GlidepoolError(f"{key}: {host} has only a link-local address")
-    if not all(ip.is_loopback for ip in usable):
-        usable = [ip for ip in usable if not ip.is_loopback]
     # A name server may rotate its answers, and every reading of the settings must choose alike.
-    return sorted(usable, key=lambda ip: (ip.version, ip))
+    usable.sort(key=lambda ip: (ip.version, ip))
+    # One loopback address serves as well as two, and HTCondor cannot pair 127.0.1.1 with another.
+    return [ip for ip in usable if not ip.is_loopback] or usable[:1]
 
 
 def own(host: str, key: str) -> tuple[IP, ...]:

@@ -45,9 +45,9 @@ def words(ips):
     ("address", "listen", "public", "inside", "unserved"),
     [
         ("127.0.0.1", [], "127.0.0.1", "127.0.0.1", ""),
-        ("both", [], "127.0.0.1 ::1", "127.0.0.1 ::1", ""),
+        ("both", [], "127.0.0.1", "127.0.0.1", ""),
         ("floating", ["127.0.0.5"], "203.0.113.8 2001:db8::9", "127.0.0.5", "2001:db8::9"),
-        ("floating", ["::", "0.0.0.0"], "203.0.113.8 2001:db8::9", "127.0.0.1 ::1", ""),
+        ("floating", ["0.0.0.0"], "203.0.113.8 2001:db8::9", "127.0.0.1", "2001:db8::9"),
         ("mixed", ["0.0.0.0"], "203.0.113.9", "127.0.0.1", ""),
     ],
 )
@@ -62,6 +62,8 @@ def test_a_name_whose_ipv6_address_is_anothers_still_serves_ipv4(monkeypatch):
     monkeypatch.setattr(network, "is_own", lambda ip: ip == ip_address("203.0.113.9"))
     found = network.find("floating", [])
     assert (words(found.public), words(found.unserved)) == ("203.0.113.9", "2001:db8::9")
+    with pytest.raises(GlidepoolError, match="IPv6 is turned off"):
+        network.find("floating", ["::"])
 
 
 @pytest.mark.parametrize(
