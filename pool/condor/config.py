@@ -12,7 +12,7 @@ import jinja2
 
 import glidepool
 from glidepool.pilot import environment as job_environment
-from glidepool.pilot import protocol, sandbox_setup
+from glidepool.pilot import protocol, wrapper_setup
 from glidepool.pool import files, network
 from glidepool.pool.condor import daemons, hold_codes, limits, priorities, submit_dialects
 from glidepool.pool.condor.slots import START, Slot
@@ -235,7 +235,7 @@ def startd(
         environment=quoted,
         vacate_time=vacate_time,
         hold_codes=hold_codes,
-        wrapper=sandbox_setup.WRAPPER,
+        wrapper=wrapper_setup.WRAPPER,
         cores_variable=job_environment.CORES,
     )
 
