@@ -22,7 +22,10 @@ class HttpLoop:
         threading.Thread(target=self.loop.run_forever, name="http", daemon=True).start()
 
     def serve(
-        self, app: web.Application, doors: Sequence[socket.socket], tls: ssl.SSLContext | None = None
+        self,
+        app: web.Application,
+        doors: Sequence[socket.socket],
+        tls: ssl.SSLContext | None = None,
     ) -> web.AppRunner:
         """Serve on sockets that are bound already. A handler is cancelled if its caller hangs up."""
 

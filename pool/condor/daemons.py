@@ -6,8 +6,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, suppress
 from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 
 import psutil
 

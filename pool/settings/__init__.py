@@ -27,8 +27,8 @@ from glidepool.pool.settings.values import (
 from glidepool.pool.settings.whole_file import EVERYBODY, Settings
 
 __all__ = [
-    "HOST_PATTERN",
     "EVERYBODY",
+    "HOST_PATTERN",
     "SYNONYMS",
     "VO",
     "Amount",

@@ -64,7 +64,9 @@ def _file_or_database(place: str) -> str:
 class ExistingPool(Section):
     """An HTCondor pool of someone else's, to which we only add pilots."""
 
-    collector: Annotated[str, matching(HOST_PATTERN + r"(:\d+)?", "a host such as cm.example.org:9618")]
+    collector: Annotated[
+        str, matching(HOST_PATTERN + r"(:\d+)?", "a host such as cm.example.org:9618")
+    ]
     """Its central manager, as `host` or `host:port`."""
     trust_domain: Annotated[str, matching(r"\w[\w.:-]*", "a trust domain")]
     """What `condor_config_val TRUST_DOMAIN` prints there."""

@@ -55,7 +55,11 @@ def test_workers_call_the_address_and_this_machine_calls_where_it_listens(
     address, listen, public, inside, unserved
 ):
     found = network.find(address, listen)
-    assert list(map(words, (found.public, found.inside, found.unserved))) == [public, inside, unserved]
+    assert list(map(words, (found.public, found.inside, found.unserved))) == [
+        public,
+        inside,
+        unserved,
+    ]
 
 
 def test_a_name_whose_ipv6_address_is_anothers_still_serves_ipv4(monkeypatch):

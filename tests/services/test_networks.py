@@ -45,7 +45,9 @@ def log_in_from(lab, machine):
     """What a remote user on that machine is told."""
     (lab.root / "token").write_text(lab.cli("token").stdout)
     laptop = os.environ | {"GLIDEPOOL_HOME": str(lab.root / "laptop")}
-    return machine.run("sh", "-c", '"$@" 2>&1', "sh", GLIDEPOOL, "login", lab.root / "token", env=laptop)
+    return machine.run(
+        "sh", "-c", '"$@" 2>&1', "sh", GLIDEPOOL, "login", lab.root / "token", env=laptop
+    )
 
 
 def open_dashboard(lab, address):
@@ -91,7 +93,7 @@ def test_a_pool_behind_a_floating_address_serves_a_node_behind_nat_and_its_own_m
         lab.pool.down()
 
         assert hairpin_packets(router) == 0
-        with pytest.raises(OSError, match="No route|timed out"):
+        with pytest.raises(OSError, match=r"No route|timed out"):
             socket.create_connection((FLOATING, PORTS[0]), timeout=2)
         assert hairpin_packets(router) > 0
 
@@ -106,7 +108,7 @@ def test_a_shared_pool_that_listens_everywhere_serves_through_published_ports(ne
         assert listening() == on_all_ports("0.0.0.0", "::")
         start_pilot(lab, "far", node, store)
         program = "executable = /bin/sh\ntransfer_executable = false\noutput = out.$(name)\n"
-        job = f'{program}arguments = "-c \'{OWN_ADDRESSES}\'"\n{at("$(name)")}\n'
+        job = f"{program}arguments = \"-c '{OWN_ADDRESSES}'\"\n{at('$(name)')}\n"
         (lab.public / "job.sub").write_text(f"{job}queue name in (far, here)\n")
         as_user = ["setpriv", "--reuid=daemon", "--regid=daemon", "--clear-groups"]
         submit = [lab.home.runtime / "bin/condor_submit", "job.sub"]
@@ -149,10 +151,14 @@ def test_a_pool_whose_name_has_both_families_serves_a_node_of_each(networks, lab
             pool += f'listen = ["{PRIVATE}", "2001:db8::1"]\n'
         else:
             four = networks.machine()
-            networks.cable((networks.pool, "to-four", "198.51.100.1/24"), (four, "uplink", "198.51.100.2/24"))
+            networks.cable(
+                (networks.pool, "to-four", "198.51.100.1/24"), (four, "uplink", "198.51.100.2/24")
+            )
             networks.name("pool.test", "198.51.100.1", "2001:db8::1")
         six = networks.machine()
-        networks.cable((networks.pool, "to-six", "2001:db8::1/64"), (six, "uplink", "2001:db8::2/64"))
+        networks.cable(
+            (networks.pool, "to-six", "2001:db8::1/64"), (six, "uplink", "2001:db8::2/64")
+        )
         lab.up(pool, site("four", max_cores=0), site("six", max_cores=0))
         start_pilot(lab, "four", four, store)
         start_pilot(lab, "six", six, store)

@@ -114,7 +114,9 @@ def test_the_doctor_names_each_fault_and_its_cure(lab):
     until(lambda: "Invalid account" in lab.cli("doctor", status=None).stdout)
     lab.pool.down()
 
-    (token := lab.root / "token").write_text(jwt.encode({"exp": 1}, jwt.PyJWK({"kty": "oct", "k": "k" * 44}), "HS256"))
+    (token := lab.root / "token").write_text(
+        jwt.encode({"exp": 1}, jwt.PyJWK({"kty": "oct", "k": "k" * 44}), "HS256")
+    )
     lab.configure(site(kind="arc", host="ce.example.org", token=token))
     os.utime(lab.home.factory_log, (time.time() + 7200,) * 2)
     (lab.home.runtime / "bin/condor_version").unlink()
