@@ -40,9 +40,10 @@ test-sites: services image
 test-versions: services
 	$(MAKE) --no-print-directory --keep-going --output-sync --jobs $(IN_TREES)
 
-TREE_PACKAGES = curl iproute2 mount munge nordugrid-arc-arex nordugrid-arc-plugins-needed openssh-client openssh-server \
-	openssl passwd procps python3 slurm-client slurmctld slurmd
-SITE_TESTS = tests/services/test_contract.py tests/services/test_batch.py tests/services/test_ces.py
+TREE_PACKAGES = curl iproute2 mariadb-client-core mariadb-server-core mount munge nordugrid-arc-arex \
+	nordugrid-arc-plugins-needed openssh-client openssh-server openssl passwd procps python3 slurm-client slurmctld \
+	slurmd slurmdbd
+SITE_TESTS = $(wildcard $(foreach name,arc batch ces contract slurm,tests/services/test_$(name)*.py))
 OTHER_SITES = local or sge or grid_engine or htcondor
 
 $(IN_TREES): test-in-%:

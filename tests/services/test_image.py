@@ -1,14 +1,22 @@
 """The image of deploy/Containerfile, run by podman."""
 
 import json
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
+from glidepool.pool.home import Home
+
 from support import until
+from support.lab import site
+from support.services import daemon
+from support.services.firewall import firewalled_node
 from support.services.podman import podman
 
 NAME = "glidepool"
-VOLUME = "--volume=glidepool:/var/lib/glidepool"
+HOME = Home("/var/lib/glidepool")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -26,14 +34,23 @@ def engine(tmp_path):
 
 def inside(engine, *words, status=0):
     """Run a command of glidepool's, in a folder that the volume keeps."""
-    command = ("exec", "--workdir=/var/lib/glidepool", NAME, "glidepool", *words)
+    command = ("exec", f"--workdir={HOME.path}", NAME, "glidepool", *words)
     return engine.run(*command, status=status)
 
 
-def start(engine, *options):
-    engine.create(NAME, "--init", VOLUME, *options)
+def succeeds(engine, *command):
+    return engine.run("exec", NAME, *command, status=None).returncode == 0
+
+
+def start(engine, *options, settings=None):
+    engine.create(NAME, "--init", f"--volume=glidepool:{HOME.path}", *options)
+    if settings:
+        engine.run("cp", settings, f"{NAME}:{HOME.settings}")
     engine.run("start", NAME)
-    until(lambda: "ready" in engine.run("logs", NAME).stderr)
+    until(
+        lambda: not succeeds(engine, "true") or succeeds(engine, "test", "-S", HOME.factory_socket)
+    )
+    inside(engine, "status")
 
 
 def stop_and_remove(engine):
@@ -41,6 +58,11 @@ def stop_and_remove(engine):
     assert engine.run("inspect", "--format={{.State.ExitCode}}", NAME).stdout == "0\n"
     assert engine.run("logs", NAME).stderr.endswith("stopped\n")
     engine.run("rm", NAME)
+
+
+def output(engine, task):
+    inside(engine, "wait", task, "--timeout", 150)
+    return engine.run("exec", NAME, "cat", f"{HOME.path}/task-{task}/0.out").stdout
 
 
 def attempts(engine, task):
@@ -53,15 +75,38 @@ def test_a_second_container_carries_on_with_the_firsts_volume(engine):
     assert inside(engine, "run", "--wait", "--", "id", "-un").stdout == "nobody\n"
     script = 'touch /var/tmp/started; [ "$(uname -n)" = second ] || sleep 600; echo finished'
     inside(engine, "run", "--", "sh", "-c", script)
-    until(
-        lambda: (
-            not engine.run("exec", NAME, "test", "-e", "/var/tmp/started", status=None).returncode
-        )
-    )
+    until(lambda: succeeds(engine, "test", "-e", "/var/tmp/started"))
     stop_and_remove(engine)
 
     start(engine, "--network=host", "--uts=private", "--hostname=second")
-    inside(engine, "wait", 2, "--timeout", 150)
-    assert engine.run("exec", NAME, "cat", "/var/lib/glidepool/task-2/0.out").stdout == "finished\n"
+    assert output(engine, 2) == "finished\n"
     assert len(attempts(engine, 1)) == 1
     inside(engine, "doctor")
+
+
+def test_a_job_behind_published_ports_outlives_the_container(engine, tmp_path):
+    ports = {"port": 9618, "gateway_port": 9620, "payload_port": 9621}
+    published = [f"--publish={port}:{port}" for port in ports.values()]
+    with firewalled_node(ports.values()) as node, TemporaryDirectory() as folder:
+        public = Path(folder)
+        public.chmod(0o1777)
+        settings = tmp_path / "glidepool.toml"
+        settings.write_text(
+            f'[pool]\naddress = "{node.pool_address}"\nlisten = "0.0.0.0"\n'
+            + "".join(f"{key} = {port}\n" for key, port in ports.items())
+            + site(max_cores=0)
+        )
+        start(engine, *published, settings=settings)
+        launcher = tmp_path / "pilot.sh"
+        launcher.write_text(inside(engine, "pilot-script", "here").stdout)
+        environment = {"PATH": os.defpath, "TMPDIR": folder}
+        with daemon([*node.enter, "sh", launcher], tmp_path / "pilot.out", env=environment):
+            script = f"touch {public}/started; until [ -e {public}/go ]; do sleep 0.2; done"
+            inside(engine, "run", "--", "sh", "-c", f"{script}; echo finished")
+            until((public / "started").exists)
+            stop_and_remove(engine)
+
+            start(engine, *published)
+            (public / "go").touch()
+            assert output(engine, 1) == "finished\n"
+            assert len(attempts(engine, 1)) == 1
