@@ -7,6 +7,7 @@ import tarfile
 from pathlib import Path
 
 from glidepool.frontend.api import Over
+from glidepool.pool.condor import runtime
 
 from support import until
 from support.lab import site, write
@@ -39,7 +40,9 @@ def start(lab, launcher):
 
 def test_a_running_pool_keeps_its_launchers_pilots_jobs_history_and_dataset(lab):
     old = released_command(lab)
-    lab.configure(site(kind="gated", linger="10 min"))
+    lab.configure(site(kind="gated", linger="10 min", poll_every=None))
+    # The released program would look for a runtime of its own day in the cache, and then fetch one.
+    runtime.install(lab.home.runtime, None, lambda *_: None)
     write(lab.work, {"in/a": "1\n", "in/b": "2\n"})
     old("up")
     old("data", "add", "numbers", "in")

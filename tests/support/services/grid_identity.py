@@ -115,7 +115,8 @@ class Authority:
             "wlcg.ver": "1.0",
         }
         claims |= {"iat": since, "nbf": since, "exp": now + lifetime, "jti": secrets.token_hex(8)}
-        return jwt.encode(claims, self._token_key, "RS256", {"kid": self._token_key_id})
+        key = jwt.PyJWK(jwt.algorithms.RSAAlgorithm.to_jwk(self._token_key, as_dict=True))
+        return jwt.encode(claims, key, "RS256", {"kid": self._token_key_id})
 
     def proxy(self, path, lifetime=3600):
         name = f"CN={secrets.randbelow(10**9)},{self._user.name.rfc4514_string()}"
