@@ -122,6 +122,17 @@ def move(old: str, new: str) -> None:
         set_aside(old)
 
 
+def end_log(file: Path) -> None:
+    """Bring a ledger's write-ahead log, if it has one, into its file."""
+    try:
+        with closing(sqlite3.connect(file, timeout=60)) as ledger:
+            ledger.execute("PRAGMA locking_mode = EXCLUSIVE")
+            ledger.execute("PRAGMA journal_mode = DELETE")
+    except sqlite3.DatabaseError as error:
+        raise GlidepoolError(f"cannot open the ledger {file}: {error}") from error
+    Path(f"{file}-shm").unlink(missing_ok=True)
+
+
 def set_aside(file: Location) -> None:
     """Rename a ledger's file to end in `.moved`."""
     # SQLite keeps two more files beside a database, which must keep matching its name.

@@ -52,6 +52,7 @@ def take(file: Path) -> None:
     """Make a working copy, if the file needs one. Nobody may be writing the ledger."""
     if not database.is_on_network(file):
         return
+    copying.end_log(file)  # so that what is set aside is one whole file
     prefix = f"{_PREFIX}{socket.gethostname()}-"
     copy = Path(tempfile.mkdtemp(prefix=prefix, dir=_local_folder(file)), "ledger.db")
     try:
@@ -77,8 +78,7 @@ def put_back(file: Path) -> None:
     finally:
         draft.unlink(missing_ok=True)
     shutil.rmtree(copy.parent)
-    for suffix in ("", "-wal", "-shm"):
-        Path(f"{file}.moved{suffix}").unlink(missing_ok=True)
+    Path(f"{file}.moved").unlink(missing_ok=True)
 
 
 def _draft(file: Path) -> Path:

@@ -26,18 +26,15 @@ def mounts(tmp_path, monkeypatch):
 
 @pytest.fixture
 def file(mounts, tmp_path, monkeypatch):
-    """A ledger with a write-ahead log, as 0.1.0 left it, in which the site `a` is paused."""
+    """A ledger as 0.1.0 left it. Only its write-ahead log says that the site `a` is paused."""
     (tmp_path / "local").mkdir()
     monkeypatch.setattr(working_copy, "LOCAL_FOLDERS", (tmp_path / "home", tmp_path / "local"))
     file = tmp_path / "home/ledger.db"
-    pause(file, "a")
+    with closing(Ledger(tmp_path / "open/ledger.db")) as ledger:
+        ledger.set_pause("a", "")
+        shutil.copytree(tmp_path / "open", file.parent)
     mounts.append((file.parent, "nfs4"))
     return file
-
-
-def pause(file, site):
-    with closing(Ledger(file)) as ledger:
-        ledger.set_pause(site, "")
 
 
 def paused(file):
@@ -92,23 +89,24 @@ def test_a_copy_that_is_gone_is_missed_and_the_ledger_before_it_is_kept(file):
     assert paused(file) == ["a"]
 
 
-def test_a_copying_that_fails_changes_nothing(file, tmp_path, monkeypatch):
+def test_a_copying_that_fails_loses_nothing_and_leaves_nothing(file, tmp_path, monkeypatch):
     def on_a_full_disk(source, target):
         target.write_text("half")
         raise GlidepoolError("the disk is full")
 
     for step in (working_copy.take, working_copy.put_back):
-        before = sorted(tmp_path.rglob("*"))
+        before = {*tmp_path.rglob("*")}
         with monkeypatch.context() as patch, pytest.raises(GlidepoolError, match="full"):
             patch.setattr(copying, "copy", on_a_full_disk)
             step(file)
-        assert sorted(tmp_path.rglob("*")) == before
+        assert {*tmp_path.rglob("*")} <= before
         step(file)
         assert paused(file) == ["a"]
 
 
 def test_the_operators_own_link_to_a_local_disk_is_left_alone(file, tmp_path):
-    file.replace(own := tmp_path / "own.db")
+    own = tmp_path / "open/ledger.db"
+    file.unlink()
     file.symlink_to(own)
     working_copy.take(file)
     working_copy.put_back(file)
