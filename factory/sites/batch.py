@@ -11,8 +11,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from glidepool.factory.sites.adapter import Adapter, Place, Request
-from glidepool.factory.sites.shell import Shell
+from glidepool.factory.sites.adapter import Adapter, Place, QueueFull, Request
+from glidepool.factory.sites.shell import Outcome, Shell
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.settings import Line, Name, Section, Several, Site, matching
@@ -47,7 +47,9 @@ class Login(Section):
     ssh: (
         Annotated[
             str,
-            matching(r"\w[\w.@-]*|ssh://[\w.@:-]+", "me@login.example.org, or ssh://me@host:port"),
+            matching(
+                r"\w[\w.@-]*|ssh://[\w.@:\[\]-]+", "me@login.example.org, or ssh://me@host:port"
+            ),
         ]
         | None
     ) = None
@@ -56,6 +58,9 @@ class Login(Section):
     """More options for `ssh`, such as `"-i ~/.ssh/pilots"`."""
     user: LocalUser | None = None
     """For root, without `ssh`: the account that submits. Unset, `nobody`."""
+    preamble: Several[Line] = ()
+    """Lines of `sh` that run on the submit host before its commands, such as
+    `[". /etc/profile", "module load slurm"]`."""
     account: Line | None = None
     """The batch system's account that is charged."""
     partition: Line | None = None
@@ -84,8 +89,14 @@ class Batch(Adapter):
     def __init__(self, place: Place) -> None:
         super().__init__(place)
         login = self.settings
+        self.directives = _words(login.directives)
         self.shell = Shell(
-            login.ssh, _words(login.ssh_options), login.user, self.folder, login.timeout
+            login.ssh,
+            _words(login.ssh_options),
+            login.user,
+            self.folder,
+            login.timeout,
+            preamble="\n".join(login.preamble),
         )
 
     @abstractmethod
@@ -96,18 +107,30 @@ class Batch(Adapter):
     def job_id(self, output: str) -> str | None:
         """The id in what the submit command printed, among banners and warnings."""
 
+    def arguments(self, request: Request) -> list[str]:
+        return [*self.options(request), *self.directives]
+
+    def why_full(self, outcome: Outcome) -> str:
+        """The site's words, if a submission failed only because we have too many jobs there."""
+        return ""
+
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
         for first in range(0, len(requests), PER_CALL):
             some = requests[first : first + PER_CALL]
             script = [self._enter_folder(), *map(self._submission, some)]
-            said = _by_tag(self.shell.run(self.submit_command, "\n".join(script)))
-            for request in some:
-                output = said.get(request.pilot.tag, "")
-                site_id = self.job_id(output)
-                if not site_id:
-                    last_words = " ".join(output.split())[-300:]
-                    raise GlidepoolError(f"{self.submit_command} gave no job id: {last_words}")
-                yield request.pilot.tag, site_id
+            outcome = self.shell.attempt(self.submit_command, "\n".join(script))
+            said = _by_tag(outcome.output)
+            ids = {tag: self.job_id(output) for tag, output in said.items()}
+            yield from ((tag, site_id) for tag, site_id in ids.items() if site_id)
+            unanswered = [tag for tag, site_id in ids.items() if not site_id]
+            # The script stops at a refusal. Of an earlier pilot with no id nothing is certain.
+            if outcome.failure and len(unanswered) == 1 and (words := self.why_full(outcome)):
+                raise QueueFull(words)
+            if outcome.failure:
+                raise GlidepoolError(outcome.failure)
+            if unanswered:
+                last_words = " ".join(said[unanswered[0]].split())[-300:]
+                raise GlidepoolError(f"{self.submit_command} gave no job id: {last_words}")
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
         script = [self._enter_folder()]
@@ -130,8 +153,7 @@ class Batch(Adapter):
 
     def _submission(self, request: Request) -> str:
         """Shell that submits one pilot, with its launcher on standard input, or else exits."""
-        directives = _words(self.settings.directives)
-        command = shlex.join([self.submit_command, *self.options(request), *directives])
+        command = shlex.join([self.submit_command, *self.arguments(request)])
         return (
             f"echo {_MARK} {request.pilot.tag}\n"
             f"{command} <<'END_OF_LAUNCHER' || exit\n"

@@ -3,14 +3,17 @@
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 from glidepool.factory.sites.adapter import Condition, Request, Seen
 from glidepool.factory.sites.batch import Batch, BatchSite
+from glidepool.factory.sites.shell import Outcome
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Origin, Pilot
 from glidepool.pool.settings import Line
+
+_TRY_LATER = 25  # qsub's exit status at max_u_jobs or max_jobs
 
 
 class SgeSite(BatchSite):
@@ -22,7 +25,8 @@ class SgeSite(BatchSite):
     """The resource that asks for memory per core, such as `"h_rss"` or `"mem_free"`. Unset, none is
     asked for."""
     gpu_resource: Line = "gpu"
-    """The resource that asks for GPUs."""
+    """The resource that asks for GPUs. If the site counts it for each slot, a pilot's `gpus` are
+    divided among its cores."""
 
 
 class Sge(Batch):
@@ -31,6 +35,12 @@ class Sge(Batch):
     Settings = SgeSite
     settings: SgeSite
     submit_command = "qsub"
+    _counts_gpus_by_slot = False
+
+    def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
+        if any(request.pilot.asked.gpus and request.pilot.asked.cores > 1 for request in requests):
+            self._learn_how_gpus_count()
+        return super().submit(requests)
 
     def options(self, request: Request) -> list[str]:
         pilot = request.pilot
@@ -38,7 +48,7 @@ class Sge(Batch):
         resources = {
             "h_rt": math.ceil(pilot.walltime),
             site.memory_resource: f"{pilot.asked.memory // pilot.asked.cores}M",
-            site.gpu_resource: pilot.asked.gpus,
+            site.gpu_resource: self._gpus(pilot),
             "h": _hosts(request),
         }
         wanted = [f"{name}={value}" for name, value in resources.items() if name and value]
@@ -62,6 +72,9 @@ class Sge(Batch):
         numbers = re.findall(r"^(\d+)\s*$", output, re.MULTILINE)
         return numbers[-1] if numbers else None
 
+    def why_full(self, outcome: Outcome) -> str:
+        return outcome.failure if outcome.status == _TRY_LATER else ""
+
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
         listing = _job_info(self.shell.run("qstat", 'qstat -xml -u "$(id -un)"'))
         found = {}
@@ -76,6 +89,20 @@ class Sge(Batch):
         jobs = [pilot.site_id or pilot.tag for pilot in pilots]
         # qdel fails for a job that has just ended; the next listing tells whether it worked.
         self.shell.run("qdel", shlex.join(["qdel", *jobs]) + " || true")
+
+    def _learn_how_gpus_count(self) -> None:
+        """A site that does not let us run qconf is taken to count them for each job."""
+        for line in self.shell.attempt("qconf", "qconf -sc").output.splitlines():
+            match line.split():
+                case [name, shortcut, _type, _relation, _requestable, consumable, *_]:
+                    if self.settings.gpu_resource in (name, shortcut):
+                        self._counts_gpus_by_slot = consumable == "YES"
+
+    def _gpus(self, pilot: Pilot) -> float:
+        if not self._counts_gpus_by_slot:
+            return pilot.asked.gpus
+        # Rounded down, or all slots together would need a little more than a node has.
+        return math.floor(pilot.asked.gpus / pilot.asked.cores * 1e6) / 1e6
 
     def _seen(self, number: str, state: str) -> Seen:
         """Read qstat's letters: E is an error, h held, q queued, and r, t, s, S or T on a node."""

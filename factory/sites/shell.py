@@ -2,9 +2,12 @@
 
 import os
 import pwd
+import shlex
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from subprocess import CompletedProcess
+from typing import NamedTuple
 
 from glidepool.pool import programs
 from glidepool.pool.security import unix_accounts
@@ -23,6 +26,16 @@ _KEPT = (
 _BEGIN = "glidepool-begins-here"
 
 
+class Outcome(NamedTuple):
+    """How a script ended."""
+
+    output: str
+    """Its standard output, less whatever logging in printed before it."""
+    status: int
+    failure: str
+    """What to tell the operator. Empty if it succeeded."""
+
+
 class Shell:
     """Runs `sh` scripts on this machine, or on another through the user's own ssh."""
 
@@ -33,7 +46,9 @@ class Shell:
         user: str | None,
         folder: Path,
         timeout: float,
+        preamble: str = "",
     ) -> None:
+        self._preamble = preamble
         self._ssh = ssh
         self._options = options
         self._user = user
@@ -41,23 +56,41 @@ class Shell:
         self._timeout = timeout
 
     def run(self, name: str, script: str) -> str:
-        """The standard output of a `sh` script, less whatever logging in printed before it."""
+        """The standard output of a `sh` script that must succeed."""
+        outcome = self.attempt(name, script)
+        if outcome.failure:
+            raise programs.ProgramError(outcome.failure)
+        return outcome.output
+
+    def attempt(self, name: str, script: str) -> Outcome:
+        """Run a `sh` script that may fail half way. It raises if there is no answer."""
+        lines = [f"echo {_BEGIN}", script]
+        if self._preamble:
+            # Profiles often end with a test that is false, so the status says nothing.
+            lines[:0] = [f"eval {shlex.quote(self._preamble)} >&2", "set +eu"]
         # In braces, the script is read whole before it runs, so no command can swallow the rest.
-        script = f"{{\necho {_BEGIN}\n{script}\n}} </dev/null\n"
-        output = (
-            self._run_on(self._ssh, name, script) if self._ssh else self._run_here(name, script)
-        )
-        _, _, after_login = output.partition(f"{_BEGIN}\n")
-        return after_login
+        whole = "\n".join(["{", *lines, "} </dev/null\n"])
+        if self._ssh:
+            name = f"{name} on {self._ssh}"
+            done = self._run_on(self._ssh, name, whole)
+        else:
+            done = self._run_here(name, whole)
+        before, began, output = done.stdout.partition(f"{_BEGIN}\n")
+        words = " ".join((done.stderr.strip() or output or before).split())[-600:]
+        failure = ""
+        if done.returncode:
+            failure = f"{name} failed: {words or f'exit status {done.returncode}'}"
+        elif not began:
+            failure = f"{name} was not run, since the login or the preamble exited. {words}".strip()
+        return Outcome(output, done.returncode, failure)
 
-    def _run_on(self, host: str, name: str, script: str) -> str:
+    def _run_on(self, host: str, name: str, script: str) -> CompletedProcess[str]:
         command = [*self._connect, host, "/bin/sh"]
-        done = programs.run(
-            command, name=f"{name} on {host}", stdin=script, cwd=self._folder, timeout=self._timeout
+        return programs.run(
+            command, name=name, stdin=script, cwd=self._folder, timeout=self._timeout, check=False
         )
-        return done.stdout
 
-    def _run_here(self, name: str, script: str) -> str:
+    def _run_here(self, name: str, script: str) -> CompletedProcess[str]:
         account = account_for(self._user)
         env = {
             key: value
@@ -68,10 +101,15 @@ class Shell:
         command = ["/bin/sh"]
         if account.pw_uid != os.getuid():
             command = [*unix_accounts.become(account), *command]
-        done = programs.run(
-            command, name=name, stdin=script, env=env, cwd=Path("/"), timeout=self._timeout
+        return programs.run(
+            command,
+            name=name,
+            stdin=script,
+            env=env,
+            cwd=Path("/"),
+            timeout=self._timeout,
+            check=False,
         )
-        return done.stdout
 
     def close(self) -> None:
         """End the shared connection, if it is ours."""

@@ -6,10 +6,17 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from glidepool.factory.sites.adapter import Condition, Request, Seen
-from glidepool.factory.sites.batch import Batch
+from glidepool.factory.sites.batch import Batch, BatchSite
+from glidepool.factory.sites.shell import Outcome
 from glidepool.pool.ledger.records import Pilot
+from glidepool.pool.resources import Resources
+from glidepool.pool.settings import Flag
 
 _CONDITIONS = {
     **dict.fromkeys(
@@ -24,20 +31,60 @@ _CONDITIONS = {
     "TIMEOUT": Condition.TIMED_OUT,
     "PREEMPTED": Condition.PREEMPTED,
 }
-# Reasons for pending that no amount of waiting cures.
+# Reasons for pending that may last, each with what it means.
+_DELAYS = {
+    r"(Assoc|QOS)Grp(?!\w*Run)\w*(Minutes|WallLimit)\w*": "the allocation is spent",
+    r"ReqNodeNotAvail(?!, May be reserved)": "nodes are down, or reserved before walltime would end",
+    r"PartitionNodeLimit": "the partition's nodes are down, or it takes no job of one node",
+    r"Partition(Down|Inactive)": "the partition is closed",
+}
+# Those that no amount of waiting cures.
 _HOPELESS = re.compile(
-    r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(Account|QOS)|NotAllowed"
-    r"|JobHeld|held|PerJob|PerNode|QOSMin|MaxMemPerLimit|DependencyNeverSatisfied"
+    r"PartitionTimeLimit|PartitionConfig|BadConstraints|Invalid(Account|QOS)|NotAllowed"
+    r"|JobHeld|\bheld\b|PerJob|PerNode|QOSMin|MaxMemPerLimit|DependencyNeverSatisfied"
 )
-_SQUEUE = "squeue --noheader --all --states=all --user=\"$(id -un)\" --format='%i|%T|%j|%r'"
+# sbatch's status is 1 for any refusal, but it names the limit.
+_FULL = re.compile(r"\b\w*(Max|Grp)SubmitJob\w*|MaxJobCount")
+# sbatch refuses some pairs from one of these families, so a directive takes the place of ours.
+_CORES = re.compile(r"--cpus-per-gpu")
+_MEMORY = re.compile(r"--mem($|=|-per-)")
+_GPUS = re.compile(r"--gpus|-G|--(gres|tres-per-task)=(.*[,/:])?(gpu|mps|shard)\b")
+# With --noheader, squeue would not say which cluster it lists.
+_SQUEUE = "squeue --all --states=all --user=\"$(id -un)\" --format='%i|%T|%j|%r'"
 _JOB_LINE = re.compile(r"(?P<number>\d+)\|(?P<state>\w+)\|(?P<name>[^|]+)\|(?P<reason>.*)")
 # This unsets the variables that would narrow what the commands show or do.
 _CLEAN = "unset $(env | sed -n 's/^\\(SQUEUE_[A-Z_]*\\|SCANCEL_[A-Z_]*\\)=.*/\\1/p') _NONE"
 
 
+class SlurmSite(BatchSite):
+    """The settings of a site that runs Slurm."""
+
+    may_grant_more = True
+
+    memory_option: Literal["mem", "mem-per-cpu", "none"] = "mem"
+    """The option of `sbatch` that asks for memory: `mem`, `mem-per-cpu` or `none`."""
+    gpu_option: Literal["gres", "gpus", "gpus-per-node", "none"] = "gres"
+    """The option that asks for GPUs: `gres`, `gpus`, `gpus-per-node` or `none`."""
+    whole_nodes: Flag = False
+    """Whether each pilot takes a node to itself, and uses all of it. `cores` is then what the
+    smallest node has."""
+
+    @property
+    def takes_whole_nodes(self) -> bool:
+        return self.whole_nodes
+
+    @model_validator(mode="after")
+    def _whole_nodes_have_one_size(self) -> Self:
+        if self.whole_nodes and len(set(self.cores)) > 1:
+            raise ValueError("with whole_nodes, cores is one number: what the smallest node has")
+        return self
+
+
 class Slurm(Batch):
     """Builds Slurm's commands and reads their output. A job's name is its pilot's tag."""
 
+    Settings = SlurmSite
+    settings: SlurmSite
     submit_command = "sbatch"
     poll = (1, 30)
 
@@ -49,15 +96,17 @@ class Slurm(Batch):
 
     def options(self, request: Request) -> list[str]:
         pilot = request.pilot
+        # A whole node is counted as the largest that we have, but any will do.
+        cores = self.settings.cores[0] if self.settings.whole_nodes else pilot.asked.cores
         given = {
             "job-name": pilot.tag,
             "output": f"{pilot.tag}.out",
             "nodes": 1,
             "ntasks": 1,
-            "cpus-per-task": pilot.asked.cores,
-            "mem": f"{pilot.asked.memory}M",
+            "cpus-per-task": None if self._is_directed(_CORES) else cores,
+            **self._memory(pilot.asked),
             "time": math.ceil(pilot.walltime / 60),
-            "gres": f"gpu:{pilot.asked.gpus}" if pilot.asked.gpus else None,
+            **self._gpus(pilot.asked),
             "account": self.settings.account,
             "partition": self.settings.partition,
             "nodelist": pilot.node,
@@ -66,8 +115,21 @@ class Slurm(Batch):
         return [
             "--parsable",
             "--no-requeue",
+            *(["--exclusive"] if self.settings.whole_nodes else []),
             *(f"--{name}={value}" for name, value in given.items() if value),
         ]
+
+    def arguments(self, request: Request) -> list[str]:
+        arguments = super().arguments(request)
+        ours = self._gpus(request.pilot.asked).get("gres")
+        if ours and (theirs := self._directive("--gres")):
+            # Only the last --gres counts, and theirs is for something else, such as a disk.
+            arguments.append(f"--gres={theirs},{ours}")
+        return arguments
+
+    def why_full(self, outcome: Outcome) -> str:
+        limit = _FULL.search(outcome.failure)
+        return f"Slurm: {limit[0]}" if limit else ""
 
     def job_id(self, output: str) -> str | None:
         """The id is "123", or "123;beta" where there are several clusters."""
@@ -96,24 +158,60 @@ class Slurm(Batch):
             script.append(shlex.join([*command, *ids]))
         self.shell.run("scancel", "\n".join(script))
 
+    def _is_directed(self, family: re.Pattern[str]) -> bool:
+        joined = (f"{option}={value}" for option, value in pairwise(self.directives))
+        return any(map(family.match, [*self.directives, *joined]))
+
+    def _directive(self, *names: str) -> str:
+        """The value of the last directive with one of these names, however it is spelled."""
+        found = ""
+        for word, following in pairwise([*self.directives, ""]):
+            for name in names:
+                attached = f"{name}=" if name.startswith("--") else name
+                if word == name:
+                    found = following
+                elif word.startswith(attached):
+                    found = word.removeprefix(attached)
+        return found
+
+    def _memory(self, asked: Resources) -> dict[str, str]:
+        option = self.settings.memory_option
+        if option == "none" or self._is_directed(_MEMORY):
+            return {}
+        if option == "mem-per-cpu":
+            return {option: f"{asked.memory // asked.cores}M"}
+        # A whole node does not come with its memory, unless that is asked for as 0.
+        return {option: "0" if self.settings.whole_nodes else f"{asked.memory}M"}
+
+    def _gpus(self, asked: Resources) -> dict[str, str]:
+        option = self.settings.gpu_option
+        if not asked.gpus or option == "none" or self._is_directed(_GPUS):
+            return {}
+        return {option: f"gpu:{asked.gpus}" if option == "gres" else str(asked.gpus)}
+
+    def _clusters(self) -> set[str]:
+        """Those that the directives name."""
+        return set(self._directive("--clusters", "--cluster", "-M").split(",")) - {""}
+
     def _known_nodes(self) -> set[str]:
+        """The nodes that sbatch may be told of. Where it chooses among clusters, there are none."""
+        clusters = self._clusters()
+        if len(clusters) > 1 or "all" in clusters:
+            return set()
         command = ["sinfo", "--noheader", "--all", "--Node", "--format=%N"]
-        if self.settings.partition:
-            command.append(f"--partition={self.settings.partition}")
+        command += [f"--clusters={cluster}" for cluster in clusters]
+        if partition := self._directive("--partition", "-p") or self.settings.partition:
+            command.append(f"--partition={partition}")
         return set(self.shell.run("sinfo", shlex.join(command)).split())
 
     def _listing_script(self, pilots: Sequence[Pilot]) -> str:
         """Shell that lists our jobs on each cluster where one of these pilots may be."""
-        in_use = _by_cluster(pilots)
         # A pilot whose submission went unanswered may be on any cluster that the directives name.
-        directives = " ".join(self.settings.directives)
-        named = re.findall(r"(?:--clusters?[= ]|-M ?)([\w.,-]+)", directives)
-        clusters = sorted({*in_use, *named} - {""})
+        clusters = {*_by_cluster(pilots), *(self._clusters() or [""])}
         script = [_CLEAN]
-        if not clusters or "" in in_use:
-            script.append(f"{_SQUEUE} || exit")
-        if clusters:
-            script.append(f"{_SQUEUE} --clusters={shlex.quote(','.join(clusters))} || exit")
+        for cluster in sorted(clusters):  # the default one first, since no line announces it
+            option = f" --clusters={shlex.quote(cluster)}" if cluster else ""
+            script.append(f"{_SQUEUE}{option} || exit")
         return "\n".join(script)
 
 
@@ -139,6 +237,10 @@ def _by_cluster(pilots: Sequence[Pilot]) -> dict[str, list[str]]:
 
 def _seen(site_id: str, state: str, reason: str) -> Seen:
     words = state if reason in ("", "None") else f"{state} ({reason})"
+    for pattern, meaning in _DELAYS.items():
+        if state == "PENDING" and (code := re.match(pattern, reason)):
+            warning = f"pilots wait because {meaning} (Slurm: {code[0]})"
+            return Seen(site_id, Condition.QUEUED, f"Slurm: {words}", warning)
     if state == "PENDING" and _HOPELESS.search(reason):
         if "Partition" in reason:
             words += ". Do walltime, cores and memory fit the partition?"

@@ -1,36 +1,21 @@
 """Writing a pool's first settings, from what this machine has."""
 
-import os
 import re
 import shutil
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import resources
-from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-import psutil
 
 from glidepool.factory.sites.local import this_machine
-from glidepool.pool import files, programs, units
+from glidepool.pool import files, network, programs, units
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 from glidepool.pool.security import unix_accounts
 
-NETWORK_FILE_SYSTEMS = (
-    "nfs",
-    "lustre",
-    "gpfs",
-    "beegfs",
-    "ceph",
-    "cifs",
-    "smb",
-    "afs",
-    "panfs",
-    "weka",
-    "fuse",
-)
 LONGEST_PILOT = 86400  # seconds; a shorter request starts sooner
 SIZES = (1, 4, 8)  # cores
 LEAST_MEMORY = 128  # megabytes for each core
@@ -67,6 +52,7 @@ class _SlurmSite(NamedTuple):
 
     name: str
     partition: str
+    whole_nodes: bool
     cores: list[int]
     memory: int
     """Megabytes for each core."""
@@ -91,9 +77,6 @@ def write(
     partitions = _slurm_sites() if shutil.which("sinfo") else []
     address = _address_for_workers() if partitions else None
     approved = bool(address and approve(address))
-    ledger = None
-    if _is_on_network(home.path):
-        ledger = Path(f"/var/tmp/glidepool-{unix_accounts.person()}/{home.path.name}.db")
     template = (
         resources.files("glidepool.frontend.admin").joinpath("first-settings.toml.j2").read_text()
     )
@@ -101,19 +84,16 @@ def write(
         shared=shared,
         address=address,
         approved=approved,
-        ledger=ledger,
         partitions=partitions,
         here=this_machine(),
     )
     files.write(home.settings, text)
     notes = []
-    if ledger:
-        notes.append(
-            f"The pool's folder is on a network file system, so its ledger goes to {ledger}."
-        )
     if partitions:
         names = ", ".join(site.partition for site in partitions)
         notes.append(f"Slurm's partitions: {names}. The default one is a site.")
+    if whole := [site.partition for site in partitions if site.whole_nodes]:
+        notes.append(f"Only whole nodes are given in: {', '.join(whole)}. A pilot uses all of one.")
     if partitions and not approved:
         notes.append("Workers cannot reach the pool until you set address under [pool].")
     return notes
@@ -130,22 +110,44 @@ def _slurm_sites() -> list[_SlurmSite]:
         group = _NodeGroup(int(line["cores"]), int(line["memory"]), int(line["count"]))
         groups.setdefault(partition, []).append(group)
     default_first = sorted(groups, key=lambda partition: not partition.name.endswith("*"))
-    return [_site_for(partition, groups[partition]) for partition in default_first]
+    exclusive = _exclusive_partitions()
+    return [_site_for(partition, groups[partition], exclusive) for partition in default_first]
 
 
-def _site_for(partition: _Partition, groups: list[_NodeGroup]) -> _SlurmSite:
+def _exclusive_partitions() -> set[str]:
+    """Those that give each job whole nodes. sinfo's %h tells of them only in older releases."""
+
+    def show(what: str) -> str:
+        command = ["scontrol", "--all", "--oneliner", "show", what]
+        return programs.run(command, timeout=60, check=False).stdout
+
+    mark = r"\b(?:OverSubscribe=EXCLUSIVE|Exclusive=(?:NODE|TOPO)|ExclusiveTopo=YES)\b"
+    if re.search(r"^SelectType\s*= select/linear", show("config"), re.M):
+        mark = ""  # this plug-in knows no part of a node
+    return set(re.findall(rf"^PartitionName=(\S+).*{mark}", show("partition"), re.M))
+
+
+def _site_for(partition: _Partition, groups: list[_NodeGroup], exclusive: set[str]) -> _SlurmSite:
     """A site whose pilots fit the partition's smallest node and its time limit."""
     name = partition.name.rstrip("*")
     fewest_cores = min(group.cores for group in groups)
     memory_per_core = min(group.memory // group.cores for group in groups)
     all_cores = sum(group.cores * group.nodes for group in groups)
+    sizes = [size for size in SIZES if size <= fewest_cores]
+    max_cores = min(all_cores, MOST_CORES)
+    if name in exclusive:
+        sizes = [fewest_cores]
+        max_cores = max(
+            max_cores // fewest_cores * fewest_cores, *(group.cores for group in groups)
+        )
     return _SlurmSite(
         name=re.sub(r"\W", "-", name).strip("-")[:LONGEST_NAME],
         partition=name,
-        cores=[size for size in SIZES if size <= fewest_cores],
+        whole_nodes=name in exclusive,
+        cores=sizes,
         memory=max(LEAST_MEMORY, memory_per_core),
         minutes=int(_pilot_seconds(partition.time_limit) // 60),
-        max_cores=min(all_cores, MOST_CORES),
+        max_cores=max_cores,
     )
 
 
@@ -162,22 +164,10 @@ def _address_for_workers() -> str | None:
     """This machine's address on the route to a worker. No packet is sent."""
     listed = programs.run(["sinfo", "--noheader", "--Node", "--format=%o"], timeout=60, check=False)
     for node in listed.stdout.split()[:3]:
-        try:
-            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-                probe.connect((node, 9))
-                return str(probe.getsockname()[0])
-        except OSError:
-            continue
+        with suppress(GlidepoolError):
+            for ip in network.resolve(node, "sinfo"):
+                family = socket.AF_INET if ip.version == 4 else socket.AF_INET6
+                with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+                    probe.connect((str(ip), 9))
+                    return str(probe.getsockname()[0])
     return None
-
-
-def _is_on_network(path: Path) -> bool:
-    """Whether it is on a network file system, where SQLite's locks and shared memory may fail."""
-    mounts = [
-        mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)
-    ]
-    # Of two mounts at one point, the later hides the earlier.
-    nearest = max(
-        reversed(mounts), key=lambda mount: len(os.fspath(mount.mountpoint)), default=None
-    )
-    return nearest is not None and nearest.fstype.startswith(NETWORK_FILE_SYSTEMS)

@@ -112,7 +112,8 @@ class Site(Section):
     min_scratch: Size = written("500 MB")
     """A node with less free scratch space fails its check."""
     python: Line | None = None
-    """Python 3.9 or later on the nodes. Unset, it is looked for."""
+    """Python 3.9 or later on the nodes. Unset, it is looked for. A node without it fetches the
+    pool's."""
     environment: dict[Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")], Line] = {}
     """Variables for the pilot, its checks and its jobs."""
     storage: Line | None = None

@@ -59,7 +59,7 @@ def test_site_test_stops_at_the_failing_stage(lab, keys_for):
     slurm = keys_for("slurm")
     lab.up(
         site("refuses", **slurm, partition="nonsense"),
-        site("bare", **slurm, python="/no/python"),
+        site("bare", **slurm, python="/no/python", environment={"PATH": "/no/tools"}),
         site("sick", **slurm),
         check("software", "echo no software; false", sites="sick"),
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from glidepool.factory import sites
-from glidepool.factory.sites.adapter import Condition, Place, Request
+from glidepool.factory.sites.adapter import Condition, Place, QueueFull, Request
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.resources import Resources
@@ -33,6 +33,7 @@ def test_the_id_is_found_among_banners_and_settings_stay_words(lab, kind, comman
         command,
         f'{BANNER}; printf "%s\\n" "$@" > arguments; echo {said}; echo "warning: 2 of 64 nodes"',
     )
+    lab.stand_in("qconf", "exit 1")
     made = adapter(lab, kind, account="a b; touch $HOME/x", directives=["--comment='it''s fine'"])
     assert list(made.submit([Request(pilot(), "#!/bin/sh\n")])) == [("gp1-a", "123")]
     arguments = (lab.public / "arguments").read_text().splitlines()
@@ -48,7 +49,11 @@ def test_a_federations_job_is_followed_on_its_own_cluster(lab):
     lab.stand_in("sbatch", "echo '123;beta'")
     lab.stand_in(
         "squeue",
-        "case $* in *--clusters=beta*) echo 'CLUSTER: beta'; echo '123|RUNNING|gp1-a|None'; esac",
+        """
+        case $* in *--clusters=beta*) ;; *) exit ;; esac
+        case $* in *--noheader*) ;; *) echo 'CLUSTER: beta'; echo 'JOBID|STATE|NAME|REASON'; esac
+        echo '123|RUNNING|gp1-a|None'
+        """,
     )
     lab.stand_in("scancel", f'echo "$@" >> {lab.public}/cancelled')
     slurm = adapter(lab, "slurm")
@@ -65,6 +70,8 @@ def test_slurms_states_and_one_never_seen_before(lab):
         "PENDING|QOSMaxJobsPerUserLimit": Condition.QUEUED,
         "PENDING|QOSMaxWallDurationPerJobLimit": Condition.ERROR,
         "PENDING|launch failed requeued held": Condition.ERROR,
+        "PENDING|PartitionNodeLimit": Condition.QUEUED,
+        "PENDING|ReqNodeNotAvail, UnavailableNodes:held-1": Condition.QUEUED,
         "LEVITATING|None": Condition.QUEUED,
         "TIMEOUT|TimeLimit": Condition.TIMED_OUT,
         "PREEMPTED|None": Condition.PREEMPTED,
@@ -86,3 +93,57 @@ def test_a_listing_that_fails_is_never_an_empty_one(lab, kind, command, script):
     lab.stand_in(command, script)
     with pytest.raises(GlidepoolError, match=command):
         adapter(lab, kind).list([pilot(site_id="1")])
+
+
+@pytest.mark.parametrize(
+    ("reason", "warning"),
+    [
+        ("AssocGrpBillingMinutes", "the allocation is spent (Slurm: AssocGrpBillingMinutes)"),
+        ("QOSGrpWallLimit", "the allocation is spent (Slurm: QOSGrpWallLimit)"),
+        ("ReqNodeNotAvail, Reserved for maintenance", "would end (Slurm: ReqNodeNotAvail)"),
+        # These pass when other jobs end.
+        ("AssocGrpCPURunMinutesLimit", ""),
+        ("QOSGrpCpuLimit", ""),
+        ("ReqNodeNotAvail, May be reserved for other job", ""),
+    ],
+)
+def test_only_a_wait_that_may_last_is_warned_of(lab, reason, warning):
+    lab.stand_in("squeue", f"echo '1|PENDING|gp1-a|{reason}'")
+    seen = adapter(lab, "slurm").list([])["gp1-a"]
+    assert (seen.condition, bool(seen.warning)) == (Condition.QUEUED, bool(warning))
+    assert seen.warning.endswith(warning)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({}, "--mem=8192M --gres=gpu:2"),
+        ({"memory_option": "mem-per-cpu", "gpu_option": "gpus"}, "--mem-per-cpu=2048M --gpus=2"),
+        ({"memory_option": "none", "gpu_option": "none"}, ""),
+        ({"whole_nodes": True}, "--mem=0 --gres=gpu:2"),
+        ({"directives": "--mem-per-gpu 1G -G2"}, ""),
+        ({"directives": "--mem 1G --gres gpu:a100:2", "memory_option": "mem-per-cpu"}, ""),
+        ({"directives": "--mem-per-cpu=1G --gpus-per-task=2"}, ""),
+        ({"directives": "--mem-bind=local --gpu-bind=closest"}, "--mem=8192M --gres=gpu:2"),
+    ],
+)
+def test_slurm_is_asked_for_memory_and_gpus_in_one_way_only(lab, keys, expected):
+    options = adapter(lab, "slurm", **keys).options(Request(pilot(), ""))
+    assert [word for word in options if word.startswith(("--mem", "--g"))] == expected.split()
+
+
+def test_ids_that_were_given_before_a_refusal_are_kept(lab):
+    lab.stand_in("sbatch", "mkdir once 2>/dev/null && echo 7 || { echo no more >&2; exit 1; }")
+    requests = [Request(pilot(tag), "#!/bin/sh\n") for tag in ("gp1-a", "gp1-b", "gp1-c")]
+    submitted = adapter(lab, "slurm").submit(requests)
+    assert next(submitted) == ("gp1-a", "7")
+    with pytest.raises(GlidepoolError, match="sbatch failed: no more") as raised:
+        next(submitted)
+    assert not isinstance(raised.value, QueueFull)
+
+
+@pytest.mark.parametrize("preamble", ["exit", "exec true", "if", "echo 'open"])
+def test_a_preamble_that_ends_the_shell_gives_no_empty_listing(lab, preamble):
+    lab.stand_in("squeue", "true")
+    with pytest.raises(GlidepoolError, match="squeue"):
+        adapter(lab, "slurm", preamble=preamble).list([pilot(site_id="1")])

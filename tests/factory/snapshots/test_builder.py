@@ -12,6 +12,7 @@ from glidepool.factory.planner import site_terms
 from glidepool.factory.planner.snapshot import Plan
 from glidepool.factory.planner.usage import Usage
 from glidepool.factory.sites.local import LocalSite
+from glidepool.factory.sites.slurm import SlurmSite
 from glidepool.factory.snapshots.builder import SnapshotBuilder
 from glidepool.factory.snapshots.inputs import Inputs
 from glidepool.pool.demand import Demand
@@ -214,3 +215,15 @@ def test_a_pilot_that_said_goodbye_makes_room_before_a_remote_site_confirms_it(s
     (view,) = snapshot.sites
     assert (view.held, view.more_pilots) == ({"a": held}, site.max_pilots - held // 4)
     assert sum(pilot.cores for pilot in snapshot.pilots) == held
+
+
+@pytest.mark.parametrize(("caps", "offered"), [({}, 16), ({"b": 6}, 6)])
+def test_a_whole_node_counts_as_what_it_is_and_so_does_the_next(caps, offered):
+    site = SlurmSite(kind="slurm", cores=(4,), whole_nodes=True, caps=caps)
+    pilots = [enrolled("large", granted=site_terms.asked(site, 16)), enrolled("small")]
+    settings = SETTINGS.model_copy(update={"sites": {"s": site}})
+    snapshot = SnapshotBuilder(pilots).build(inputs(settings=settings))
+    (view,) = snapshot.sites
+    assert (view.held, view.vos["a"].granted) == ({"a": 20}, 1)
+    assert [pilot.cores for pilot in snapshot.pilots] == [16, 4]
+    assert [offer.asked.cores for offer in view.offers] == [offered]

@@ -37,6 +37,23 @@ class GridEngine:
     def run(self, *command):
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
+    def add_consumable(self, name, consumable, amount):
+        """`consumable` is YES to count it for each slot, or JOB for each job."""
+        complexes = self.folder / "complexes"
+        row = f"{name} {name} INT <= YES {consumable} 0 0"
+        complexes.write_text(f"{self.run('qconf', '-sc')}\n{row}\n")
+        self.run("qconf", "-Mc", complexes)
+        self.run("qconf", "-aattr", "queue", "complex_values", f"{name}={amount}", "all.q")
+
+    @contextmanager
+    def configured(self, **changes):
+        before = self.run("qconf", "-sconf").partition("\n")[2]
+        self.run("qconf", "-Mconf", write_settings(self.folder / "global", before, **changes))
+        try:
+            yield
+        finally:
+            self.run("qconf", "-Mconf", write_settings(self.folder / "global", before))
+
 
 def write_settings(path, text, **changes):
     """Write Grid Engine's `name value` lines to `path`, with some values changed."""
