@@ -90,8 +90,8 @@ class PoolSettings(Section):
     htcondor: FullPath | None = None
     """An HTCondor prefix, tarball or tarball's URL. Unset, HTCondor is found or fetched."""
     ledger: Annotated[FullPath, AfterValidator(_file_or_database)] | None = None
-    """A file that is not on a network file system, or `postgresql://USER@HOST/DATABASE`. Unset, the
-    pool's folder."""
+    """A file, or `postgresql://USER@HOST/DATABASE`. Unset, a file in the pool's folder. If that is
+    on a network file system, the factory works on a local copy."""
     shared: Flag = False
     """For root: the machine's Unix accounts are the pool's users. Otherwise the pool is its owner's
     alone."""
