@@ -85,6 +85,7 @@ def old_payload(tmp_path_factory):
     """One that is built on glibc 2.28. No HTCondor for that is to be had, so its programs are getent."""
     top = tmp_path_factory.mktemp("old")
     shutil.copytree(sysroot("2.28") / "lib64", top / "lib64", symlinks=True)
+    (top / "lib64/.libc.so.6.hmac").write_text("as EL8 keeps one beside its OpenSSL")
     (top / "bin").mkdir()
     for name in (*bundle.PILOT_PROGRAMS, *bundle.POOL_PROGRAMS, "condor_version"):
         shutil.copy(sysroot("2.28") / "usr/bin/getent", top / "bin" / name)
@@ -100,6 +101,11 @@ def test_an_old_payload_finds_users_and_hosts_on_a_new_node(lab, old_payload):
     assert "127.0.0.1" in printed(node, getent, "ahostsv4", "localhost")
     with name_server("store.test"):
         assert "127.0.0.1" in printed(node, getent, "hosts", "store.test")
+
+
+def test_a_librarys_checksum_for_fips_mode_travels_with_it(old_payload):
+    with tarfile.open(old_payload) as archive:
+        assert "lib/.libc.so.6.hmac" in archive.getnames()
 
 
 def test_an_old_payload_opens_a_driver_that_needs_the_new_nodes_c_library(lab, old_payload):
