@@ -14,6 +14,8 @@ DEFERRED_VARIABLES = "LD_|GCONV_PATH|LOCPATH|GLIBC_TUNABLES|OPENSSL_|HOME=|TMPDI
 INHERITED_TEMP = "SUBMITTERS_TEMP_FOLDERS"
 CORES = "GLIDEPOOL_CORES"
 APPTAINER = "tools/.apptainer"
+# This begins the name by which HTCondor knows an AMD GPU. The rest is what ROCm calls it.
+AMD_GPU = "ROCm"
 # HTCondor would set these too, but it leaves out all that follow one which the user has set.
 THREAD_LIMITS = (
     "CUBACORES",
@@ -57,6 +59,10 @@ def prepare(
         if not name.startswith(_RESERVED_PREFIXES):
             variables[name] = value
     _drop_submitters_folders(variables)
+    # HTCondor's own substitution, in ENVIRONMENT_FOR_AssignedGPUs, leaves the names as they are.
+    for name in variables:
+        if name.endswith("ROCR_VISIBLE_DEVICES"):  # A container's variables have a prefix.
+            variables[name] = variables[name].replace(AMD_GPU, "").replace(" ", "")
     variables.pop("_CONDOR_WRAPPER_ERROR_FILE", None)
 
     for name, value in _variables(network).items():
