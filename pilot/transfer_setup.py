@@ -21,6 +21,11 @@ _UPLOAD_MODULES = ("uploads", "node_network")
 # way to name another. So our copy gets the path of a descriptor, on which the node's file is open.
 _COMPILED_CA_FILE = re.compile(rb"/[\w./+-]{15,}\.(?:crt|pem)\0")
 _CA_DESCRIPTOR = 9
+# HTCondor's plug-in looks up the node's own name for its statistics, and frees the answer even if
+# there was none. It thus aborts where that name does not resolve, or /etc/services is missing. Our
+# copy calls a function that does nothing instead, and leaks a few bytes for each file.
+_FREES_THE_ANSWER = re.compile(rb"(?<=\0)freeaddrinfo\0")
+_DOES_NOTHING = "getpid"
 
 
 def install(
@@ -52,6 +57,7 @@ def _extend_curl_plugin(
     asked = subprocess.run(
         [str(script), "-classad"], env=no_proxies, capture_output=True, text=True, timeout=120
     )
+    _replace_string(folder / "real/curl_plugin", _FREES_THE_ANSWER, _DOES_NOTHING)
     _shebang, start_plugin = script.read_text().split("\n", 1)
     once = folder / "bin/curl_once"
     _write_script(once, _trust_node(folder, Network(env)) + start_plugin)
@@ -72,18 +78,18 @@ def _trust_node(folder: Path, network: Network) -> str:
         lines += f"export X509_CERT_DIR={shlex.quote(':'.join(network.ca_folders))}\n"
     if ca_file := network.any_ca_file():
         for library in folder.glob("lib/libcurl*"):
-            _replace_ca_path(library, f"/proc/self/fd/{_CA_DESCRIPTOR}")
+            _replace_string(library, _COMPILED_CA_FILE, f"/proc/self/fd/{_CA_DESCRIPTOR}")
         # With `command`, the shell outlives a file that has gone, and plain HTTP still works.
         lines += f"command exec {_CA_DESCRIPTOR}<{shlex.quote(ca_file)}\n"
     return lines
 
 
-def _replace_ca_path(library: Path, path: str) -> None:
-    """The old path's end stays, since a linker lets other strings share it."""
-    with library.open("r+b") as file:
-        for found in _COMPILED_CA_FILE.finditer(file.read()):
+def _replace_string(compiled: Path, old: re.Pattern[bytes], shorter: str) -> None:
+    """Change a string in a compiled file. Its end stays, since a linker lets others share that."""
+    with compiled.open("r+b") as file:
+        for found in old.finditer(file.read()):
             file.seek(found.start())
-            file.write(path.encode() + b"\0")
+            file.write(shorter.encode() + b"\0")
 
 
 def _install_uploader(folder: Path, program: Mapping[str, str], once: Path, until: float) -> Path:

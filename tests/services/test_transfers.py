@@ -206,6 +206,14 @@ def test_a_node_without_authorities_gives_up_on_https_and_still_sends_by_http(no
     assert ("trust anchors" in refused, sent, secure.stored) == (True, "", {})
 
 
+@pytest.mark.parametrize("name", ["hosts", "services"])
+def test_transfers_work_on_a_node_that_cannot_look_itself_up(node, name):
+    node.put(name, b"")
+    node.install(seconds=0)
+    with storage() as plain, name_server():
+        assert node.upload(f"http://127.0.0.1:{plain.server_port}/a") == [""]
+
+
 def test_an_upload_that_can_never_succeed_is_tried_once(node, secure):
     node.put("pki/tls/certs/ca-bundle.crt", Certificate("CN=Other", None).pem)
     node.install()
@@ -328,3 +336,22 @@ def test_authorities_in_a_home_that_the_sandbox_hides_still_serve(lab):
         assert laptop.wait(task, timeout=120).ok
     printed = b"".join(piece.data for piece in laptop.logs(f"{task}.0"))
     assert printed == SERVED["/input.txt"] + f"{store.ca_file}\n".encode()
+
+
+def test_a_pilot_on_the_pools_python_sends_results_and_holds_a_job_whose_server_is_untrusted(
+    lab, secure
+):
+    lab.up(site(python="/no/python"))
+    with storage() as plain:
+        plain.down.add("/result")
+        sent, refused = (
+            lab.submit(
+                "echo made > result", more=f'transfer_output_remaps = "result = {url}/result"'
+            )
+            for url in (plain.url, secure.url)
+        )
+        until(lambda: plain.asked)
+        plain.down.clear()
+        assert lab.pool.wait(sent, timeout=60).ok
+    assert plain.stored == {"/result": b"made\n"}
+    assert "certificate" in lab.pool.wait(refused, timeout=60).jobs[0].reason
