@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .environment import AMD_GPU
+
 _DEVICE = r"\d+|(?:GPU|MIG)-[\w/-]+"
 """A GPU in CUDA_VISIBLE_DEVICES: its index, its UUID, or the UUID of a MIG instance."""
 _OTHER_LISTS = ("GPU_DEVICE_ORDINAL", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-_AMD = "ROCm"
-"""Begins the name by which HTCondor knows an AMD GPU. The rest is what ROCm calls it."""
 # ROCm applies CUDA_VISIBLE_DEVICES and GPU_DEVICE_ORDINAL to what ROCR_VISIBLE_DEVICES has left, so
 # a job must get only the last. HTCondor would set the first along with NVIDIA_VISIBLE_DEVICES.
 _AMD_CONFIG = (
-    f"ENVIRONMENT_FOR_AssignedGPUs = ROCR_VISIBLE_DEVICES=/{_AMD}//\n"
+    "ENVIRONMENT_FOR_AssignedGPUs = ROCR_VISIBLE_DEVICES\n"
     "AUTO_SET_NVIDIA_VISIBLE_DEVICES = false\n"
     "SINGULARITY_ADD_ROCM_FLAG = true\n"
 )
@@ -32,7 +32,7 @@ class Inventory(NamedTuple):
     @property
     def config(self) -> str:
         """For the startd, so that a job is told of its GPUs as their maker's libraries expect."""
-        return _AMD_CONFIG if f'DetectedGPUs="{_AMD}' in self.description else ""
+        return _AMD_CONFIG if f'DetectedGPUs="{AMD_GPU}' in self.description else ""
 
 
 _NO_GPUS = Inventory(0, "")
@@ -49,7 +49,7 @@ def inventory(
     if granted is None:
         granted = _listed(env, "CUDA_VISIBLE_DEVICES")
     if is_amd:
-        discovery = [*discovery, "-hip", "-by-index", "-prefix", _AMD]
+        discovery = [*discovery, "-hip", "-by-index", "-prefix", AMD_GPU]
     if granted is None:
         # We take the GPUs that we see to be ours if they are no more than we asked for. This comes
         # first, since Grid Engine's numbers are wrong where it has hidden the other GPUs from us.
@@ -67,7 +67,7 @@ def inventory(
         return discovered
     # Discovery disagrees with the site, so we offer the site's list without any properties.
     if is_amd:
-        names = [_AMD + name for name in devices]
+        names = [AMD_GPU + name for name in devices]
     else:
         names = [f"CUDA{name}" if name.isdigit() else name for name in devices]
     return Inventory(len(devices), f'DetectedGPUs="{", ".join(names)}"\n')

@@ -69,7 +69,7 @@ def _cores(grant: GrantFacts, pilot: Pilot, site: Site) -> NodeFinding:
     if granted == asked:
         return NodeFinding("cores", f"{granted}, as asked")
     advice = ""
-    if granted < asked or site.takes_whole_nodes:
+    if granted < asked:
         advice = f"Set cores = {granted}, so that the pool plans with what pilots get."
     elif site_terms.oversize_warning(site, pilot, Resources(granted, grant["memory"], 0)):
         advice = (

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from glidepool.factory.gateway.messages import Found
 from glidepool.factory.health import node_report
-from glidepool.factory.sites.slurm import Slurm
+from glidepool.factory.sites.slurm import SlurmSite
 from glidepool.factory.state import PROBES_KEPT, FactoryState
 from glidepool.pilot import gateway_client
 from glidepool.pool.ledger.records import Origin, Pilot
@@ -53,7 +53,7 @@ def report(facts, step="", shared=False, **site_keys):
     pool = SimpleNamespace(
         address="pool.example.org", payload_port=9621, collector_address="pool:9618", shared=shared
     )
-    site = Slurm.Settings(kind="slurm", **site_keys)
+    site = SlurmSite(kind="slurm", **site_keys)
     found = node_report.findings(facts, replace(PILOT, step=step), site, pool)
     return {finding.topic: finding for finding in found}
 
@@ -104,7 +104,7 @@ def test_each_trouble_gets_one_advice_that_names_a_setting(parts, options, topic
     given = advice(changed(**parts), **options)
     assert list(given) == [topic]
     assert re.search(rf"\b{re.escape(words)}", given[topic])
-    assert words.split()[0] in Slurm.Settings.model_fields | PoolSettings.model_fields
+    assert words.split()[0] in SlurmSite.model_fields | PoolSettings.model_fields
 
 
 @pytest.mark.parametrize(
@@ -113,6 +113,7 @@ def test_each_trouble_gets_one_advice_that_names_a_setting(parts, options, topic
         ({"scratch": {"medium": "memory"}}, {"scratch": "/dev/shm"}),
         ({"scratch": {"medium": "network"}}, {"scratch": "/lustre"}),
         ({"sandbox": {"problem": "off"}}, {"sandbox": False}),
+        ({"grant": {"cores": 128, "memory": 262144}}, {"whole_nodes": True}),  # a larger node
         ({"grant": {"cores": 5, "memory": 8192}}, {}),  # A core's second thread goes unused.
     ],
 )
