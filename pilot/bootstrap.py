@@ -118,7 +118,8 @@ class SourceImporter:
 
 def start(ticket: Ticket) -> None:
     """Greet the gateway, and run the program that it sends. The launcher's last line calls this."""
-    began = time.time()
+    # The time that it took to fetch this Python is part of the walltime too.
+    began = float(os.environ.pop("GLIDEPOOL_BEGAN", time.time()))
     node = (
         os.environ.get("GLIDEPOOL_NODE")
         or os.environ.get("SLURMD_NODENAME")

@@ -6,6 +6,7 @@ import nothing of ours.
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import shutil
@@ -40,7 +41,7 @@ def command(top: str) -> list[str]:
     # The program's own search path names folders of the pool's machine.
     loader = [f"{top}/{LOADER}", "--inhibit-rpath", "", "--library-path", f"{top}/lib"]
     # In UTF-8 mode it needs no codec for the node's locale.
-    return [*loader, f"{top}/{PROGRAM}", "-X", "utf8"]
+    return [*loader, f"{top}/{PROGRAM}", "-I", "-S", "-X", "utf8"]
 
 
 def copy_to(target: Path) -> None:
@@ -93,6 +94,9 @@ def main() -> None:
         _start_openssl()
         exec(compile(sys.stdin.read(), "<stdin>", "exec"), {"__name__": "__main__"})
     finally:
+        # glibc opens this to end Python's threads, by which time our folder has gone.
+        with suppress(OSError):
+            ctypes.CDLL("libgcc_s.so.1")
         # A site may kill the janitor as soon as the pilot has ended.
         shutil.rmtree(folder(), ignore_errors=True)
         with suppress(OSError):

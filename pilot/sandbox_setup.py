@@ -16,7 +16,6 @@ from . import fields, node_network, own_python, sandbox, scratch, ssh_config, wr
 from .endings import Ended, Ending
 from .protocol import Brief, Hidden
 
-WRAPPER = wrapper_setup.WRAPPER
 _BATCH_ID_VARIABLES = ("SLURM_JOB_ID", "JOB_ID", "PBS_JOBID", "LSB_JOBID")
 _SECRETS_IN_HOME = (".ssh", ".globus", ".pgpass", ".glidepool-pilots")
 _SECRET_VARIABLES = ("X509_USER_PROXY", "BEARER_TOKEN_FILE", "SSH_AUTH_SOCK")

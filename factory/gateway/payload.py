@@ -23,9 +23,9 @@ class PayloadFile:
         self._bytes_served = 0
         self._python = PythonArchive(setup.identity.payload_port)
 
-    def describe(self, host: str | None = None) -> Payload:
+    def describe(self, host: str) -> Payload:
         """For a pilot that reaches the pool as `host`."""
-        server = network.host_port(host or self._identity.address, self._identity.payload_port)
+        server = network.host_port(host, self._identity.payload_port)
         return Payload(
             url=f"http://{server}/payload/{self._digest}",
             piece=PIECE,

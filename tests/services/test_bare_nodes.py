@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from glidepool.pilot import own_python
 from glidepool.pool.condor.runtime import python
 
 from support import until
-from support.lab import site
+from support.lab import site, write
 from support.services.remote_inputs import https_store, run_with_remote_inputs
 from support.services.trees import NEW_PYTHON, tree
 
@@ -69,7 +70,9 @@ def test_a_job_sees_the_same_with_the_pools_python_as_with_the_nodes(lab):
         site("pools", cores=1, max_cores=1, python="/no/python"),
     )
     # A shell on the way to the job would drop or change each of these.
-    odd = "environment = \"a.b=1 IFS=x PWD=/given OPTIND=9 'BASH_FUNC_f%%=() { :; }' PATH=/none\""
+    for_shells = "a.b=1 IFS=x PWD=/given OPTIND=9 'BASH_FUNC_f%%=() { :; }' PATH=/none"
+    # And these must not act on our Python.
+    odd = f'environment = "{for_shells} PYTHONHOME=/nowhere PYTHONIOENCODING=nonsense"'
 
     def variables(name):
         file = lab.work / "env.sub"
@@ -92,7 +95,7 @@ def test_a_job_sees_the_same_with_the_pools_python_as_with_the_nodes(lab):
     )
     lab.started()
     assert list(lab.scratch.glob("*/python-*"))
-    commands = [row["command"] for row in lab.pool.inspect(f"{task}.0").processes]
+    commands = [row["command"] for row in lab.pool.inspect(f"{task}.0")["processes"]]
     assert commands
     assert not any("wrapper" in command or "loader" in command for command in commands)
     lab.release()
@@ -109,14 +112,25 @@ def test_a_pilot_that_is_killed_leaves_no_python(lab):
     until(lambda: not list(lab.scratch.iterdir()), 60)
 
 
+def test_the_time_that_fetching_took_is_taken_from_the_walltime(lab):
+    lab.up(site(max_cores=0, walltime="3 h"))
+    node = tree(lab.root / "node", "2.34", [lab.scratch], curl=True)
+    began = int(time.time()) - 3600
+    (node.root / "usr/bin/date").unlink()
+    write(node.root, {"usr/bin/date": f"#!/bin/sh\necho {began}\n"})
+    start(lab, node)
+    assert began + 2 * 3600 < lab.rows()[0]["deadline"] <= began + 3 * 3600
+
+
 # What the pilot needs, and the standard library imports or opens only when it comes to it.
 LATE_NEEDS = """
-import bz2, ctypes, gzip, hashlib, lzma, pwd, socket, ssl, tarfile, threading, time, urllib.request
+import bz2, ctypes, gzip, hashlib, lzma, os, pwd, socket, ssl, tarfile, threading, time
+import urllib.request
 ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 time.strptime("2001", "%Y")
 exits = threading.Thread(target=lambda: ctypes.CDLL(None).pthread_exit(0), daemon=True)
 exits.start()
-while len(__import__("os").listdir("/proc/self/task")) > 1: time.sleep(0.01)
+while len(os.listdir("/proc/self/task")) > 1: time.sleep(0.01)
 print(socket.getaddrinfo("a.test", 1)[0][4][0], pwd.getpwuid(0).pw_name)
 print(*{line.split()[-1] for line in open("/proc/self/maps") if ".so" in line})
 """

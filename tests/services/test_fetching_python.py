@@ -18,7 +18,11 @@ from support.services.squid import squid
 from support.services.trees import NEW_PYTHON, tree
 
 ODD_FOLDER = "it's `id` *"
-pool = shared_pool(site(max_cores=0), site("odd", max_cores=0, scratch=f"${{BASE}}/{ODD_FOLDER}"))
+pool = shared_pool(
+    site("named", max_cores=0, python="/no/python"),
+    site(max_cores=0),
+    site("odd", max_cores=0, scratch=f"${{BASE}}/{ODD_FOLDER}"),
+)
 either_fetcher = pytest.mark.parametrize("fetcher", ["curl", "python"])
 
 
@@ -102,6 +106,15 @@ def test_a_python_that_needs_the_sites_library_path_only_fetches_ours(lab):
 
 
 @pool
+def test_root_fetches_it_and_runs_it_as_nobody(lab):
+    launch = Launch(lab, "named", then="print(os.getuid(), os.stat(sys.executable).st_uid)")
+    chosen, ids = launch.run().splitlines()
+    assert is_the_pools(chosen, lab.scratch)
+    assert ids == "65534 65534"
+    assert len(launch.text) < 16_000, "a cloud takes no larger start-up script"
+
+
+@pool
 @either_fetcher
 def test_a_sites_cache_gets_it_from_the_pool_once(lab, fetcher):
     node, launch = node_with(lab, fetcher), Launch(lab)
@@ -148,7 +161,7 @@ def test_a_place_that_will_not_do_is_passed_over_or_named(lab):
         assert is_the_pools(launch.run(node, TMPDIR="/no/such"), "/var/tmp")
         with mounted(node.root / "var/tmp", "size=8m"):
             output = launch.run(node, status=1, TMPDIR="/no/such")
-            assert not [*node.root.glob("tmp/gp????"), *node.root.glob("var/tmp/*")]
+            assert not list(node.root.rglob("gpfffe"))
     assert re.search(
         "cannot be used: /no/such is not a folder that the pilot can write to; "
         r"/tmp does not let programs run; /var/tmp has less than \d+ MB free$",

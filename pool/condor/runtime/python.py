@@ -17,7 +17,7 @@ from glidepool.pool.condor.runtime.libraries import CannotLoad, Finder
 from glidepool.pool.errors import GlidepoolError
 
 _UNWINDER = "libgcc_s.so.1"
-# With this file beside it, Python imports from there only, and ignores the PYTHON variables.
+# With this file beside it, Python imports from there only, wherever it was installed.
 _SEARCH_PATH = b"../lib/standard.zip\n../lib/modules\n"
 
 # Of a 64-bit ELF file.
