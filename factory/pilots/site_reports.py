@@ -44,6 +44,8 @@ def _listed(pilot: Pilot, seen: Seen, enrol_timeout: float, now: float) -> tuple
         return Event.SITE_STARTED, {"started": now}
     if pilot.state is State.SUBMITTING:
         return Event.SITE_QUEUED, {}
+    if seen.condition is Condition.QUEUED and pilot.state is State.STARTING and not pilot.instance:
+        return Event.SITE_REQUEUED, {"started": None}
     if pilot.state is State.STARTING and now - pilot.since > enrol_timeout:
         detail = f"it ran for {units.duration(enrol_timeout)} and did not enrol"
         return Event.TURN_AWAY, {"ending": Ending.SILENT, "detail": detail}

@@ -2,6 +2,7 @@
 
 import math
 import re
+import ssl
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Self
@@ -9,12 +10,13 @@ from xml.etree import ElementTree
 
 import requests
 from pydantic import model_validator
+from requests.adapters import HTTPAdapter
 
 from glidepool.factory.sites import credentials
 from glidepool.factory.sites.adapter import Adapter, Condition, Place, Request, Seen
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
-from glidepool.pool.settings import FullPath, Line, Name, Several, Site, matching
+from glidepool.pool.settings import HOST_PATTERN, FullPath, Line, Name, Several, Site, matching
 
 PER_CALL = 20  # jobs created in one request
 ADL = "http://www.eu-emi.eu/es/2010/12/adl"
@@ -22,8 +24,10 @@ LAUNCHER = "pilot.sh"
 OUTPUT = "pilot.out"
 _LIVE_STATES = "ACCEPTING,ACCEPTED,PREPARING,PREPARED,SUBMITTING,QUEUING,RUNNING"
 _MOST_SEARCHED = 1000  # unknown jobs whose descriptions are read in one listing
+_BATCH_SYSTEM_RUNS_IT = "nordugrid:INLRMS:R"
+# A job passes through the last three even if the batch system has refused it.
+_SEEMS_TO_RUN = ("RUNNING", "EXITINGLRMS", "EXECUTED", "FINISHING")
 _CONDITIONS = {
-    **dict.fromkeys(("RUNNING", "EXITINGLRMS", "EXECUTED", "FINISHING"), Condition.RUNNING),
     **dict.fromkeys(("FINISHED", "FAILED", "KILLED", "WIPED"), Condition.ENDED),
     "HELD": Condition.ERROR,
 }
@@ -45,7 +49,9 @@ class ArcSite(ArcIdentity, Site):
 
     host: Annotated[
         str,
-        matching(r"(https://)?\w[\w.-]*(:\d+)?(/[\w/.-]*)?", "a host such as ce.example.org:443"),
+        matching(
+            rf"(https://)?{HOST_PATTERN}(:\d+)?(/[\w/.-]*)?", "a host such as ce.example.org:443"
+        ),
     ]
     """The CE, as `host`, `host:port` or its URL."""
     ca: FullPath | None = None
@@ -71,6 +77,24 @@ class ArcSite(ArcIdentity, Site):
         if own and (own.token or own.proxy):
             return merged.model_copy(update={"token": own.token, "proxy": own.proxy})
         return merged
+
+
+class _GridTls(HTTPAdapter):
+    """Checks a CE's chain and name, but not that each certificate is strictly by RFC 5280.
+
+    From Python 3.13 on urllib3 does that too, and refuses some grid CAs and ARC's own test CA.
+    """
+
+    def __init__(self, trusts_system: bool) -> None:
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._tls.hostname_checks_common_name = False
+        self._tls.post_handshake_auth = True
+        if trusts_system:
+            self._tls.load_default_certs()
+        super().__init__()
+
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        super().init_poolmanager(*arguments, **options, ssl_context=self._tls)
 
 
 class Arc(Adapter):
@@ -107,11 +131,12 @@ class Arc(Adapter):
         tags = _tags_by_id(pilots)
         found = {}
         with self._session() as session:
-            for job in self._act(session, "status", tags):
-                if job.get("status-code") == "200":
-                    found[tags[job["id"]]] = self._seen(session, job["id"], job.get("state", ""))
-                elif job.get("status-code") != "404":
-                    raise GlidepoolError(f"ARC cannot tell a job's state: {job.get('reason')}")
+            states = self._states(session, tags)
+            started = {pilot.site_id for pilot in pilots if pilot.started}
+            doubtful = [key for key in states.keys() - started if states[key] == "RUNNING"]
+            started.update(self._really_running(session, doubtful))
+            for job_id, state in states.items():
+                found[tags[job_id]] = self._seen(session, job_id, state, job_id in started)
             # With no pilots nothing has been asked yet, so this also shows whether the CE answers.
             if len(tags) < len(pilots) or not pilots:
                 without_id = {pilot.tag for pilot in pilots if not pilot.site_id}
@@ -143,11 +168,35 @@ class Arc(Adapter):
         headers = {"Content-Type": "application/xml"}
         return _listed(self._call(session, "POST", "?action=new", data=xml, headers=headers))
 
-    def _seen(self, session: requests.Session, job_id: str, state: str) -> Seen:
+    def _states(self, session: requests.Session, ids: Iterable[str]) -> dict[str, str]:
+        """By id, the state of each of these jobs that ARC knows."""
+        states = {}
+        for job in self._act(session, "status", ids):
+            if job.get("status-code") == "200":
+                states[job["id"]] = job.get("state", "")
+            elif job.get("status-code") != "404":
+                raise GlidepoolError(f"ARC cannot tell a job's state: {job.get('reason')}")
+        return states
+
+    def _really_running(self, session: requests.Session, ids: Iterable[str]) -> Iterator[str]:
+        """Those of these jobs that the batch system runs.
+
+        ARC calls a job RUNNING, even if it waits there, while the job's record has no state for us.
+        Up to ARC 6.15 that is so until the information provider's next round, a minute or more
+        away. Only the provider adds the batch system's own state.
+        """
+        for job in self._act(session, "info", ids):
+            activity = (job.get("info_document") or {}).get("ComputingActivity", {})
+            if _BATCH_SYSTEM_RUNS_IT in activity.get("State", ()):
+                yield job["id"]
+
+    def _seen(self, session: requests.Session, job_id: str, state: str, has_started: bool) -> Seen:
         why = self._text(session, f"/{job_id}/diagnose/failed") if state == "FAILED" else ""
         words = f"ARC: {state} {' '.join(why.split())}".strip()
         if re.search("wall ?time|time limit|timeout", why, re.IGNORECASE):
             return Seen(job_id, Condition.TIMED_OUT, words)
+        if has_started and state in _SEEMS_TO_RUN:
+            return Seen(job_id, Condition.RUNNING, words)
         return Seen(job_id, _CONDITIONS.get(state, Condition.QUEUED), words)
 
     def _unanswered(
@@ -203,7 +252,9 @@ class Arc(Adapter):
         secret = self.credential.read()
         session = requests.Session()
         session.trust_env = False
-        session.verify = credentials.trusted_cas(self.settings.ca) or True
+        cas = credentials.trusted_cas(self.settings.ca)
+        session.verify = cas or True
+        session.mount("https://", _GridTls(trusts_system=not cas))
         session.headers["Accept"] = "application/json"
         if self.settings.token:
             session.headers["Authorization"] = f"Bearer {secret.split()[0]}"
@@ -213,7 +264,7 @@ class Arc(Adapter):
 
     def _act(
         self, session: requests.Session, action: str, ids: Iterable[str]
-    ) -> Sequence[dict[str, str]]:
+    ) -> Sequence[dict[str, Any]]:
         """Apply one of ARC's actions to these jobs, and return its answer for each."""
         jobs = [{"id": job_id} for job_id in ids]
         if not jobs:
@@ -265,7 +316,7 @@ def _element(tag: str, *children: ElementTree.Element, **leaves: object) -> Elem
     return element
 
 
-def _listed(reply: requests.Response) -> list[dict[str, str]]:
+def _listed(reply: requests.Response) -> list[dict[str, Any]]:
     """The jobs in a reply. ARC writes one as an object, several as a list, and none as nothing."""
     try:
         document = reply.json() if reply.text.strip() else None

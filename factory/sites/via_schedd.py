@@ -84,8 +84,6 @@ class ViaSchedd(Adapter):
             "output": "$(tag).out",
             "error": "$(tag).err",
             "+GlidepoolTag": '"$(tag)"',
-            # A pilot's secret works once, so it is not run again.
-            "periodic_remove": "JobStatus == 1 && NumJobStarts > 0",
             # It stays in the queue until we have seen it end.
             "leave_in_queue": "JobStatus == 4 && time() - EnteredCurrentStatus < 7 * 86400",
         } | self.lines(request)

@@ -81,6 +81,9 @@ class SiteCensus:
             self.left[pilot.tag] = pilot
         else:
             self.left.pop(pilot.tag, None)
+        if before and before.started and not pilot.started:  # its site has queued it again
+            self._just_started.pop(pilot.tag, None)
+            self.queued = {tag: other for tag, other in self.live.items() if tag in self.queued}
         if pilot.started and (not before or not before.started or pilot.tag in self._just_started):
             self._just_started[pilot.tag] = pilot
         if pilot.joined and (not before or before.joined != pilot.joined):

@@ -23,6 +23,7 @@ class Event(Enum):
     SITE_FULL = auto()  # it takes no more for now, and will be asked again
     SITE_QUEUED = auto()
     SITE_STARTED = auto()
+    SITE_REQUEUED = auto()  # it had seemed to run, has not called, and waits again
     SITE_FAILED = auto()  # it holds the pilot, and will not run it
     SITE_DROPPED = auto()  # it no longer has the pilot
     # The pilot calls.
@@ -49,6 +50,7 @@ TRANSITIONS: Mapping[Event, Mapping[State, State]] = {
     Event.SITE_FULL: {State.SUBMITTING: State.PLANNED},
     Event.SITE_QUEUED: {State.SUBMITTING: State.QUEUED},
     Event.SITE_STARTED: _from({State.SUBMITTING, State.QUEUED}, to=State.STARTING),
+    Event.SITE_REQUEUED: {State.STARTING: State.QUEUED},
     Event.SITE_FAILED: _from({State.SUBMITTING, State.QUEUED, State.STARTING}, to=State.LEAVING),
     Event.SITE_DROPPED: _from(set(State) - {State.PLANNED, State.ENDED}, to=State.ENDED),
     Event.HELLO: _from(IN_QUEUE | {State.STARTING}, to=State.STARTING),
@@ -66,7 +68,7 @@ class Facts(TypedDict, total=False):
 
     since: float
     site_id: str
-    started: float
+    started: float | None
     instance: str
     node: str
     granted: Resources
@@ -95,6 +97,8 @@ def columns(pilot: Pilot, change: Change, now: float) -> Mapping[str, Any]:
     state = TRANSITIONS[change.event].get(pilot.state)
     if state is None or change.only_in not in (None, pilot.state):
         return {}
+    if change.event is Event.SITE_REQUEUED and pilot.instance:
+        return {}  # It has said hello, which leaves the state as it is, so the site's word is old.
     if state is pilot.state:
         return change.facts
     return {"state": state, "since": now, **change.facts}

@@ -1,5 +1,7 @@
 """A pilot's next state, and a site's back-off."""
 
+from dataclasses import replace
+
 import pytest
 
 from glidepool.factory import tuning
@@ -25,6 +27,7 @@ from glidepool.pool.resources import Resources
         (State.QUEUED, 60, Condition.ENDED, False, (State.ENDED, Ending.SILENT)),
         (State.STARTING, 899, Condition.RUNNING, False, (None, None)),
         (State.STARTING, 901, Condition.RUNNING, False, (State.LEAVING, Ending.SILENT)),
+        (State.STARTING, 901, Condition.QUEUED, False, (State.QUEUED, None)),
         (State.RUNNING, 60, Condition.QUEUED, True, (None, None)),
         (State.RUNNING, 60, Condition.ERROR, True, (None, None)),
         (State.RUNNING, 60, None, True, (None, None)),
@@ -41,6 +44,17 @@ def test_what_a_sites_word_makes_of_a_pilot(state, waited, condition, connected,
     columns = transitions.columns(pilot, change, waited) if change else {}
     assert (columns.get("state"), columns.get("ending")) == expected
     assert columns.get("site_id") == (condition and "7")
+
+
+def test_a_sites_word_queues_a_pilot_again_only_until_it_says_hello():
+    silent = Pilot("tag", "site", "vo", Resources(1, 1, 1), 3600, 0, State.STARTING, started=5)
+    called = replace(silent, instance="digest")
+    waits = Seen("7", Condition.QUEUED)
+    requeued = site_reports.advance(silent, waits, False, enrol_timeout=900, now=60)
+    assert transitions.columns(silent, requeued, 60)["started"] is None
+    assert not transitions.columns(called, requeued, 60)  # its hello came during the listing
+    late = site_reports.advance(called, waits, False, enrol_timeout=900, now=901)
+    assert late.event is Event.TURN_AWAY
 
 
 def test_a_pilot_that_left_while_the_factory_was_down_tells_its_end_in_its_output():

@@ -35,6 +35,7 @@ def test_only_its_site_sends_a_pilot_back_to_an_earlier_state():
     order = list(State)
     assert {move for move in MOVES if list(move) != sorted(move, key=order.index)} == {
         (State.SUBMITTING, State.PLANNED),
+        (State.STARTING, State.QUEUED),
     }
 
 

@@ -30,6 +30,7 @@ map_to_user = pilots gp-arc:gp-arc
 
 [lrms]
 lrms = slurm main
+slurm_bin_path = {folder}/bin
 slurm_use_sacct = no
 slurm_wakeupperiod = 1
 
@@ -103,6 +104,12 @@ SERVER = """\
   </Chain>
 </ArcConfig>
 """
+# Of ARC's parts only the information provider runs sinfo, so this is where it can be held up.
+SINFO = """\
+#!/bin/sh
+while [ -e {folder}/provider-held ]; do sleep 0.2; done
+exec /usr/bin/sinfo "$@"
+"""
 PLUGINS = (
     "mcctcp",
     "mcctls",
@@ -125,6 +132,46 @@ class Arc:
     def sessions(self):
         return self.folder / "sessions"
 
+    @contextmanager
+    def between_rounds(self):
+        """Put off the information provider's next round, for which a stock CE waits a minute."""
+        held = self.folder / "provider-held"
+        held.touch()
+        try:
+            yield
+        finally:
+            held.unlink()
+
+    @contextmanager
+    def by_default(self, runtime_environment):
+        """Give one of ARC's own runtime environments to every job, as `arcctl rte default` does."""
+        link = self.folder / "control/rte/default" / runtime_environment
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(f"/usr/share/arc/rte/{runtime_environment}")
+        try:
+            yield
+        finally:
+            link.unlink()
+
+    def drop_first_state(self, job_id):
+        """Make a new job's record as ARC wrote it up to 6.15: with no state for REST clients."""
+
+        def records():
+            found = (self.folder / "control").rglob("*xml")
+            return [path for path in found if job_id in str(path).replace("/", "")]
+
+        (record,) = until(records)
+        first = "<State>arcrest:ACCEPTED</State>"
+        until(lambda: first in record.read_text())
+        record.write_text(record.read_text().replace(first, ""))
+
+    def state(self, job_id, authority):
+        """What ARC tells the job's owner."""
+        with _session(self, authority) as session:
+            url = f"https://{self.host}/arex/rest/1.0/jobs?action=status"
+            job = session.post(url, json={"job": [{"id": job_id}]}, timeout=30).json()["job"]
+        return (job[0] if isinstance(job, list) else job)["state"]
+
 
 @contextmanager
 def arc(folder, authority):
@@ -134,6 +181,11 @@ def arc(folder, authority):
     (folder / "tmp").mkdir(parents=True)
     (folder / "tmp").chmod(0o1777)
     made.sessions.mkdir()
+    (folder / "bin").mkdir()
+    for name in ("sbatch", "scancel", "scontrol", "squeue", "sacct"):
+        (folder / "bin" / name).symlink_to(f"/usr/bin/{name}")
+    (folder / "bin/sinfo").write_text(SINFO.format(folder=folder))
+    (folder / "bin/sinfo").chmod(0o755)
     plugins = "".join(f"<Plugins><Name>{name}</Name></Plugins>" for name in PLUGINS)
     values = {
         "folder": folder,
@@ -170,13 +222,18 @@ def arc(folder, authority):
         yield made
 
 
+def _session(arc, authority):
+    session = requests.Session()
+    session.trust_env = False
+    session.verify = str(authority.ca_file)
+    session.headers["Authorization"] = f"Bearer {authority.token('pilots', arc.audience)}"
+    session.headers["Accept"] = "application/json"
+    return session
+
+
 def _answers(arc, authority):
-    with requests.Session() as session:
-        session.trust_env = False
-        session.headers["Authorization"] = f"Bearer {authority.token('pilot', arc.audience)}"
+    with _session(arc, authority) as session:
         try:
-            return session.get(
-                f"https://{arc.host}/arex/rest/1.0/jobs", verify=str(authority.ca_file), timeout=10
-            ).ok
+            return session.get(f"https://{arc.host}/arex/rest/1.0/jobs", timeout=10).ok
         except requests.ConnectionError:
             return False
