@@ -22,6 +22,9 @@ from glidepool.pool.home import Home
 from glidepool.pool.security import unix_accounts
 from glidepool.pool.settings import FullPath, Line, Name, Section, Site
 
+# The grid types that go through the blahp. "batch" is followed by the system's name.
+_BATCH_TYPES = ("batch", "blah", "pbs", "lsf", "sge", "nqs")
+
 
 class GridIdentity(Section):
     """The keys of a gridmanager's site that a VO may set for itself."""
@@ -62,6 +65,14 @@ class Grid(ViaSchedd):
             self._home = Home(self.folder)
         self._account = account_for(self.settings.user)
         self._tools = Tools(self._home, self._account)
+
+    def tend(self) -> str:
+        return _why_out_of_reach(self.settings.resource)
+
+    def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
+        if problem := _why_out_of_reach(self.settings.resource):
+            raise GlidepoolError(problem)
+        return super().submit(requests)
 
     def lines(self, request: Request) -> dict[str, object]:
         asked = request.pilot.asked
@@ -124,3 +135,21 @@ class Grid(ViaSchedd):
             files.write(home.condor_config, text)
         daemons.launch(self._tools)
         daemons.wait_until_ready(self._tools)
+
+
+def _why_out_of_reach(resource: str) -> str:
+    """Why our gridmanager cannot use this resource, if it cannot. It would only call it down."""
+    grid_type, *rest = resource.lower().split() or [""]
+    if grid_type == "condor":
+        return (
+            f"resource = {resource!r}: the gridmanager reaches no other schedd. "
+            'Use kind = "htcondor"'
+        )
+    # Any word after the batch system's name makes HTCondor log in to another host.
+    words_of_name = 1 if grid_type == "batch" else 0
+    if grid_type in _BATCH_TYPES and len(rest) > words_of_name:
+        return (
+            f"resource = {resource!r}: the gridmanager reaches only a batch system whose commands "
+            'are on this machine. Over ssh, use kind = "slurm" or "sge"'
+        )
+    return ""

@@ -12,21 +12,25 @@ from pydantic import model_validator
 from glidepool.factory.sites import credentials
 from glidepool.factory.sites.adapter import Place, Request
 from glidepool.factory.sites.via_schedd import SubmitLines, ViaSchedd, among
-from glidepool.pool import programs
+from glidepool.pool import network, programs
 from glidepool.pool.condor.classads import NO_LOOKUP
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
+from glidepool.pool.resources import Resources
 from glidepool.pool.security import unix_accounts
-from glidepool.pool.settings import FullPath, Line, Name, Site, matching
+from glidepool.pool.settings import HOST_PATTERN, FullPath, Line, Name, Site, matching
 
 CE_PORT = 9619
+# A CE's router keeps a job that asks for no GPU off slots with GPUs, but only if the job has no
+# requirements, and condor_submit always gives it some. A bare schedd has no such rule.
+_SPARES_GPUS = "(MY.RoutedJob =!= true || (MY.RequestGpus ?: 0) > 0 || (TARGET.Gpus ?: 0) == 0)"
 
 
 class CeIdentity(credentials.TokenKeys):
     """The keys of an HTCondor-CE's site that a VO may set for itself."""
 
     submit: SubmitLines = {}
-    """More lines for the pilots' submit file, such as `{ "+batch_queue" = '"long"' }`. They
+    """More lines for the pilots' submit file, such as `{ "+BatchQueue" = '"long"' }`. They
     override ours."""
 
 
@@ -35,7 +39,7 @@ class CeSite(CeIdentity, Site):
 
     is_behind_ce = True
 
-    host: Annotated[str, matching(r"\w[\w.-]*(:\d+)?", "a host such as ce.example.org:9619")]
+    host: Annotated[str, matching(HOST_PATTERN + r"(:\d+)?", "a host such as ce.example.org:9619")]
     """The CE, or the collector that knows the schedd, as `host` or `host:port`. The port is 9619
     unless given."""
     schedd: Line | None = None
@@ -68,16 +72,19 @@ class Ce(ViaSchedd):
     def lines(self, request: Request) -> dict[str, object]:
         asked = request.pilot.asked
         exclusions = [f"Machine =!= {classad2.quote(node)}" for node in sorted(request.avoid)]
+        requirements = exclusions if asked.gpus else [*exclusions, _SPARES_GPUS]
         return {
             "request_cpus": asked.cores,
             "request_memory": asked.memory,
-            "request_disk": f"{self.settings.min_scratch} MB",
+            "request_disk": _disk_request(asked, self.settings.min_scratch),
             "request_gpus": asked.gpus or None,
-            "requirements": " && ".join(exclusions) or None,
+            "requirements": " && ".join(requirements) or None,
             # A CE's job router reads these three; a bare schedd reads the requests.
             "+xcount": asked.cores,
             "+maxMemory": asked.memory,
             "+maxWallTime": math.ceil(request.pilot.walltime / 60),
+            # A CE of version 23.0 reads the queue as batch_queue; later ones would ignore that.
+            "+BatchQueue": self.settings.submit.get("+batch_queue"),
             **self.settings.submit,
         }
 
@@ -89,8 +96,8 @@ class Ce(ViaSchedd):
 
     def tool(self, name: str, *arguments: str, stdin: str = "", check: bool = True) -> str:
         site = self.settings
-        host, _, port = site.host.partition(":")
-        collector = f"{host}:{port or CE_PORT}"
+        host, port = network.split(site.host, CE_PORT)
+        collector = network.host_port(host, port)
         schedd = site.schedd or host
         schedd_option = "-remote" if name == "condor_submit" else "-name"
         program = [*unix_accounts.disguise(), f"{self.home.runtime}/bin/{name}"]
@@ -124,3 +131,16 @@ class Ce(ViaSchedd):
             config["AUTH_SSL_CLIENT_CADIR" if is_folder else "AUTH_SSL_CLIENT_CAFILE"] = cas
         env = {"CONDOR_CONFIG": NO_LOOKUP, "PATH": os.environ.get("PATH", os.defpath)}
         return env | {f"_CONDOR_{key}": value for key, value in config.items()}
+
+
+def _disk_request(asked: Resources, min_scratch: int) -> str:
+    """Kilobytes: all that the pilot may offer, or its cores' share of a slot that has less.
+
+    A plain number would never match a node with less for each core, or would leave its other cores
+    without disk.
+    """
+    most = asked.disk * 1024
+    # Where the site makes a volume of this size, its file system takes a part.
+    least = min_scratch * 1280
+    share = f"TARGET.Disk * {asked.cores} / max({{1, TARGET.Cpus ?: 1}})"
+    return f"max({{{least}, min({{{most}, ({share}) ?: {most}}})}})"

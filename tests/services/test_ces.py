@@ -3,7 +3,7 @@
 import pytest
 
 from support import until
-from support.lab import site
+from support.lab import site, write
 
 
 @pytest.mark.parametrize(
@@ -80,3 +80,38 @@ def test_one_vos_bad_token_does_not_close_the_site_to_another(
     stuck = lab.submit(more="accounting_group = cdf")
     assert lab.run("id -un", more="accounting_group = d0") == ["gp-ce2"]
     assert "missing cannot be read" in lab.reasons(stuck)[0]["reason"]
+
+
+@pytest.mark.parametrize(("disk_per_core", "megabytes"), [("400 MB", 1600), (None, 4096)])
+def test_a_pilot_gets_its_disk_or_its_share_of_less_and_offers_no_more(
+    lab, keys_for, remote_schedd, disk_per_core, megabytes
+):
+    until(
+        lambda: not remote_schedd.run("condor_status", "-constraint", "DynamicSlot", "-af", "Name")
+    )
+    lab.up(site(**keys_for("htcondor"), cores=4, disk_per_core=disk_per_core))
+    assert lab.run("echo ran") == ["ran"]
+    (row,) = lab.rows()
+    given = remote_schedd.run("condor_q", row["site_id"], "-af", "DiskProvisioned")
+    assert lab.slot()["TotalSlotDisk"] == int(given) == megabytes * 1024
+
+
+def test_a_pilot_that_is_evicted_waits_again_only_if_it_has_not_called(
+    lab, keys_for, remote_schedd
+):
+    gate = lab.public / "gate"
+    slow = f'#!/bin/sh\nuntil [ -e {gate} ]; do sleep 0.2; done\nexec /usr/bin/python3 "$@"\n'
+    write(lab.public, {"python": slow})
+    lab.up(site(**keys_for("htcondor"), python=lab.public / "python", max_cores=2))
+    lab.submit(lab.gated_script())
+    (row,) = until(lambda: lab.rows(state="starting"))
+    remote_schedd.run("condor_qedit", row["site_id"], "Requirements", "false")
+    remote_schedd.run("condor_vacate_job", "-fast", row["site_id"])
+    until(lambda: lab.rows(tag=row["tag"], state="queued", started=None))
+
+    gate.touch()
+    remote_schedd.run("condor_qedit", row["site_id"], "Requirements", "true")
+    lab.started()
+    assert lab.rows(tag=row["tag"], state="running")
+    remote_schedd.run("condor_vacate_job", "-fast", row["site_id"])
+    until(lambda: lab.rows(tag=row["tag"], state="ended"))

@@ -88,6 +88,8 @@ ALLOW_READ = *
 
 NUM_CPUS = 32
 MEMORY = 65536
+# In kilobytes: 1 GB for each core, far less than a pilot asks for by default.
+DISK = 33554432
 NUM_SLOTS = 1
 NUM_SLOTS_TYPE_1 = 1
 SLOT_TYPE_1 = 100%
