@@ -147,7 +147,8 @@ def _ask_resolver(url: str) -> float:
     try:
         socket.getaddrinfo(urllib.parse.urlsplit(url).hostname, None)
     except OSError as error:
-        if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA):
+        # Not EAI_NODATA, which also comes when only the question for one family has failed.
+        if error.errno == socket.EAI_NONAME:
             return FINAL
     return DOUBTFUL
 

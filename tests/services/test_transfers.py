@@ -248,16 +248,17 @@ def test_only_the_files_whose_server_is_down_are_sent_again(node):
     assert plain.asked.count("/early") == plain.asked.count("/403") == 1
 
 
-def test_an_upload_outlasts_its_name_servers_outage(node):
+@pytest.mark.parametrize("questions", ["all", "IPv4"])
+def test_an_upload_outlasts_its_name_servers_outage(node, questions):
     node.install()
     with storage() as plain, name_server("store.test") as names:
-        names.is_failing = True
+        names.failing = questions
         with node.uploading(f"http://store.test:{plain.server_port}/a") as process:
             until(lambda: "store.test" in _text(node.folder / "out"))
             # The failure has been weighed once the plug-in is tried again, which rewrites this.
             first_try = (node.folder / "in").stat().st_mtime_ns
-            until(lambda: (node.folder / "in").stat().st_mtime_ns != first_try)
-            names.is_failing = False
+            until(lambda: process.poll() or (node.folder / "in").stat().st_mtime_ns != first_try)
+            names.failing = None
             assert node.errors(process) == [""]
 
 

@@ -24,7 +24,7 @@ class _Answers(socketserver.BaseRequestHandler):
             at += 1 + size
         question = query[12 : at + 5]
         code, records = 0, []
-        if self.server.is_failing:
+        if self.server.failing == "all" or (self.server.failing and question.endswith(_IPV4)):
             code = _SERVER_FAILURE
         elif ".".join(labels) not in self.server.names:
             code = _NO_SUCH_NAME
@@ -38,13 +38,13 @@ class _Answers(socketserver.BaseRequestHandler):
 
 @contextmanager
 def name_server(*names):
-    """These names are 127.0.0.1, and no other exists. Set `is_failing` for an outage."""
+    """These names are 127.0.0.1, and no other exists. For an outage, set `failing` to "all" or "IPv4"."""
     with (
         files.locked(Path("/run/lock/glidepool-test-names")),  # several tests run at once
         socketserver.UDPServer(("127.0.0.1", 53), _Answers) as server,
     ):
         server.names = names
-        server.is_failing = False
+        server.failing = None
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         try:
             yield server
