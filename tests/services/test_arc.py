@@ -67,6 +67,8 @@ def test_a_pilot_that_runs_and_never_calls_is_removed(lab, keys_for, cluster):
 def test_a_ce_that_hands_every_job_a_proxy_runs_pilots_that_delegate_none(lab, keys_for, arc_ce):
     lab.up(site(**keys_for("arc with token")))
     with arc_ce.by_default("ENV/PROXY"):
-        assert lab.run('echo "${X509_USER_PROXY:-none}"') == ["none"]
+        # It also points X509_CERT_DIR into the session's folder, which the sandbox hides.
+        script = 'echo "${X509_USER_PROXY:-none}" $(ls "$X509_CERT_DIR" | grep pem)'
+        assert lab.run(script) == ["none ca.pem"]
     (row,) = lab.rows()
     assert (arc_ce.sessions / row["site_id"] / "user.proxy").read_text() == ""
