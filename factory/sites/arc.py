@@ -25,7 +25,7 @@ OUTPUT = "pilot.out"
 _LIVE_STATES = "ACCEPTING,ACCEPTED,PREPARING,PREPARED,SUBMITTING,QUEUING,RUNNING"
 _MOST_SEARCHED = 1000  # unknown jobs whose descriptions are read in one listing
 _BATCH_SYSTEM_RUNS_IT = "nordugrid:INLRMS:R"
-# A job passes through the last three even if the batch system has refused it.
+# None of these proves a start. Even a job that the batch system refuses passes through FINISHING.
 _SEEMS_TO_RUN = ("RUNNING", "EXITINGLRMS", "EXECUTED", "FINISHING")
 _CONDITIONS = {
     **dict.fromkeys(("FINISHED", "FAILED", "KILLED", "WIPED"), Condition.ENDED),
