@@ -147,3 +147,21 @@ def test_a_pilot_offers_exactly_the_gpu_that_it_was_granted(four_gpus):
     assert detected(1, CUDA_VISIBLE_DEVICES="3,1") == [everything[3]]
     assert detected(1, CUDA_VISIBLE_DEVICES=everything[1]) == [everything[1]]
     assert detected(1, CUDA_VISIBLE_DEVICES="MIG-0e1f2a3b-4c5d") == ["MIG-0e1f2a3b-4c5d"]
+
+
+@pytest.mark.parametrize(
+    ("env", "may_grow", "expected"),
+    [
+        ({"SLURM_CPUS_ON_NODE": "16", "SLURM_MEM_PER_NODE": "0"}, True, (16, 16000)),
+        ({"SLURM_CPUS_ON_NODE": "16", "SLURM_MEM_PER_NODE": "2000"}, True, (16, 2000)),
+        ({"SLURM_CPUS_ON_NODE": "64"}, True, (64, 38000)),  # the system keeps a little
+        ({"SLURM_CPUS_ON_NODE": "1"}, True, (1, 2000)),
+        ({"SLURM_CPUS_ON_NODE": "16"}, False, (2, 2000)),
+        ({}, True, (2, 2000)),
+    ],
+)
+def test_a_pilot_grows_only_into_a_slurm_job_of_its_own(tmp_path, env, may_grow, expected):
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/meminfo").write_text(f"MemTotal: {40000 * 1024} kB\n")
+    found = allocation.find(Allocation(2, 2000, NOW + 60), NOW, env, tmp_path, may_grow)
+    assert (found.cores, found.memory) == expected
