@@ -55,12 +55,15 @@ def new_pilot(gpus=0):
 
 @pytest.mark.parametrize("named", ["-M west", "--clusters=east,west", "--clusters all"])
 def test_a_pilot_with_no_id_is_found_and_cancelled_on_its_own_cluster(lab, clusters, east, named):
-    # Each cluster numbers its jobs by itself, and so far both have had as many.
     ((bystander, number),) = adapter(lab, east()).submit([Request(new_pilot(), SLEEP)])
-    pilot = new_pilot()
-    request = Request(pilot, SLEEP, avoid=frozenset({"east1"}))
-    submitted = dict(adapter(lab, east(directives="-Mwest")).submit([request]))
-    assert submitted == {pilot.tag: f"{number};west"}
+    west = adapter(lab, east(directives="-Mwest"))
+    # Each cluster numbers its jobs by itself. West is brought up to the bystander's number.
+    for _ in range(int(number)):
+        clusters["west"].run("scancel", "--user=gp-batch")
+        pilot = new_pilot()
+        ((_, site_id),) = west.submit([Request(pilot, SLEEP, avoid=frozenset({"east1"}))])
+        if site_id == f"{number};west":
+            break
     slurm = adapter(lab, east(directives=named))
     seen = slurm.list([pilot])[pilot.tag]
     assert seen.site_id == f"{number};west"
