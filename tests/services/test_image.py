@@ -54,10 +54,14 @@ def start(engine, *options, settings=None):
 
 
 def stop_and_remove(engine):
-    engine.run("stop", "--time=120", NAME)
+    engine.run("stop", "--time=150", NAME)
     assert engine.run("inspect", "--format={{.State.ExitCode}}", NAME).stdout == "0\n"
     assert engine.run("logs", NAME).stderr.endswith("stopped\n")
     engine.run("rm", NAME)
+    volume = engine.run("volume", "inspect", "--format={{.Mountpoint}}", "glidepool").stdout.strip()
+    for name in ("MasterLog", "CollectorLog", "SchedLog"):
+        log = Path(volume, "condor/log", name).read_text()
+        assert log.endswith("EXITING WITH STATUS 0\n"), log[-1000:]
 
 
 def output(engine, task):

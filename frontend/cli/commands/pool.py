@@ -106,15 +106,25 @@ def restore(file: Path) -> None:
 
 
 @click.command()
-def factory() -> None:
+@click.option(
+    "--stop-htcondor",
+    is_flag=True,
+    help="As it ends, stop HTCondor's daemons too. For a container, whose end would kill them.",
+)
+def factory(stop_htcondor: bool) -> None:
     """Run the factory in the foreground.
 
     It starts HTCondor's daemons if they are not running. Stopping it disturbs no job or pilot.
     """
     from glidepool.factory import service
     from glidepool.frontend.cli import progress_bars
+    from glidepool.pool.condor import daemons
 
-    service.serve(pool().home, progress_bars.step_lines(), echo=True)
+    home = pool().home
+    service.serve(home, progress_bars.step_lines(), echo=True)
+    if stop_htcondor:
+        # A collector that is killed forgets the way to the jobs which started in its last second.
+        daemons.stop(home)
 
 
 @click.command(
