@@ -154,9 +154,11 @@ def _containers(containers: ContainerFacts) -> NodeFinding:
 
 def _network(facts: NodeFacts, pilot: Pilot, site: Site, pool: Identity) -> NodeFinding:
     route = facts["route"]
-    parts = [f"reaches {pool.address}"]
+    # A pilot on the pool's own machine may call it at another address than the public one.
+    called = (route["pool_address"] if site.is_this_machine else "") or pool.address
+    parts = [f"reaches {called}"]
     if route["pool_address"]:
-        if route["pool_address"] != pool.address:
+        if route["pool_address"] != called:
             parts[0] += f" at {route['pool_address']}"
         family = ipaddress.ip_address(route["pool_address"]).version
         parts[0] += f" over IPv{family}, from {route['node_address']}"
