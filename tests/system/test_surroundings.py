@@ -49,7 +49,7 @@ def test_each_job_has_a_home_and_a_temp_folder_of_its_own_and_keeps_its_thread_l
 
 
 def test_a_job_that_fills_the_disk_is_held_before_it_hurts_another(lab):
-    lab.up(site(kind="gated", cores=4, min_scratch="100 MB"))
+    lab.up(site(kind="gated", cores=4, min_scratch="100 MB", scratch=lab.scratch))
     more = "request_disk = 10 MB"
     neighbours = lab.submit(f"{lab.gated_script()}; head -c 5000000 /dev/zero > made.$1", 2, more)
     small_disk = f'mount -t tmpfs -o size=600m none {lab.scratch}; exec unshare --map-user=65534 --map-group=65534 "$0"'
@@ -68,7 +68,7 @@ def test_a_job_that_fills_the_disk_is_held_before_it_hurts_another(lab):
 
 
 def test_no_success_is_believed_of_a_job_that_ran_while_the_disk_was_full(lab):
-    lab.up(site(kind="gated", cores=1, max_cores=1, min_scratch="100 MB"))
+    lab.up(site(kind="gated", cores=1, max_cores=1, min_scratch="100 MB", scratch=lab.scratch))
     # It stands in for another program of the node's, by writing beside its own folder.
     script = f"""
         [ -e {lab.public}/filled ] || {{ touch {lab.public}/filled; cat /dev/zero > {lab.scratch}/foreign; }}
