@@ -312,7 +312,9 @@ class Life:
         )
         self.stager.start()
         node_config = software_config + self.stager.renew_cache()
-        self.startd = Startd(folder, self.terms, condor_env, self.sandbox.enter, node_config)
+        self.startd = Startd(
+            folder, self.terms, condor_env, self.sandbox.enter, node_config, self.gateway.patience
+        )
 
     def _take_orders(self) -> None:
         """Follow the pool's orders, and answer users' questions about their jobs.

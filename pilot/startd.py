@@ -21,6 +21,8 @@ RESERVED = 1 << 14
 """Bytes set aside for the file `over`, which must be written even when the disk is full."""
 TRY_ADDRESS = 5
 """Seconds for one of the pool's addresses to answer, where the node has a route to another too."""
+AWAIT_PORT = 60
+"""Seconds for the pool's port to answer: enough for its HTCondor to restart."""
 
 
 class Startd:
@@ -42,12 +44,18 @@ class Startd:
         env: Mapping[str, str],
         enter_sandbox: Callable[[], None] | None,
         node_config: str,
+        patience: float,
     ) -> None:
-        """Start the daemon. `node_config` publishes what the pilot has found on the node."""
+        """Start the daemon, once the pool's port answers; that is tried for `patience` seconds.
+
+        `node_config` publishes what the pilot has found on the node.
+        """
         self.folder = folder
+        route = _choose_route(terms["collector"].split(), terms["collector_port"])
+        _await_port(route.pool, terms["collector_port"], min(patience, AWAIT_PORT))
         _make_files(folder, terms)
         # The pool's policy relies on the facts of this node, so those come first.
-        config = _network(terms) + _node_facts(folder) + node_config + terms["config"]
+        config = _network(route) + _node_facts(folder) + node_config + terms["config"]
         (folder / "condor_config").write_text(config, encoding="utf-8")
         with (folder / "log/output").open("w") as output:
             self.process = subprocess.Popen(
@@ -171,9 +179,8 @@ class _Route(NamedTuple):
     own: str
 
 
-def _network(terms: Terms) -> str:
+def _network(route: _Route) -> str:
     """The settings that have the startd use one family of addresses, in which it reaches the pool."""
-    route = _choose_route(terms["collector"].split(), terms["collector_port"])
     is_ipv6 = route.family == socket.AF_INET6
     pool = f"[{route.pool}]" if is_ipv6 else route.pool
     return (
@@ -198,6 +205,23 @@ def _choose_route(hosts: list[str], port: int) -> _Route:
             with suppress(OSError), socket.create_connection((route.pool, port), TRY_ADDRESS):
                 return route
     return routes[0]
+
+
+def _await_port(host: str, port: int, patience: float) -> None:
+    """A startd would try for ever, and tell only its log."""
+    began = time.monotonic()
+    while True:
+        try:
+            socket.create_connection((host, port), TRY_ADDRESS).close()
+            return
+        except OSError as error:
+            if time.monotonic() - began > patience:
+                detail = (
+                    f"cannot reach the pool's port {port} at {host}: {error.strerror or error}. "
+                    "Is it open in every firewall on the way?"
+                )
+                raise Ended(Ending.BROKEN, detail, Step.JOINING) from None
+        time.sleep(1)
 
 
 def _routes_to(host: str, port: int) -> list[_Route]:

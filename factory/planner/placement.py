@@ -34,7 +34,9 @@ def use_started_pilots(draft: Draft) -> None:
         order = draft.job_orders.get(pilot.vo)
         if not order or not order.unplaced or not pilot.free.holds(order.least_need):
             continue
-        if pilot.state is State.RUNNING:
+        if pilot.is_joining:
+            reason = Reason(Cause.MATCHING, f"a pilot at {pilot.site} is joining the pool")
+        elif pilot.state is State.RUNNING:
             reason = Reason(Cause.MATCHING, f"a pilot at {pilot.site} has room")
         else:
             reason = Reason(Cause.COMING, f"a pilot at {pilot.site} is checking its node")

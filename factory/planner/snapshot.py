@@ -107,6 +107,8 @@ class PilotView(NamedTuple):
     """The one user whose jobs it runs, if it is so restricted."""
     kept: bool = False
     """It is not the planner's to cancel or retire."""
+    is_joining: bool = False
+    """It has enrolled, and its slot has yet to show in the collector."""
 
 
 @dataclass(frozen=True, slots=True)

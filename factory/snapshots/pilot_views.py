@@ -8,7 +8,7 @@ from glidepool.factory.planner.snapshot import PilotView, SiteView
 from glidepool.factory.snapshots.inputs import Inputs
 from glidepool.factory.snapshots.memory import PlannerMemory
 from glidepool.pool.condor.matching import Host
-from glidepool.pool.ledger.records import Origin, Pilot
+from glidepool.pool.ledger.records import Origin, Pilot, State
 from glidepool.pool.resources import ANY_WIDTH, Resources
 
 _NO_ROOM = Resources(0, 0, 0)
@@ -70,6 +70,7 @@ class PilotViewer:
             node=pilot.node or "",
             only_for=pilot.only_for,
             kept=pilot.origin is not Origin.PLANNER,
+            is_joining=pilot.state is State.RUNNING and not pilot.joined,
         )
 
     def _counted_cores(self, pilot: Pilot) -> int:

@@ -10,6 +10,7 @@ import psutil
 import pytest
 import requests
 
+from support import until
 from support.lab import GLIDEPOOL, site
 from support.services.networks import FLOATING, PRIVATE, Networks, hairpin_packets
 from support.services.remote_inputs import https_store, run_with_remote_inputs
@@ -168,11 +169,25 @@ def test_a_pool_whose_name_has_both_families_serves_a_node_of_each(networks, lab
         lab.pool.down()
 
 
+def test_a_pilot_names_the_port_that_is_not_forwarded(networks, lab):
+    _, node = networks.behind_nat(PORTS[1:], store_port=1)
+    pool = f'[pool]\naddress = "{FLOATING}"\nlisten = "{PRIVATE}"\n{FIXED_PORTS}'
+    lab.up(pool, site("far", max_cores=0, enrol_timeout="30 s"))
+    task = lab.submit("true")
+    launcher = lab.root / "far.sh"
+    launcher.write_text(lab.cli("pilot-script", "far").stdout)
+    lab.launch(launcher, prefix=node.enter)
+    until(lambda: "a pilot at far is joining the pool" in lab.pool.why(task).reason)
+    words = f"cannot reach the pool's port 9618 at {FLOATING}"
+    until(lambda: words in lab.attention())
+    assert words in launcher.with_suffix(".out").read_text()
+
+
 CHOOSE = """
 import sys
 from glidepool.pilot import endings, startd
 try:
-    print(startd._network({"collector": sys.argv[1], "collector_port": 9618}))
+    print(startd._network(startd._choose_route(sys.argv[1].split(), 9618)))
 except endings.Ended as ended:
     print(ended.detail)
 """
