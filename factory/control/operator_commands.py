@@ -87,7 +87,8 @@ class OperatorCommands:
             raise GlidepoolError(f"there is no pilot {call.tag} at {call.site}")
         self.ledger.events.flush()  # so that whoever is told of its end finds the ban that follows, or is lifted
         progress = self.probes.progress(pilot)
-        unlisted = self.sites.of(pilot).backoff.unlisted
+        backoff = self.sites.of(pilot).backoff
+        unlisted = backoff.unlisted
         if pilot.state is State.SUBMITTING and pilot.detail and unlisted:
             # The site neither takes it nor can say whether it did. That may stay so, and is answer enough.
             progress = replace(progress, is_over=True, problem=pilot.detail)
@@ -95,7 +96,8 @@ class OperatorCommands:
         if site and (facts := self.state.node_facts.get(pilot.tag)):
             findings = node_report.findings(facts, pilot, site, self.setup.identity)
             progress = replace(progress, facts=facts, findings=findings)
-        return replace(progress, note=pilot.detail or unlisted)
+        note = pilot.detail or unlisted or backoff.full or "; ".join(backoff.delays)
+        return replace(progress, note=note)
 
     def stop_probe(self, call: calls.StopProbe) -> None:
         if pilot := self.ledger.get(call.tag):

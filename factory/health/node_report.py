@@ -23,6 +23,8 @@ LITTLE_SCRATCH = 1024
 """Megabytes for each core. Few nodes have all that `disk_per_core` allows, and few jobs miss it."""
 SHORT_WALLTIME = 0.9
 """The share of its walltime below which a pilot has been cut short. Sites round, and starting takes time."""
+NO_PYTHON = "none"
+"""What the manual has operators name, so that every node uses the pool's Python."""
 _MEDIA = {"disk": "on disk", "network": "over the network", "memory": "in memory"}
 
 
@@ -59,7 +61,7 @@ def _system(system: SystemFacts, site: Site) -> NodeFinding:
         f"{python} at {system['python']}" if system["python"] else f"the pool's {python}",
     )
     advice = ""
-    if site.python and not system["python"]:
+    if site.python not in (None, NO_PYTHON) and not system["python"]:
         advice = f"{site.python} does not work for pilots here. Correct python, or leave it unset."
     return NodeFinding("system", ", ".join(parts), advice)
 

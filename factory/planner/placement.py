@@ -121,6 +121,7 @@ class _Source:
     """If this is empty, the source stands for new pilots."""
     within_capacity: bool = False
     """The site is expected to start these pilots without waiting for others to end."""
+    held_up: str = ""
     selector: JobSelector | None = None
 
     def rank(self) -> tuple[int, bool, float]:
@@ -135,6 +136,8 @@ class _Source:
 
     @cached_property
     def reason(self) -> Reason:
+        if self.held_up:
+            return Reason(Cause.COMING, f"at {self.capacity.site.name}, {self.held_up}")
         when = f"in about {units.duration(self.wait)}"
         if not self.within_capacity:
             when = "when others end, since that site starts no more"
@@ -180,19 +183,20 @@ class _VoPlacement:
         vo_at_site = capacity.site.vos[self.vo]
         outlook = vo_at_site.outlook
         # If more is queued than the site will start, it is the youngest pilots that must wait.
+        source = partial(_Source, capacity, held_up=vo_at_site.held_up)
         timely = len(queued)
         spare = capacity.spare(self.vo)
         while spare < 0 and timely:
             timely -= 1
             spare += queued[timely].cores
         if timely:
-            yield _Source(capacity, outlook.delay, queued[:timely], within_capacity=True)
+            yield source(outlook.delay, queued[:timely], within_capacity=True)
         if timely < len(queued):
-            yield _Source(capacity, outlook.stall, queued[timely:])
+            yield source(outlook.stall, queued[timely:])
         if capacity.is_open() and not vo_at_site.closed:
-            yield _Source(capacity, outlook.delay, [], within_capacity=True)
+            yield source(outlook.delay, [], within_capacity=True)
             if outlook.capacity < math.inf:
-                yield _Source(capacity, outlook.stall, [])
+                yield source(outlook.stall, [])
 
     def _use_queued(self, source: _Source) -> None:
         # Pilots that are alike share a selector, and so its verdicts.

@@ -52,6 +52,8 @@ class VoAtSite(NamedTuple):
     """The cores of each pilot that others have been dismissed to make room for."""
     granted: float = 1
     """The part of the cores that its pilots asked for which they got."""
+    held_up: str = ""
+    """Why the site itself says that queued pilots may wait for long."""
 
 
 class SiteView(NamedTuple):

@@ -48,6 +48,7 @@ def make(
             lag=turns.lags.get(vo),
             promised=turns.promised.get(vo, ()),
             granted=census.part_granted(vo),
+            held_up="; ".join(backoff.delays),
         )
     usual_wait = census.usual_wait()
     left = [pilot for pilot in census.left.values() if site_terms.has_made_room(site, pilot)]

@@ -14,6 +14,16 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def seconds(text: str) -> float:
+    """The value of a `--timeout`: a time with a unit, or a bare number of seconds."""
+    from glidepool.pool import units
+
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    return units.seconds(text)
+
+
 def job_argument(
     name: str, metavar: str, **more: Any
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:

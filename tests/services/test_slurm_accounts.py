@@ -119,9 +119,12 @@ def test_a_spent_allocation_is_warned_of_until_it_is_renewed(clusters, east, lab
     task = lab.submit()
     until(lambda: lab.site_status()["warnings"])
     assert "the allocation is spent (Slurm: AssocGrpCPUMinutesLimit)" in lab.attention()
+    until(lambda: "the allocation is spent" in lab.pool.why(task).reason)
+    tested = lab.json("site", "test", "here", "--timeout", "3 s", status=1)
+    assert "the allocation is spent" in tested["problem"]
     renewal = "sacctmgr -i modify user gp-batch where account=spent set GrpTRESMins=cpu=-1"
     clusters["east"].run(*renewal.split())
     clusters["east"].run("scontrol", "update", "PartitionName=main", "State=UP")  # it schedules
     lab.outputs(task)
     until(lambda: not lab.site_status()["warnings"])
-    assert len(lab.rows()) == 1
+    assert len(lab.rows(origin="planner")) == 1

@@ -12,6 +12,7 @@ from glidepool.frontend.cli.common import (
     pool,
     print_json,
     say,
+    seconds,
     targets_argument,
 )
 from glidepool.frontend.cli.tables import print_table
@@ -91,7 +92,7 @@ def status(as_json: bool) -> None:
 @click.command()
 @targets_argument
 @click.option(
-    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up after this long."
+    "--timeout", type=seconds, metavar="TIME", help="Give up after this long, such as 90 or 2h."
 )
 @json_option
 def wait(targets: tuple[str, ...], timeout: float | None, as_json: bool) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from glidepool.frontend.cli.common import json_option, pool, print_json, say
+from glidepool.frontend.cli.common import json_option, pool, print_json, say, seconds
 
 if TYPE_CHECKING:
     from glidepool.frontend.api import SiteTest
@@ -41,10 +41,7 @@ def list_(as_json: bool) -> None:
     help="Test this node, even if a failure has banned it. A pass lifts that ban.",
 )
 @click.option(
-    "--timeout",
-    type=click.FloatRange(0),
-    metavar="SECONDS",
-    help="By default, wait for the site's queue.",
+    "--timeout", type=seconds, metavar="TIME", help="By default, wait for the site's queue."
 )
 @json_option
 def test(name: str, vo: str | None, node: str | None, timeout: float | None, as_json: bool) -> None:

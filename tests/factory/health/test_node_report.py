@@ -113,6 +113,7 @@ def test_each_trouble_gets_one_advice_that_names_a_setting(parts, options, topic
         ({"scratch": {"medium": "memory"}}, {"scratch": "/dev/shm"}),
         ({"scratch": {"medium": "network"}}, {"scratch": "/lustre"}),
         ({"sandbox": {"problem": "off"}}, {"sandbox": False}),
+        ({}, {"python": "none"}),
         ({"grant": {"cores": 128, "memory": 262144}}, {"whole_nodes": True}),  # a larger node
         ({"grant": {"cores": 5, "memory": 8192}}, {}),  # A core's second thread goes unused.
     ],
