@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -25,9 +25,10 @@ from glidepool.factory.state import FactoryState
 from glidepool.pool import files, setup
 from glidepool.pool.condor import daemons
 from glidepool.pool.condor.runtime.sources import Progress
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import GlidepoolError, NeedsRestart
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import database
+from glidepool.pool.ledger.keeper import Keeper
 from glidepool.pool.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -83,10 +84,16 @@ class Service:
         self._state.set_problem(Component.SETTINGS, problem)
         self._http = HttpLoop()
         self._factory = wiring.build(ready, self._state, self._http)
+        file = ready.ledger_file
+        self._keeper = Keeper(self._factory.core.ledger.engine, file, home.path) if file else None
         self._pacing = Pacing(self._state, self._factory.core.queue)
         self._monitoring = MonitoringServer(self._http, self._state, self._factory.metrics)
 
     def run(self) -> None:
+        with self._keeper or nullcontext():
+            self._run()
+
+    def _run(self) -> None:
         self._start()
         log.info("ready")
         try:
@@ -186,7 +193,7 @@ class Service:
                         self._home, state.settings
                     )  # starts the daemons again if they have died
                 self._factory.cycle.run()
-                state.set_problem(Component.FACTORY, "")
+                state.set_problem(Component.FACTORY, self._keeper.problem if self._keeper else "")
             except Exception as error:
                 if Component.FACTORY not in state.problems:
                     log.exception("the cycle failed")
@@ -252,7 +259,9 @@ def _put_ledger_back(home: Home) -> None:
 
 def _kept(error: GlidepoolError) -> str:
     log.warning("settings: %s", error)
-    return f"{error} (the last good settings stay in use)"
+    if isinstance(error, NeedsRestart):
+        return f"the last good settings stay in use, since {error}"
+    return f"{error} (the last good settings stay in use). Mend the file; it is read again at once"
 
 
 @contextmanager

@@ -19,6 +19,10 @@ class NotQueued(GlidepoolError):
         return f"{self.source}: {self.problem}{advice}"
 
 
+class NeedsRestart(GlidepoolError):
+    """The settings are good, but a pool that is up cannot change to them."""
+
+
 class Unreachable(GlidepoolError):
     """A pool on another machine gave no whole answer."""
 

@@ -3,11 +3,14 @@
 import json
 import secrets
 import socket
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from ipaddress import ip_address
 from typing import TYPE_CHECKING
 
 from glidepool.pool import files, network
+from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.home import Home
 
 if TYPE_CHECKING:
@@ -77,6 +80,27 @@ def choose(home: Home, pool: "PoolSettings") -> Identity:
         pool.ledger or "",
         pool.listen,
     )
+
+
+def doubts(pool: "PoolSettings") -> list[str]:
+    """What is most likely a mistake in `address` and `listen`, though a pool can start with it."""
+    if not pool.listen:
+        return []
+    listen = " and ".join(pool.listen)
+    if not all(ip_address(ip).is_loopback for ip in pool.listen):
+        if "address" in pool.model_fields_set:
+            return []
+        return [
+            f"the pool listens on {listen}, but tells workers to call {pool.address}, "
+            "since address under [pool] is not set"
+        ]
+    with suppress(GlidepoolError):  # starting the pool reports a name that leads nowhere
+        if not network.resolve(pool.address, "pool.address")[0].is_loopback:
+            return [
+                f"workers call {pool.address}, but the pool listens only on {listen}. That works "
+                "only if a port forwarder on this machine passes their connections on"
+            ]
+    return []
 
 
 def remember(home: Home, identity: Identity) -> None:

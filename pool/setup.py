@@ -7,7 +7,7 @@ from glidepool.pool import files, identity
 from glidepool.pool.condor import config, daemons, runtime
 from glidepool.pool.condor.runtime.sources import Progress
 from glidepool.pool.condor.tools import Tools
-from glidepool.pool.errors import GlidepoolError
+from glidepool.pool.errors import GlidepoolError, NeedsRestart
 from glidepool.pool.home import Home
 from glidepool.pool.identity import Identity
 from glidepool.pool.ledger import copying, database, working_copy
@@ -23,6 +23,11 @@ class Setup:
     home: Home
     identity: Identity
     keys: Keys
+
+    @property
+    def ledger_file(self) -> Path | None:
+        """The ledger's own name, unless a server has it."""
+        return _ledger_file(self.home, self.identity)
 
     @property
     def ledger(self) -> str:
@@ -42,7 +47,7 @@ def prepare(home: Home, settings: Settings, progress: Progress = lambda *_: None
         chosen = identity.choose(home, settings.pool)
         running = daemons.master(home)
         if known:
-            _check_change(home, known, chosen, settings, bool(running))
+            check_change(home, known, chosen, settings)
             _move_ledger(home, _ledger_place(home, known), _ledger_place(home, chosen))
         elif chosen.ledger:
             copying.require_empty(chosen.ledger)
@@ -107,18 +112,22 @@ def _move_ledger(home: Home, old: str, new: str) -> None:
     copying.move(old, new)
 
 
-def _check_change(
-    home: Home, known: Identity, chosen: Identity, settings: Settings, daemons_run: bool
-) -> None:
+def is_up(home: Home) -> bool:
+    if daemons.master(home):
+        return True
+    return home.factory_socket.exists() and files.is_locked(home.factory_lock)
+
+
+def check_change(home: Home, known: Identity, chosen: Identity, settings: Settings) -> None:
     """Refuse a change of the settings that the pool cannot make, or not while it is up."""
     if (known.shared, known.feeds_existing_pool) != (chosen.shared, chosen.feeds_existing_pool):
         raise GlidepoolError(
             "a pool stays private, shared or a feeder of an existing one, "
             "as it was at its first up. For another sort, use another $GLIDEPOOL_HOME."
         )
-    is_up = daemons_run or (home.factory_socket.exists() and files.is_locked(home.factory_lock))
-    if is_up and (chosen != known or not runtime.is_current(home.runtime, settings.pool.htcondor)):
-        raise GlidepoolError(
+    differs = chosen != known or not runtime.is_current(home.runtime, settings.pool.htcondor)
+    if differs and is_up(home):
+        raise NeedsRestart(
             "the addresses, ports, ledger and htcondor under [pool] "
             "change only while the pool is down. Run: glidepool down, then glidepool up"
         )

@@ -19,10 +19,16 @@ from glidepool.factory.protocol.calls import GetStatus
 from glidepool.factory.protocol.status import Component, Status
 from glidepool.factory.sites.credentials import Credential
 from glidepool.frontend.admin import attention, capacity
-from glidepool.pool import files, identity, network, units
+from glidepool.pool import files, identity, network, setup, units
 from glidepool.pool.condor import daemons, limits, runtime
 from glidepool.pool.condor.tools import Tools
-from glidepool.pool.errors import FactoryDown, FactoryFrozen, GlidepoolError, OtherVersion
+from glidepool.pool.errors import (
+    FactoryDown,
+    FactoryFrozen,
+    GlidepoolError,
+    NeedsRestart,
+    OtherVersion,
+)
 from glidepool.pool.home import Home
 from glidepool.pool.ledger import database, working_copy
 from glidepool.pool.settings import Settings
@@ -60,8 +66,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
     except GlidepoolError as error:
         yield Diagnosis("settings", "failed", str(error), "Mend the file, then: glidepool doctor")
     else:
-        source = str(home.settings) if home.settings.exists() else "none; the defaults hold"
-        yield Diagnosis("settings", "ok", source)
+        yield _settings(home, settings)
         yield _runtime(home, settings)
         yield _ports(home, settings, factory_runs=status is not None or bool(unusable))
         yield from _reach(settings)
@@ -88,6 +93,20 @@ def _concerns(status: Status) -> Iterator[Diagnosis]:
             yield Diagnosis(concern.topic, verdict, concern.text, concern.next)
 
 
+def _settings(home: Home, settings: Settings) -> Diagnosis:
+    """Settings that can be read may still be ones to which this pool cannot change."""
+    try:
+        if known := identity.recall(home):
+            setup.check_change(home, known, identity.choose(home, settings.pool), settings)
+    except NeedsRestart:
+        text = f"{home.settings} is not in use: it changes an address, port, ledger or htcondor"
+        return Diagnosis("settings", "warning", text, "Run: glidepool down, then glidepool up")
+    except GlidepoolError as error:
+        return Diagnosis("settings", "failed", str(error), "Mend the file, then: glidepool doctor")
+    source = str(home.settings) if home.settings.exists() else "none; the defaults hold"
+    return Diagnosis("settings", "ok", source)
+
+
 def _runtime(home: Home, settings: Settings) -> Diagnosis:
     source = settings.pool.htcondor
     if source and "://" not in source and not os.access(source, os.R_OK):
@@ -106,9 +125,10 @@ def _runtime(home: Home, settings: Settings) -> Diagnosis:
 
 def _ports(home: Home, settings: Settings, factory_runs: bool) -> Diagnosis:
     """A port must answer if the daemon that listens on it runs, and be free if it does not."""
-    chosen = identity.choose(home, settings.pool)
+    in_use = identity.recall(home) if setup.is_up(home) else None
+    chosen = in_use or identity.choose(home, settings.pool)
     ports = {}  # by the name of their setting
-    if not settings.pool.existing:
+    if not chosen.feeds_existing_pool:
         ports["port"] = chosen.port
     ports["gateway_port"] = chosen.gateway_port
     ports["payload_port"] = chosen.payload_port
@@ -128,7 +148,7 @@ def _ports(home: Home, settings: Settings, factory_runs: bool) -> Diagnosis:
         return Diagnosis("ports", "failed", str(error), "Then: glidepool up")
     except OSError as error:
         text = f"nothing answers on {network.host_port(ip, port)} ({error.strerror or error})"
-        step = "If the settings have changed: glidepool down, then glidepool up"
+        step = "If this stays: glidepool down, then glidepool up"
         return Diagnosis("ports", "failed", text, step)
     named = ", ".join(map(str, ports.values())) if home.identity.exists() else "three ports"
     state = "answer" if factory_runs else "can be used"
@@ -143,6 +163,8 @@ def _ports(home: Home, settings: Settings, factory_runs: bool) -> Diagnosis:
 
 
 def _reach(settings: Settings) -> Iterator[Diagnosis]:
+    for doubt in identity.doubts(settings.pool):
+        yield Diagnosis("ports", "warning", doubt, "See listen in docs/sites/network.md.")
     if far := sites.out_of_reach(settings):
         text = f"pilots at {', '.join(far)} can reach the pool only from this machine"
         text += f", since {settings.pool.address} is loopback"

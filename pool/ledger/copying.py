@@ -1,5 +1,6 @@
 """Copying a ledger, and moving it between a file and a server."""
 
+import itertools
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,6 +13,8 @@ from glidepool.pool.ledger import schema
 from glidepool.pool.ledger.database import Location, connect, is_server, reading
 
 COPIED_AT_ONCE = 10_000  # rows
+# SQLite keeps two more files beside a database, which must keep matching its name.
+SUFFIXES = ("", "-wal", "-shm")
 
 
 class _Fingerprint(NamedTuple):
@@ -35,17 +38,22 @@ def copy(source: Location, target: Location) -> None:
 
 
 def _copy_file(source: Location, target: Location) -> None:
-    Path(target).touch(mode=0o600)
     try:
-        file = sqlite3.connect(f"{Path(source).as_uri()}?mode=ro", uri=True)
-        with closing(file), closing(sqlite3.connect(target)) as duplicate:
-            # The copy may lie on a network file system, and so must do without the shared memory
-            # of a write-ahead log, whose use it inherits. Under this lock SQLite maps none.
-            duplicate.execute("PRAGMA locking_mode = EXCLUSIVE")
-            file.backup(duplicate)
-            duplicate.execute("PRAGMA journal_mode = DELETE")
+        with closing(sqlite3.connect(f"{Path(source).as_uri()}?mode=ro", uri=True)) as file:
+            write_out(file, Path(target))
     except sqlite3.DatabaseError as error:
         raise GlidepoolError(f"cannot copy the ledger {source}: {error}") from error
+
+
+def write_out(ledger: sqlite3.Connection, target: Path) -> None:
+    """Write an open ledger to one whole file."""
+    target.touch(mode=0o600)
+    with closing(sqlite3.connect(target)) as duplicate:
+        # The copy may lie on a network file system, and so must do without the shared memory
+        # of a write-ahead log, whose use it inherits. Under this lock SQLite maps none.
+        duplicate.execute("PRAGMA locking_mode = EXCLUSIVE")
+        ledger.backup(duplicate)
+        duplicate.execute("PRAGMA journal_mode = DELETE")
 
 
 def _copy_rows(source: Location, target: Location) -> None:
@@ -134,10 +142,22 @@ def end_log(file: Path) -> None:
 
 
 def set_aside(file: Location) -> None:
-    """Rename a ledger's file to end in `.moved`."""
-    # SQLite keeps two more files beside a database, which must keep matching its name.
-    for suffix in ("-wal", "-shm"):
-        Path(f"{file}.moved{suffix}").unlink(missing_ok=True)
-    for suffix in ("", "-wal", "-shm"):
+    """Rename a ledger's file to end in `.moved`. One that has this name already gets a number."""
+    aside = Path(f"{file}.moved")
+    if aside.exists():
+        _rename(aside, numbered(aside))
+    _rename(Path(file), aside)
+
+
+def numbered(file: Path) -> Path:
+    """The first of FILE.1, FILE.2 and so on that is free."""
+    names = (Path(f"{file}.{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _rename(old: Path, new: Path) -> None:
+    for suffix in SUFFIXES:
+        Path(f"{new}{suffix}").unlink(missing_ok=True)
+    for suffix in SUFFIXES:
         with suppress(FileNotFoundError):
-            Path(f"{file}{suffix}").replace(f"{file}.moved{suffix}")
+            Path(f"{old}{suffix}").replace(f"{new}{suffix}")

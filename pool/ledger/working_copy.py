@@ -9,6 +9,9 @@ import os
 import shutil
 import socket
 import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from glidepool.pool.errors import GlidepoolError
@@ -33,6 +36,11 @@ def find(file: Path) -> Path | None:
     return None
 
 
+def saved(file: Path) -> Path:
+    """Where a ledger is as it was last saved, while its working copy is in use."""
+    return Path(f"{file}.moved")
+
+
 def loss(file: Path) -> str:
     """What to tell the operator if the ledger is not there, and otherwise nothing."""
     copy = find(file)
@@ -42,6 +50,13 @@ def loss(file: Path) -> str:
     owners = (os.getuid(), file.lstat().st_uid)
     if os.access(copy, os.F_OK) and copy.parent.lstat().st_uid in owners:
         return ""
+    host = copy.parent.name.removeprefix(_PREFIX).rpartition("-")[0]
+    if host == socket.gethostname():
+        text = f"the pool's ledger was last in use on this machine as {copy}, which was deleted"
+        if saved(file).exists():
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(saved(file).stat().st_mtime))
+            text += f". {saved(file)} has it as of {when}"
+        return text
     return (
         f"the pool's ledger was last in use as {copy}, which is not on this machine. "
         "That path has the name of the machine on which to start the pool"
@@ -57,6 +72,7 @@ def take(file: Path) -> None:
     copy = Path(tempfile.mkdtemp(prefix=prefix, dir=_local_folder(file)), "ledger.db")
     try:
         copying.copy(file, copy)
+        _sync(copy.parent.parent)
         link = _draft(file)
         link.symlink_to(copy)
     except BaseException:
@@ -71,14 +87,32 @@ def put_back(file: Path) -> None:
     copy = find(file)
     if not copy or loss(file):
         return
+    with drafted(file) as draft:
+        copying.copy(copy, draft)
+    shutil.rmtree(copy.parent)
+    saved(file).unlink(missing_ok=True)
+
+
+@contextmanager
+def drafted(file: Path) -> Iterator[Path]:
+    """A name under which to write a ledger, which then replaces `file` in one step."""
     draft = _draft(file)
     try:
-        copying.copy(copy, draft)
+        yield draft
         draft.replace(file)
+        _sync(file.parent)
     finally:
         draft.unlink(missing_ok=True)
-    shutil.rmtree(copy.parent)
-    Path(f"{file}.moved").unlink(missing_ok=True)
+
+
+def _sync(folder: Path) -> None:
+    """Make a folder's names outlast a crash of the machine, where its file system can."""
+    with suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 def _draft(file: Path) -> Path:

@@ -4,7 +4,7 @@ import re
 from ipaddress import ip_address
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from glidepool.pool.settings.section import Section
 from glidepool.pool.settings.values import (
@@ -30,6 +30,15 @@ _MetricsAddress = Annotated[
         "an address such as 127.0.0.1:9622 or [::1]:9622",
     ),
 ]
+
+
+def _without_port(address: object) -> object:
+    if isinstance(address, str) and (found := re.fullmatch(r"(\[.+\]|[^:]+):(\d+)", address)):
+        host, port = found.groups()
+        raise ValueError(
+            f'the port has a key of its own. Write address = "{host}" and port = {port}'
+        )
+    return address
 
 
 def _callable(address: str) -> str:
@@ -75,7 +84,9 @@ class ExistingPool(Section):
 class PoolSettings(Section):
     """The `[pool]` table: what holds for all sites and VOs."""
 
-    address: Annotated[NameOrIP, AfterValidator(_callable)] = "127.0.0.1"
+    address: Annotated[NameOrIP, BeforeValidator(_without_port), AfterValidator(_callable)] = (
+        "127.0.0.1"
+    )
     """The name, IPv4 address or IPv6 address that workers call. A name with addresses of both
     families serves both."""
     listen: Annotated[Several[IP], AfterValidator(_bindable)] = ()

@@ -90,8 +90,10 @@ def test_an_address_that_cannot_work_is_refused_with_its_cure(address, listen, m
     [
         ('address = "0.0.0.0"', "set listen to '0.0.0.0'"),
         ('address = "[::]"', "set listen to '::'"),
-        ('address = "pool:9618"', "not a host name or an IP address"),
-        ('address = "[2001:db8::1]:9618"', "not an IPv4 or IPv6 address"),
+        ('address = "pool:9618"', 'address = "pool" and port = 9618'),
+        ('address = "my pool"', "not a host name or an IP address"),
+        ('address = "[2001:db8::1]:9618"', 'address = "[2001:db8::1]" and port = 9618'),
+        ('address = "2001:db8::g"', "not an IPv4 or IPv6 address"),
         ('address = "fe80::1%eth0"', "one link only"),
         ('listen = "eth0"', "pool.listen: 'eth0' is not an IPv4 or IPv6 address"),
         ('listen = ["10.0.0.1", "10.0.0.2"]', "at most one IPv4 address"),
@@ -102,6 +104,25 @@ def test_an_address_that_cannot_work_is_refused_with_its_cure(address, listen, m
 def test_a_mistake_in_an_address_is_named(line, message):
     with pytest.raises(GlidepoolError, match=re.escape(message)):
         parse(line)
+
+
+@pytest.mark.parametrize(
+    ("pool", "doubt"),
+    [
+        ('address = "floating"\nlisten = "127.0.0.1"', "only if a port forwarder on this machine"),
+        ('address = "203.0.113.9"\nlisten = ["127.0.0.1", "::1"]', "only on 127.0.0.1 and ::1"),
+        ('listen = "0.0.0.0"', "address under [pool] is not set"),
+        ('listen = "10.0.0.5"', "tells workers to call 127.0.0.1"),
+        ('address = "floating"\nlisten = "0.0.0.0"', ""),
+        ('address = "127.0.0.1"\nlisten = "0.0.0.0"', ""),
+        ('address = "nowhere"\nlisten = "127.0.0.1"', ""),
+        ('address = "floating"', ""),
+        ('listen = "127.0.0.1"', ""),
+    ],
+)
+def test_an_address_and_a_listen_that_do_not_fit_are_doubted(pool, doubt):
+    found = identity.doubts(parse(pool).pool)
+    assert [doubt in each for each in found] == ([True] if doubt else [])
 
 
 def test_ipv6_addresses_are_taken_wherever_a_host_is_and_are_remembered(tmp_path):

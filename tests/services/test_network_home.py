@@ -57,10 +57,15 @@ def test_a_plain_up_works_on_a_local_ledger_and_never_on_an_empty_one(lab):
     assert str(copy) in " ".join(diagnosis.text for diagnosis in lab.pool.doctor())
     lab.cli("backup", "pool.tgz")
 
-    # On another login node, after a crash on this one.
+    # A cleaner of /var/tmp comes by.
+    shutil.rmtree(copy.parent)
+    until(lambda: "wrote it out again" in lab.home.factory_log.read_text())
+    lab.cli("backup", "again.tgz")
+
+    # And after a crash.
     lab.stop_factory(signal.SIGKILL)
     away = copy.parent.rename(f"{copy.parent}.away")
-    assert f"{copy}, which is not on this machine" in lab.cli("up", status=1).stderr
+    assert f"{copy}, which was deleted" in lab.cli("up", status=1).stderr
     assert ("ledger", "failed") in [(each.topic, each.verdict) for each in lab.pool.doctor()]
     away.rename(copy.parent)
 
@@ -79,3 +84,17 @@ def test_a_plain_up_works_on_a_local_ledger_and_never_on_an_empty_one(lab):
     until(lab.factory_pid)
     assert str(working_copy.find(lab.home.ledger)) in databases(lab)
     assert (tasks(lab), len(lab.rows("pauses"))) == ([1], 1)
+
+
+def test_doctor_and_status_tell_what_is_in_use_from_what_waits_for_a_restart(lab):
+    lab.configure('[pool]\naddress = "127.0.0.2"\nlisten = "127.0.0.1"', site())
+    lab.cli("up")
+    lab.configure('[pool]\naddress = "127.0.0.3"\nlisten = "127.0.0.1"', site())
+    found = {each.topic: each for each in lab.pool.doctor()}
+    assert found["ports"].text.endswith("workers call 127.0.0.2")
+    restart = "Run: glidepool down, then glidepool up"
+    assert (found["settings"].verdict, found["settings"].next) == ("warning", restart)
+    until(lambda: restart in " ".join(lab.cli("status").stdout.split()))
+
+    lab.configure('[pool]\nlisten = "0.0.0.0"', site())
+    assert "address under [pool] is not set" in " ".join(each.text for each in lab.pool.doctor())
