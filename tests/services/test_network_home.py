@@ -87,14 +87,15 @@ def test_a_plain_up_works_on_a_local_ledger_and_never_on_an_empty_one(lab):
 
 
 def test_doctor_and_status_tell_what_is_in_use_from_what_waits_for_a_restart(lab):
-    lab.configure('[pool]\naddress = "127.0.0.2"\nlisten = "127.0.0.1"', site())
-    lab.cli("up")
+    lab.configure('[pool]\nlisten = "0.0.0.0"', site())
+    doubt = "address under [pool] is not set"
+    assert doubt in " ".join(lab.cli("up").stderr.split())
+    assert doubt in " ".join(each.text for each in lab.pool.doctor())
+
     lab.configure('[pool]\naddress = "127.0.0.3"\nlisten = "127.0.0.1"', site())
     found = {each.topic: each for each in lab.pool.doctor()}
-    assert found["ports"].text.endswith("workers call 127.0.0.2")
+    assert found["ports"].text.endswith("on 0.0.0.0 answer; workers call 127.0.0.1")
     restart = "Run: glidepool down, then glidepool up"
     assert (found["settings"].verdict, found["settings"].next) == ("warning", restart)
     until(lambda: restart in " ".join(lab.cli("status").stdout.split()))
-
-    lab.configure('[pool]\nlisten = "0.0.0.0"', site())
-    assert "address under [pool] is not set" in " ".join(each.text for each in lab.pool.doctor())
+    assert "Mend" not in lab.cli("status").stdout

@@ -4,12 +4,16 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from glidepool.frontend.cli.common import pool, say
 from glidepool.pool import units
 from glidepool.pool.errors import GlidepoolError
+
+if TYPE_CHECKING:
+    from glidepool.pool.settings import Settings  # slow to import
 
 
 @click.command()
@@ -64,18 +68,27 @@ def check(file: Path | None) -> None:
         click.echo(f"{file} is valid: {summary}.")
     else:
         click.echo(f"No {file}; the defaults hold: {summary}.")
-    for doubt in sites.doubts(settings):
+    _warn_of_doubts(settings)
+
+
+def _warn_of_doubts(settings: "Settings") -> None:
+    from glidepool.factory import sites
+    from glidepool.pool import identity
+
+    for doubt in identity.doubts(settings.pool) + sites.doubts(settings):
         say(f"Warning: {doubt}.")
 
 
 @click.command()
 def up() -> None:
     """Start whatever is not running, in the background."""
+    from glidepool.factory import sites
     from glidepool.frontend.cli import progress_bars
 
     ours = pool()
     with progress_bars.steps() as progress:
         ours.up(progress)
+    _warn_of_doubts(sites.pool_settings(ours.home))
     names = ", ".join(site["name"] for site in ours.status()["sites"])
     click.echo(f"The pool in {ours.home.path} is up. Sites: {names or 'none'}.")
 
