@@ -28,6 +28,23 @@ def test_every_link_leads_to_a_file():
     assert [link for link in links if not link.exists()] == []
 
 
+def anchors(page):
+    """Those that GitHub makes of a page's headings."""
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_to_a_section_leads_to_a_heading():
+    links = [
+        (page.parent / file if file else page, anchor)
+        for page in [*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")]
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text())
+    ]
+    assert links
+    assert [f"{page}#{anchor}" for page, anchor in links if anchor not in anchors(page)] == []
+
+
 def test_every_module_that_a_page_names_is_there():
     text = "".join(page.read_text() for page in TOP.glob("docs/**/*.md"))
     named = re.findall(
