@@ -56,6 +56,9 @@ class _Proxies(urllib.request.ProxyHandler):
         proxy = self._network.proxy_for(request.full_url)
         if not proxy or request.has_proxy():
             return None
+        # Without a scheme, urllib may refuse the address in an error that quotes its password.
+        if not proxy.partition("://")[0].isalnum() or "://" not in proxy:
+            proxy = f"http://{proxy}"
         return self.proxy_open(request, proxy, request.type)
 
 

@@ -70,6 +70,7 @@ class Answer(TypedDict, total=False):
     offset: int
     processes: list[ProcessRow]
     files: list[FileRow]
+    upload_failure: str
 
 
 class GatewayClient:

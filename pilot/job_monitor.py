@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from . import fields, outbox, step, wrapper_setup
+from . import fields, outbox, step, uploads, wrapper_setup
 from .gateway_client import Answer
 from .protocol import PIECE, FileRow, ProcessRow, Question, Wanted
 
@@ -96,7 +96,11 @@ class JobMonitor:
         if not job:
             return {"problem": "it is starting or ending on its node; ask again in a moment"}
         if question["what"] == "inside":
-            return {"processes": _list_processes(job), "files": _list_files(job)}
+            return {
+                "processes": _list_processes(job),
+                "files": _list_files(job),
+                "upload_failure": _upload_failure(job),
+            }
         try:
             return _read_piece(_stream_path(job, question["what"]), question["offset"])
         except (OSError, ValueError):
@@ -166,9 +170,22 @@ def _stream_path(job: RunningJob, stream: Wanted) -> Path:
     """The file of a job's output or error: where the wrapper's plan says, or else the job's ad."""
     plan = job.scratch.parent / "plan"
     if plan.exists() and (planned := fields.one(fields.read(plan), stream)):
-        return job.scratch.parent / outbox.RESULTS / Path(planned).name
+        results = job.scratch.parent / outbox.RESULTS
+        if (
+            not results.exists()
+        ):  # The program has ended, and the wrapper has moved them to be sent.
+            results = job.scratch / outbox.RESULTS
+            if results.is_symlink():
+                raise OSError("not a plain folder")
+        return results / Path(planned).name
     name = job.ad.get(_STREAM_ATTRIBUTES[stream], "").strip('"')
     return job.scratch / Path(name).name
+
+
+def _upload_failure(job: RunningJob) -> str:
+    with suppress(OSError), _open_plain_file(job.scratch.parent / uploads.NOTE) as file:
+        return file.read(2000).decode(errors="replace")
+    return ""
 
 
 def _read_piece(path: Path, offset: int) -> Answer:

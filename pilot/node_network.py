@@ -111,6 +111,12 @@ class Network:
         return context
 
 
+def proxy_logins(environment: Mapping[str, str]) -> set[str]:
+    """Of each proxy that has a login, all that comes before its host. libcurl reads all_proxy too."""
+    proxies = [value for name, value in environment.items() if name.lower().endswith("_proxy")]
+    return {proxy[: proxy.rindex("@") + 1] for proxy in proxies if "@" in proxy}
+
+
 def _has_content(path: str) -> bool:
     return os.access(path, os.R_OK) and Path(path).is_file() and Path(path).stat().st_size > 0
 

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from .node_network import PROXY_VARIABLES, Network
+from .node_network import Network, proxy_logins
 
 _OUR_CAPABILITIES = """\
 MultipleFileSupport = true
@@ -50,10 +50,10 @@ def _extend_curl_plugin(
     upload_until: float,
     env: Mapping[str, str],
 ) -> None:
-    """Have it trust the node's authorities, and try uploads again."""
+    """Have it trust the node's authorities, try uploads again, and tell no proxy's password."""
     script = folder / "bin/curl_plugin"
     # It would add the proxies, passwords and all, which the slot would then publish.
-    no_proxies = {name: value for name, value in env.items() if name not in PROXY_VARIABLES}
+    no_proxies = {name: value for name, value in env.items() if not name.endswith("_proxy")}
     asked = subprocess.run(
         [str(script), "-classad"], env=no_proxies, capture_output=True, text=True, timeout=120
     )
@@ -62,12 +62,13 @@ def _extend_curl_plugin(
     once = folder / "bin/curl_once"
     _write_script(once, _trust_node(folder, Network(env)) + start_plugin)
     uploader = _install_uploader(folder, program, once, upload_until)
-    _write_script(
-        script,
-        _quick_answer(asked.stdout)
-        + f'case " $* " in *" -upload "*) exec {_run_by(python, uploader)} "$@"; esac\n'
-        + f'exec {shlex.quote(str(once))} "$@"\n',
-    )
+    through_ours = f'exec {_run_by(python, uploader)} "$@"'
+    if proxy_logins(env):
+        start = f"{through_ours}\n"
+    else:  # Downloads are spared the start of a Python.
+        start = f'case " $* " in *" -upload "*) {through_ours}; esac\n'
+        start += f'exec {shlex.quote(str(once))} "$@"\n'
+    _write_script(script, _quick_answer(asked.stdout) + start)
 
 
 def _trust_node(folder: Path, network: Network) -> str:

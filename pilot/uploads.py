@@ -3,6 +3,9 @@
 The job has done its work by now, and a failed upload would have it run again. So each file is
 tried for as long as its failure may pass. HTCondor runs this in the place of its curl plug-in,
 which makes each try. It may import only node_network.py of ours.
+
+That plug-in quotes the proxies in its errors. So where one has a password, downloads pass through
+here too, and no result reaches HTCondor with that in it.
 """
 
 from __future__ import annotations
@@ -17,11 +20,11 @@ import subprocess
 import sys
 import time
 import urllib.parse
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .node_network import Network
+from .node_network import Network, proxy_logins
 
 # Seconds for which a failure is borne, by its kind.
 FINAL = 0.0
@@ -29,10 +32,13 @@ DOUBTFUL = 600.0
 """It may pass, but a mistake looks just the same."""
 PASSING = math.inf
 LONGEST_PAUSE = 16
+NOTE = "upload-failure"
+"""The file, beside a job's scratch folder, that names a URL which is being tried again, and why."""
 
 # Codes of libcurl-errors(3).
 _NO_SUCH_HOST = 6
 _HTTP_REFUSAL = 22
+_CANNOT_REWIND = 65
 _FINAL_CODES = {
     1,  # the protocol is unknown
     3,  # the URL is malformed
@@ -56,11 +62,15 @@ _PASSING_CODES = {
     92,  # an error of an HTTP/2 stream
 }
 _PASSING_STATUSES = {408, 423, 425, 429}  # timed out, locked, too early, too many requests
+_REDIRECTS = {301, 302, 307, 308}
+_MOVED_FOR_GOOD = {301, 308}
 _NOT_SUPPORTED = {501, 505}  # the server knows no PUT, or not our HTTP
 _FINAL_STATUSES = {*range(400, 500), *_NOT_SUPPORTED} - _PASSING_STATUSES
 # Squid says the first of a name that does not exist, and also when its name server is down. Its
 # release 5.7 says the others instead.
 _SQUID_HAS_NO_ADDRESS = {"ERR_DNS_FAIL 0", "ERR_CANNOT_FORWARD 0", "ERR_READ_ERROR 0"}
+# libcurl cuts its errors short, but leaves at least so many bytes of a proxy that it quotes.
+_SHORTEST_QUOTE = 64
 _STRING = r'"(?:[^"\\]|\\.)*"'
 
 
@@ -78,6 +88,13 @@ class _Upload:
     def has_succeeded(self) -> bool:
         return _attribute(self.result, "TransferSuccess") == "true"
 
+    @property
+    def failure(self) -> str:
+        """In words. The URL is without its login and its query, either of which may be a secret."""
+        url = re.sub(r"(?<=//)[^/]*@|\?.*", "", self.url)
+        error = _unquoted(_attribute(self.result, "TransferError")) or "the plug-in has died"
+        return f"{url} ({error.partition(' (with environment: ')[0]})"
+
     def is_worth_another_try(self, network: Network) -> bool:
         """Weigh the latest failure. One of another kind than the last has its patience afresh."""
         patience = patience_for(self.url, self.result, network)
@@ -88,35 +105,88 @@ class _Upload:
 
 
 def main(plugin: str, until: float) -> None:
-    """Upload what HTCondor's arguments ask for with `plugin`, until the time `until` at most."""
+    """Do what HTCondor's arguments ask for with `plugin`, until the time `until` at most."""
     requests = Path(sys.argv[sys.argv.index("-infile") + 1])
     results = Path(sys.argv[sys.argv.index("-outfile") + 1])
+    if "-upload" not in sys.argv:
+        status, answers = _run(plugin, requests)
+        _write(results, answers)
+        sys.exit(1 if status else 0)
     network = Network(os.environ)
-    uploads = [_Upload(ad, url) for ad in _ads(requests) if (url := _url(ad))]
+    asked = _ads(os.fsdecode(requests.read_bytes()))
+    uploads = [_Upload(ad, url) for ad in asked if (url := _url(ad))]
     waiting = uploads
     pause = 1
     while True:
-        _try_once(plugin, waiting, requests, results)
+        _try_once(plugin, waiting, requests)
+        _write(results, [upload.result for upload in uploads])
         failed = [upload for upload in waiting if not upload.has_succeeded]
         waiting = [upload for upload in failed if upload.is_worth_another_try(network)]
         if not waiting or time.time() + pause >= until:
             break
+        _leave_note(requests, waiting[0].failure)
         time.sleep(pause)
         pause = min(pause * 2, LONGEST_PAUSE)
-    _write(results, [upload.result for upload in uploads])
+    _leave_note(requests, "")
     sys.exit(0 if all(upload.has_succeeded for upload in uploads) else 1)
 
 
-def _try_once(plugin: str, uploads: list[_Upload], requests: Path, results: Path) -> None:
+def _try_once(plugin: str, uploads: list[_Upload], requests: Path) -> None:
     """What has arrived is not sent again, since a store may refuse to replace a file."""
     _write(requests, [upload.request for upload in uploads])
-    _write(results, [])
     # By itself the plug-in would spend minutes on some failures before we could weigh them.
-    env = {**os.environ, "CONDOR_CURL_MAX_RETRY_ATTEMPTS": "1"}
-    subprocess.run([plugin, *sys.argv[1:]], env=env)
+    os.environ["CONDOR_CURL_MAX_RETRY_ATTEMPTS"] = "1"
+    _status, answers = _run(plugin, requests, "-upload")
     # It answers in the order of the requests, or not at all.
-    for upload, result in zip(uploads, _ads(results)):
-        upload.result = result
+    for upload, result in zip(uploads, answers):
+        upload.result = _with_redirect_as_failure(result)
+
+
+def _run(plugin: str, requests: Path, *flags: str) -> tuple[int, list[str]]:
+    """The plug-in's exit status and result ads. It prints those, so no file ever has a password."""
+    ran = subprocess.run([plugin, "-infile", str(requests), *flags], stdout=subprocess.PIPE)
+    return ran.returncode, _ads(re.sub(_STRING, _without_logins, os.fsdecode(ran.stdout)))
+
+
+def _without_logins(string: re.Match[str]) -> str:
+    """A ClassAd string, less the proxies' logins, be they whole or cut short."""
+    text = original = _unquoted(string[0])
+    for login in sorted(proxy_logins(os.environ), key=len, reverse=True):
+        secret = os.fsencode(login).decode("latin-1")
+        for end in range(len(secret), min(len(secret), _SHORTEST_QUOTE) - 1, -1):
+            text = text.replace(secret[:end], "")
+    if text == original:
+        return string[0]
+    return '"' + re.sub(r'[^ -~]|["\\]', lambda odd: f"\\{ord(odd[0]):03o}", text) + '"'
+
+
+def _unquoted(string: str) -> str:
+    """What a ClassAd string stands for, with a letter for each byte."""
+    return os.fsencode(string[1:-1]).decode("unicode_escape")
+
+
+def _with_redirect_as_failure(result: str) -> str:
+    """Say so if an upload has ended at a redirect.
+
+    The plug-in cannot follow one once it has begun to send. One that leads nowhere it takes for a
+    success, although nothing was stored.
+    """
+    code = _attribute(result, "LibcurlReturnCode")
+    status = int(_attribute(result, "TransferHTTPStatusCode") or 0)
+    if status not in _REDIRECTS or code not in ("0", str(_CANNOT_REWIND)):
+        return result
+    error = f"The server answered with a redirect ({status}) that the upload could not follow"
+    # Of two attributes with one name, HTCondor takes the last, and `_attribute` does too.
+    return f'{result[:-1]}; TransferSuccess = false; TransferError = "{error}" ]'
+
+
+def _leave_note(requests: Path, failure: str) -> None:
+    """The pilot passes it on to a user who asks. The upload does not depend on it."""
+    for folder in requests.absolute().parents:
+        if folder.match("x/dir_*"):
+            with suppress(OSError):
+                (folder / NOTE).write_bytes(failure.encode("latin-1", "replace"))
+            return
 
 
 def patience_for(url: str, result: str, network: Network) -> float:
@@ -128,6 +198,8 @@ def patience_for(url: str, result: str, network: Network) -> float:
     # Without a code it never got as far as libcurl: the file or a token is missing.
     if code < 0 or code in _FINAL_CODES:
         return FINAL
+    if code == 0 or (code == _CANNOT_REWIND and status in _MOVED_FOR_GOOD):
+        return FINAL  # It has ended at a redirect, and would again.
     # The status is 0 if it was a proxy that answered, when asked for a tunnel.
     if code == _HTTP_REFUSAL and status in _FINAL_STATUSES:
         return FINAL
@@ -190,15 +262,12 @@ def _url(request: str) -> str:
 
 def _attribute(ad: str, name: str) -> str:
     """The text of a plain value anywhere in an ad, or nothing. Text within strings is skipped."""
-    for found in re.finditer(rf"(?i)\b{name} = ({_STRING}|[\w-]+)|{_STRING}", ad):
-        if found[1]:
-            return found[1]
-    return ""
+    values = re.findall(rf"(?i)\b{name} = ({_STRING}|[\w-]+)|{_STRING}", ad)
+    return next(filter(None, reversed(values)), "")
 
 
-def _ads(file: Path) -> list[str]:
-    """The outermost ads in a file."""
-    text = os.fsdecode(file.read_bytes())
+def _ads(text: str) -> list[str]:
+    """The outermost ads in a text."""
     ads = []
     depth = start = 0
     for token in re.finditer(rf"{_STRING}|[][]", text):

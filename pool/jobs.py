@@ -36,6 +36,7 @@ class HoldCause(StrEnum):
     WALLTIME = "walltime"  # it has outlived several pilots
     INPUT = "input"  # an input has changed since it was submitted
     DATA = "data"  # the factory has given up on a part of a dataset, or on its merge
+    UPLOAD = "upload"  # the pilot has given up sending an output to its URL
     OTHER = "other"
 
 

@@ -77,4 +77,5 @@ def _glimpse(answer: Answer) -> Glimpse:
             for p in answer.processes
         ],
         files=[FileRow(name=file.name, size=file.size) for file in answer.files],
+        upload_failure=answer.upload_failure,
     )

@@ -196,6 +196,7 @@ class Answer(Caller):
     offset: Annotated[int, Field(ge=0)] = 0
     processes: list[JobProcess] = []
     files: list[JobFile] = []
+    upload_failure: Text = ""
 
 
 class Stage(Caller):

@@ -163,6 +163,8 @@ class Glimpse:
     offset: int = 0
     processes: list[ProcessRow] = field(default_factory=list)
     files: list[FileRow] = field(default_factory=list)
+    upload_failure: str = ""
+    """A URL to which the pilot is trying again to send a file, and the last error."""
 
 
 class AskPilot(Call[Glimpse | None], frozen=True):

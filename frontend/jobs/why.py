@@ -10,7 +10,7 @@ from pathlib import Path
 
 from glidepool.factory.causes import Cause
 from glidepool.factory.protocol import client
-from glidepool.factory.protocol.calls import GetReasons
+from glidepool.factory.protocol.calls import AskPilot, GetReasons
 from glidepool.frontend.jobs import file_notices, lookup, streams
 from glidepool.pilot import protocol
 from glidepool.pool import files, jobs, units
@@ -111,12 +111,26 @@ def _of_job(schedd: Schedd, job: Job) -> list[Finding]:
         case JobState.FAILED:
             return [_failed(schedd, job, 1, job.id)]
         case JobState.RUNNING:
-            text = f"{job.id} has been running on {_place(job)} for {_time_in_state(job)}."
-            return [Finding("running", 1, text, f"To see its output: glidepool logs -f {job.id}")]
+            return [_running(schedd, job)]
         case JobState.REMOVED:
             text = f"{job.id} was removed: {job.reason}."
             return [Finding("removed", 1, text, "To run it, submit it again.", _said(schedd, job))]
     return [_succeeded(schedd, job)]
+
+
+def _running(schedd: Schedd, job: Job) -> Finding:
+    step = f"To see its output: glidepool logs -f {job.id}"
+    if not schedd.find(selection.named([job.id]) & selection.SENDING_OUTPUT):
+        text = f"{job.id} has been running on {_place(job)} for {_time_in_state(job)}."
+        return Finding("running", 1, text, step)
+    text = f"{job.id}'s program has ended on {_place(job)}, and its output is being sent."
+    # A pilot tells only the job's owner, and may not answer.
+    with suppress(GlidepoolError):
+        seen = client.ask(schedd.home, AskPilot(job.id, "inside"))
+        if seen and seen.upload_failure:
+            text += f" The last try failed for {seen.upload_failure}."
+            step = f"The pilot tries again by itself. To give it up: glidepool rm {job.id}"
+    return Finding("sending", 1, text, step)
 
 
 def _of_files(schedd: Schedd, task: int, user: str, job: str = "") -> list[Finding]:
@@ -222,6 +236,10 @@ def _held(schedd: Schedd, job: Job, count: int, target: str) -> Finding:
     elif job.hold is HoldCause.INPUT:
         cause = "input"
         step = f"To run it on the file as it is now: glidepool retry {target}"
+    elif job.hold is HoldCause.UPLOAD:
+        cause = "upload"
+        reason += ". What was not sent has not been kept"
+        step = f"Mend that, then run the job again from the start: glidepool retry {target}"
     elif problem := file_notices.undelivered(schedd.home, job.task, job.user, job.id):
         reason += f": {problem}"
     elif job.hold is HoldCause.DATA:

@@ -52,7 +52,12 @@ _HOLD_CAUSES = {
     (hold_codes.OUT_OF_RESOURCES, hold_codes.OVER_DISK): HoldCause.DISK,
     (hold_codes.BY_SYSTEM_POLICY, hold_codes.OUTLIVED_PILOTS): HoldCause.WALLTIME,
     (hold_codes.BY_HOOK, hook.INPUT_CHANGED): HoldCause.INPUT,
+    (hold_codes.TRANSFER_OF_OUTPUT, hold_codes.PLUGIN_FAILED): HoldCause.UPLOAD,
 }
+_FAILED_URL = re.compile(
+    r"(?:Details: |\|Error: )(?P<error>[^|]*?)(?: \(with environment: [^|]*)?"
+    r" \( URL file = (?P<url>.*?) \)\|"
+)
 # HTCondor wraps what our own programs have told it. These unwrap it, for people to read.
 _IN_OUR_WORDS = {
     r"^Error from slot\S+: | \(by user \S+\)$": "",
@@ -105,6 +110,8 @@ def _outcome(ad: Ad) -> tuple[JobState, int | None, str]:
     was_cut_short = _text(ad, "VacateReason") and ad.get("VacateReasonCode") != hold_codes.BY_PERSON
     if state is JobState.WAITING and was_cut_short:
         _, _, reason = attempt_records.outcome(ad)
+    elif state is JobState.HELD and _hold_cause(ad) is HoldCause.UPLOAD:
+        reason = _failed_uploads(_text(ad, "HoldReason"))
     elif state is JobState.HELD:
         reason = _text(ad, "GlidepoolGivenUp") or _in_our_words(_text(ad, "HoldReason"))
     elif state is JobState.REMOVED:
@@ -127,6 +134,12 @@ def _hold_cause(ad: Ad) -> HoldCause:
     if code in (hold_codes.BY_PERSON, hold_codes.AT_SUBMISSION):
         return HoldCause.PERSON
     return _HOLD_CAUSES.get((code, _integer(ad, "HoldReasonSubCode", 0)), HoldCause.OTHER)
+
+
+def _failed_uploads(reason: str) -> str:
+    """The URLs and errors in HTCondor's words, which are kept whole if they have another form."""
+    failures = [f"{found['url']} ({found['error']})" for found in _FAILED_URL.finditer(reason)]
+    return f"its output could not be sent to {', nor to '.join(failures) or f'its URL: {reason}'}"
 
 
 def _in_our_words(reason: str) -> str:

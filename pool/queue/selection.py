@@ -71,6 +71,7 @@ REMOVED = _with_status(JobStatus.REMOVED)
 COMPLETED = _with_status(JobStatus.COMPLETED)
 NOT_ENDED = ~_with_status(JobStatus.REMOVED, JobStatus.COMPLETED)
 FAILED = COMPLETED & Selection("GlidepoolFailed =?= true")
+SENDING_OUTPUT = RUNNING & Selection("TransferringOutput =?= true")
 DAGMAN = Selection(f'JobUniverse == {Universe.SCHEDULER} && regexp("/condor_dagman$", Cmd)')
 WAITING_MERGE = Selection(f'GlidepoolNear =?= "{AFTER_PARTS}"')
 """The merge of a task over a dataset, until its parts have succeeded."""

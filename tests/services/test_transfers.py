@@ -15,7 +15,7 @@ import pytest
 from cryptography import x509
 
 from glidepool.frontend.api import Pool
-from glidepool.pilot import uploads
+from glidepool.pilot import data_replicas, uploads
 from glidepool.pilot.node_network import Network
 
 from support import until
@@ -85,12 +85,12 @@ class Node:
         subprocess.run([*self.enter, *command], env=self.env, check=True)
 
     @contextmanager
-    def uploading(self, *urls, plugin="curl_plugin"):
-        """Start to upload a file to each URL, as the starter would."""
+    def uploading(self, *urls, plugin="curl_plugin", flags=("-upload",)):
+        """Start to upload a file to each URL, as the starter would. Without flags, to download."""
         (self.folder / "result [1]").write_text("made")
         requests = [{"Url": url, "LocalFileName": "result [1]"} for url in urls]
         (self.folder / "in").write_text("".join(repr(classad2.ClassAd(ad)) for ad in requests))
-        command = [self.folder / "bin" / plugin, "-infile", "in", "-outfile", "out", "-upload"]
+        command = [self.folder / "bin" / plugin, "-infile", "in", "-outfile", "out", *flags]
         env = (
             self.env | {"CONDOR_CURL_MAX_RETRY_ATTEMPTS": "1"}
             if plugin == "curl_once"
@@ -127,15 +127,19 @@ def node(tmp_path, htcondor):
 
 
 class Storage(BaseHTTPRequestHandler):
-    """Answers /STATUS with that status. It takes any other path, but not twice."""
+    """Answers /STATUS with that status. It takes any other path, but not twice.
+
+    With ?PATH after it, the answer names that as its location.
+    """
 
     protocol_version = "HTTP/1.1"
 
     def do_PUT(self):
         content = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.asked.append(self.path)
-        if self.path[1:].isdigit():
-            status = int(self.path[1:])
+        wanted, _, location = self.path[1:].partition("?")
+        if wanted.isdigit():
+            status = int(wanted)
         elif self.path in self.server.down:
             status = 503
         elif self.path in self.server.stored:
@@ -144,6 +148,8 @@ class Storage(BaseHTTPRequestHandler):
             self.server.stored[self.path] = content
             status = 201
         self.send_response(status)
+        if location:
+            self.send_header("Location", location)
         self.send_header("Content-Length", "0")
         self.end_headers()
 
@@ -232,6 +238,49 @@ def test_an_upload_that_can_never_succeed_is_tried_once(node, secure):
     for words, error in zip(expected.values(), errors, strict=True):
         assert words in error
     assert plain.asked == ["/403", "/409", "/501"]
+
+
+def test_an_upload_that_is_redirected_for_good_or_to_nowhere_fails_at_once(node):
+    node.install()
+    paths = ["/301?/new", "/308?/new", "/301", "/307"]
+    with storage() as plain:
+        errors = node.upload(*(plain.url + path for path in paths))
+        assert (plain.asked, plain.stored) == (paths, {})
+        assert node.patience(f"{plain.url}/307?/new") == uploads.DOUBTFUL
+    for path, error in zip(paths, errors, strict=True):
+        assert f"redirect ({path[1:4]})" in error
+
+
+@pytest.mark.parametrize(
+    "proxy",
+    [
+        "http://bob:s3cret@{}",
+        "bob:s3cret@{}",
+        # libcurl itself quotes a proxy that it cannot use, and cuts a long one short.
+        "http://bob:s3cret/\"'\\é@?]s3cret@{}",
+        "htp://bob:" + "s3cret" * 60 + "@{}",
+    ],
+    ids=["plain", "no scheme", "odd letters", "long"],
+)
+def test_no_result_of_a_transfer_has_the_proxys_password(node, proxy, capfd):
+    with storage() as plain:
+        address = f"127.0.0.1:{plain.server_port}"
+        node.install(
+            seconds=0, http_proxy=proxy.format(address), CONDOR_CURL_MAX_RETRY_ATTEMPTS="1"
+        )
+        plain.down.add("http://store.test/a")
+        for flags in (["-upload"], []):
+            with node.uploading("http://store.test/a", flags=flags) as process:
+                (error,) = node.errors(process)
+            assert address in error
+            assert "s3c" not in (node.folder / "out").read_text() + "".join(capfd.readouterr())
+
+
+def test_nor_has_the_error_of_a_datasets_read():
+    with storage() as plain:
+        network = Network({"http_proxy": f"bob:/s3cret@127.0.0.1:{plain.server_port}"})
+        with pytest.raises(OSError, match="501"):
+            data_replicas.open_url("http://store.test/a", network=network)
 
 
 def test_only_the_files_whose_server_is_down_are_sent_again(node):
@@ -356,3 +405,48 @@ def test_a_pilot_on_the_pools_python_sends_results_and_holds_a_job_whose_server_
         assert lab.pool.wait(sent, timeout=60).ok
     assert plain.stored == {"/result": b"made\n"}
     assert "certificate" in lab.pool.wait(refused, timeout=60).jobs[0].reason
+
+
+def test_a_user_is_told_of_an_upload_that_is_tried_again_and_of_one_that_is_given_up(lab):
+    with storage() as proxy:
+        login = f"http://bob:s3cret@127.0.0.1:{proxy.server_port}"
+        lab.up(site(environment={"http_proxy": login}))
+        url = "http://store.test/result"
+        remap = f'transfer_output_remaps = "result = {url}"'
+        proxy.down.add(url)
+        task = lab.submit("echo printed; echo made > result", more=remap)
+        job = f"{task}.0"
+        until(lambda: "503" in lab.pool.why(job).reason)
+        said = lab.pool.why(job).reason
+        assert "program has ended" in said and url in said and "s3cret" not in said
+        assert lab.cli("logs", job).stdout == "printed\n"
+
+        proxy.stored[url] = b"another's"
+        proxy.down.clear()
+        assert not lab.pool.wait(task, timeout=60).ok
+        why = lab.pool.why(job)
+        assert why.reason == (
+            f"{job} is held: its output could not be sent to {url} "
+            "(The requested URL returned error: 409). What was not sent has not been kept."
+        )
+        assert why.next.endswith(f"from the start: glidepool retry {job}")
+        assert not list(lab.work.rglob("result"))
+
+        proxy.stored.clear()
+        lab.cli("retry", job)
+        assert lab.pool.wait(task, timeout=60).ok
+        assert proxy.stored == {url: b"made\n"}
+
+        fetching = lab.submit("true", more=f"transfer_input_files = {url}")
+        reason = lab.pool.wait(fetching, timeout=60).jobs[0].reason
+        assert "501" in reason and "s3cret" not in reason
+
+        proxy.down.add(f"{url}s/made")
+        proxy.stored[f"{url}s/one"] = proxy.stored[f"{url}s/two"] = b"another's"
+        task = lab.submit("echo printed; touch made one two", more=f"output_destination = {url}s")
+        until(lambda: "503" in lab.pool.why(f"{task}.0").reason)
+        assert lab.cli("logs", f"{task}.0").stdout == "printed\n"
+        proxy.down.clear()
+        reason = lab.pool.wait(task, timeout=60).jobs[0].reason
+        assert f"{url}s/one (The requested URL returned error: 409)" in reason
+        assert "|" not in reason
