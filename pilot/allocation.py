@@ -54,8 +54,7 @@ def find(
     slurm_cores = _number(env.get("SLURM_CPUS_ON_NODE")) or cores
     memory = _least(
         asked.memory,
-        env.get("SLURM_MEM_PER_NODE"),
-        _number(env.get("SLURM_MEM_PER_CPU")) * slurm_cores,
+        _slurm_memory(env, slurm_cores),
         slot.get("memory"),
         _job_feature(env, "max_rss_bytes") / MEGABYTE,
         meminfo("MemTotal", root),
@@ -141,16 +140,32 @@ def _walltime_end(env: Mapping[str, str], now: float) -> float:
     return started + walltime
 
 
-def _slurm_end(env: Mapping[str, str], now: float) -> float:
-    """Ask Slurm when the pilot ends, or return 0. Before 23.02, Slurm tells only when asked."""
+def _squeue(env: Mapping[str, str], format_option: str) -> str:
+    """What Slurm says of the job that we run in, or nothing."""
     if not env.get("SLURM_JOB_ID"):
-        return 0
-    command = ["squeue", "--noheader", "--jobs", env["SLURM_JOB_ID"], "--format=%L"]
+        return ""
+    command = ["squeue", "--noheader", "--jobs", env["SLURM_JOB_ID"], format_option]
     try:
         output = subprocess.run(command, capture_output=True, text=True, timeout=20, env=env).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return 0
-    left = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", output.strip())
+        return ""
+    return output.strip()
+
+
+def _slurm_memory(env: Mapping[str, str], cores: float) -> float:
+    """The megabytes that Slurm gave, or 0. After --mem=0, only its record of the job may tell."""
+    told = (_number(env.get("SLURM_MEM_PER_NODE")), _number(env.get("SLURM_MEM_PER_CPU")) * cores)
+    if max(told) > 0:
+        return _least(*told)
+    found = re.search(r"(?:^|,)mem=([\d.]+)([MGT])", _squeue(env, "--Format=tres-alloc:500"))
+    megabytes = _number(found[1]) * 1024.0 ** "MGT".index(found[2]) if found else 0
+    # A node whose memory the site has not configured has 1 MB.
+    return megabytes if megabytes > 1 else 0
+
+
+def _slurm_end(env: Mapping[str, str], now: float) -> float:
+    """Ask Slurm when the pilot ends, or return 0. Before 23.02, Slurm tells only when asked."""
+    left = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", _squeue(env, "--format=%L"))
     if not left:
         return 0
     days, hours, minutes, seconds = map(int, left.groups(default="0"))

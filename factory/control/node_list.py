@@ -23,7 +23,7 @@ from glidepool.pool import clock
 from glidepool.pool.clock import iso, iso_if_any
 from glidepool.pool.condor import slots
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger.records import Ban, BanCause, Node, Pilot
+from glidepool.pool.ledger.records import Ban, BanCause, Node, Origin, Pilot
 from glidepool.pool.ledger.store import Ledger
 from glidepool.pool.places import SiteOrNode
 
@@ -191,8 +191,11 @@ class NodeList:
         # By node, and under None for the whole site: when the last pilot that did well was sent, and joined.
         sent: dict[str | None, float] = {}
         joined: dict[str | None, float] = {}
+        taken: dict[str, float] = {}  # by VO, when the last pilot that the site took was sent
         failed = []
         for pilot in pilots:
+            if pilot.site_id and pilot.origin is not Origin.HAND:
+                taken[pilot.vo] = max(taken.get(pilot.vo, 0), pilot.created)
             if site_reports.has_failed(pilot):
                 failed.append(pilot)
             elif pilot.joined:
@@ -203,6 +206,9 @@ class NodeList:
         def is_mended(pilot: Pilot) -> bool:
             if pilot.joined:  # it was well at first, as its neighbours then were
                 return joined.get(pilot.node, 0) > self.health.failed_at(pilot)
+            is_untaken = pilot.ending is Ending.REFUSED and not pilot.site_id
+            if is_untaken and taken.get(pilot.vo, 0) > pilot.created:
+                return True
             return sent.get(pilot.node, 0) > pilot.created
 
         return sorted(

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, replace
 
 from sqlalchemy.exc import OperationalError
@@ -15,12 +15,13 @@ from glidepool.factory.pilots.contacts import Contacts
 from glidepool.factory.pilots.site_backoff import SiteBackoff
 from glidepool.factory.pilots.site_pace import SitePace
 from glidepool.factory.planner import site_terms
-from glidepool.factory.sites.adapter import Adapter, QueueFull, Request, Seen
+from glidepool.factory.sites.adapter import Adapter, NotSubmitted, QueueFull, Request, Seen
+from glidepool.pilot.endings import Ending
 from glidepool.pool import clock
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import ENROLLED, Origin, Pilot, State
 from glidepool.pool.ledger.store import Ledger
-from glidepool.pool.ledger.transitions import Change, Event
+from glidepool.pool.ledger.transitions import Change, Event, Facts
 from glidepool.pool.resources import Resources
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,12 @@ class SiteThread:
         """How many of our pilots the site had when its queue became full."""
         self._hung_up: set[str] = set()
         self._is_locked_out = False
+        self._was_refused = False
+        """Whether the last submission failed."""
+        self._is_untried = False
+        """Whether the site has taken no pilot since its failures were forgotten."""
+        self._owes_listing = False
+        """Whether the operator is waiting to learn how the site stands."""
         self._cancelled_at: dict[str, float] = {}
         self._thread = threading.Thread(target=self._run, name=f"site {site}", daemon=True)
 
@@ -92,6 +99,7 @@ class SiteThread:
     def recover(self) -> None:
         """Forget the site's failures, and look at it again soon."""
         self.backoff.recover()
+        self._is_untried = True
         self._listings.renew(clock.now())
         self._retries = SitePace(clock.now())
         self._wake.set()
@@ -148,11 +156,12 @@ class SiteThread:
 
     def _next_listing(self) -> float:
         pilots = self._pilots()
-        if not (pilots or self.backoff.unlisted):
+        is_asked = bool(self.backoff.unlisted) or self._owes_listing
+        if not (pilots or is_asked):
             return math.inf
         if self._context.is_closing() and _are_all_leaving(pilots):
             return self._listings.earliest(self.adapter)
-        is_awaited = bool(self.backoff.unlisted) or any(map(self._awaits_listing, pilots))
+        is_awaited = is_asked or any(map(self._awaits_listing, pilots))
         return self._listings.next_call(self.adapter, is_awaited)
 
     def _awaits_listing(self, pilot: Pilot) -> bool:
@@ -198,14 +207,37 @@ class SiteThread:
             now = clock.now()
             self.backoff.full = ""
             self.backoff.fail(str(error), began, now)
-            # They stay as they are until a listing tells whether the site has them after all.
-            self._ledger.apply_all(
-                Change(
-                    tag, Event.NOTE, {"since": now, "detail": str(error)}, only_in=State.SUBMITTING
-                )
-                for tag in pending
-            )
+            in_doubt = error.in_doubt if isinstance(error, NotSubmitted) else pending.keys()
+            self._note_refusal(pending, in_doubt, str(error))
+        else:
+            self._note_acceptance()
         self._listings.stir(clock.now())
+
+    def _note_refusal(self, tags: Iterable[str], in_doubt: Container[str], words: str) -> None:
+        """Pilots `in_doubt` stay until a listing tells whether the site has them. The others end."""
+        self._was_refused = True
+        self._owes_listing = True
+        noted = Facts(since=clock.now(), detail=words)
+        refused = Facts(ending=Ending.REFUSED, detail=words)
+        changes = []
+        for tag in tags:
+            if tag in in_doubt:
+                changes.append(Change(tag, Event.NOTE, noted, only_in=State.SUBMITTING))
+            else:
+                changes.append(Change(tag, Event.SITE_DROPPED, refused, only_in=State.SUBMITTING))
+                # It may have been cancelled meanwhile.
+                changes.append(Change(tag, Event.SITE_DROPPED, only_in=State.LEAVING))
+        self._ledger.apply_all(changes)
+
+    def _note_acceptance(self) -> None:
+        """A refusal is over once the site takes pilots again, however long they then wait."""
+        if self._was_refused:
+            self.backoff.recover()
+        if self._was_refused or self._is_untried:
+            self._owes_listing = True
+            self._listings.renew(clock.now())
+        self._was_refused = False
+        self._is_untried = False
 
     def _note_full(self, adapter: Adapter, words: str) -> None:
         if not self.backoff.full:
@@ -217,6 +249,7 @@ class SiteThread:
 
     def _follow(self, adapter: Adapter) -> None:
         pilots = [pilot for pilot in self._pilots() if pilot.state is not State.PLANNED]
+        self._owes_listing = False
         try:
             listing = adapter.list(pilots)
             warnings = {listing[p.tag].warning for p in pilots if p.tag in listing}

@@ -5,7 +5,7 @@ Another package adds a kind by naming a subclass of `Adapter` in the entry-point
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -47,6 +47,14 @@ class Seen:
 
 class QueueFull(GlidepoolError):
     """The site takes no more pilots for now, and has none of those that `submit` did not yield."""
+
+
+class NotSubmitted(GlidepoolError):
+    """Submitting failed. Of the pilots that were not yielded, the site can have only those `in_doubt`."""
+
+    def __init__(self, words: str, in_doubt: Iterable[str] = ()) -> None:
+        super().__init__(words)
+        self.in_doubt = frozenset(in_doubt)
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,21 @@ import re
 import shlex
 from abc import abstractmethod
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated
 
 from pydantic import AfterValidator
 
-from glidepool.factory.sites.adapter import Adapter, Place, QueueFull, Request
+from glidepool.factory.sites import directives
+from glidepool.factory.sites.adapter import Adapter, NotSubmitted, Place, QueueFull, Request
 from glidepool.factory.sites.shell import Outcome, Shell
 from glidepool.pool.errors import GlidepoolError
-from glidepool.pool.ledger.records import Pilot
+from glidepool.pool.ledger.records import Origin, Pilot
 from glidepool.pool.settings import Line, Name, Section, Several, Site, matching
 
 PER_CALL = 20  # pilots submitted in one call, which has one time-out
+_CUT_OFF = 128  # from this status on, a signal or ssh has ended the script
 _MARK = "glidepool-pilot"  # a script prints this and a tag before each pilot's part of its output
 
 
@@ -66,7 +69,8 @@ class Login(Section):
     partition: Line | None = None
     """The partition or queue. Unset, the site's default."""
     directives: Words = ()
-    """More options for the submit command, such as `"--qos=long"`. They override ours."""
+    """More options for the submit command, such as `"--qos=long"`. They override ours. A line may
+    begin with `#SBATCH` or `#$`, as in a job script."""
     folder: Line | None = None
     """Where pilots' output goes; nodes and submit host must both see it. Unset,
     `~/.glidepool-pilots`."""
@@ -77,6 +81,10 @@ class BatchSite(Login, Site):
 
     per_vo: dict[Name, Login] = {}
 
+    def logins(self) -> list[Login]:
+        """The site's own keys, and those that each VO has set."""
+        return [self, *self.per_vo.values()]
+
 
 class Batch(Adapter):
     """Runs a batch system's commands. A subclass only builds them and reads their output."""
@@ -84,12 +92,15 @@ class Batch(Adapter):
     Settings = BatchSite
     settings: BatchSite
     submit_command: str
+    directive_prefix: str
+    lost_answer: re.Pattern[str]
+    """What the submit command says if the job may be queued after all. Its status does not tell."""
     excludes_nodes = True
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
         login = self.settings
-        self.directives = _words(login.directives)
+        self.directives = directives.words(login.directives, self.directive_prefix)
         self.shell = Shell(
             login.ssh,
             _words(login.ssh_options),
@@ -110,30 +121,65 @@ class Batch(Adapter):
     def arguments(self, request: Request) -> list[str]:
         return [*self.options(request), *self.directives]
 
+    def ways(self, request: Request) -> list[list[str]]:
+        """The arguments to submit with. Each is tried if the site refuses the one before."""
+        return [self.arguments(request)]
+
+    def prepare(self, requests: Sequence[Request]) -> Sequence[Request]:
+        """Ask the site whatever must be known before these are submitted, and fit them to it."""
+        return requests
+
     def why_full(self, outcome: Outcome) -> str:
         """The site's words, if a submission failed only because we have too many jobs there."""
         return ""
 
     def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
-        for first in range(0, len(requests), PER_CALL):
-            some = requests[first : first + PER_CALL]
-            script = [self._enter_folder(), *map(self._submission, some)]
-            outcome = self.shell.attempt(self.submit_command, "\n".join(script))
+        try:
+            left = {request.pilot.tag: request for request in self.prepare(requests)}
+        except GlidepoolError as error:
+            raise NotSubmitted(str(error)) from error
+        ways = {tag: self.ways(request) for tag, request in left.items()}
+        while left:
+            some = list(left)[:PER_CALL]
+            script = [self._submission(left[tag], ways[tag][0]) for tag in some]
+            try:
+                outcome = self.shell.attempt(
+                    self.submit_command, "\n".join([self._enter_folder(), *script])
+                )
+            except GlidepoolError as error:
+                raise NotSubmitted(str(error), in_doubt=some) from error
             said = _by_tag(outcome.output)
-            ids = {tag: self.job_id(output) for tag, output in said.items()}
-            yield from ((tag, site_id) for tag, site_id in ids.items() if site_id)
-            unanswered = [tag for tag, site_id in ids.items() if not site_id]
-            # The script stops at a refusal. Of an earlier pilot with no id nothing is certain.
-            if outcome.failure and len(unanswered) == 1 and (words := self.why_full(outcome)):
-                raise QueueFull(words)
-            if outcome.failure:
-                raise GlidepoolError(outcome.failure)
-            if unanswered:
-                last_words = " ".join(said[unanswered[0]].split())[-300:]
-                raise GlidepoolError(f"{self.submit_command} gave no job id: {last_words}")
+            for tag, output in said.items():
+                if site_id := self.job_id(output):
+                    del left[tag]
+                    yield tag, site_id
+            if untaken := [tag for tag in some if tag in left]:
+                refused = self._refused(untaken, said, outcome)
+                del ways[refused][0]
+                if not ways[refused]:
+                    raise NotSubmitted(outcome.failure)
+
+    def _refused(self, untaken: Sequence[str], said: dict[str, str], outcome: Outcome) -> str:
+        """The tag of the pilot at whose plain refusal the script stopped. For all else it raises."""
+        if not said:  # the login, the preamble or the folder failed
+            raise NotSubmitted(outcome.failure)
+        first = untaken[0]
+        if not outcome.failure:
+            last_words = " ".join(said.get(first, "").split())[-300:]
+            raise NotSubmitted(f"{self.submit_command} gave no job id: {last_words}", untaken)
+        if not 0 < outcome.status < _CUT_OFF:
+            raise NotSubmitted(outcome.failure, untaken)
+        tried = [tag for tag in untaken if tag in said]
+        # Of an earlier pilot that got no id, nothing is certain.
+        if tried != [list(said)[-1]] or self.lost_answer.search(outcome.failure):
+            raise NotSubmitted(outcome.failure, tried)
+        if words := self.why_full(outcome):
+            raise QueueFull(words)
+        return first
 
     def collect(self, pilots: Sequence[Pilot], outputs: Container[str]) -> dict[str, str]:
-        script = [self._enter_folder()]
+        # A folder that cannot be entered has no output, and must not keep pilots from ending.
+        script = [self._enter_folder(or_else="exit 0")]
         for pilot in pilots:
             if pilot.tag in outputs:
                 script.append(
@@ -151,23 +197,37 @@ class Batch(Adapter):
     def close(self) -> None:
         self.shell.close()
 
-    def _submission(self, request: Request) -> str:
+    def _submission(self, request: Request, arguments: Sequence[str]) -> str:
         """Shell that submits one pilot, with its launcher on standard input, or else exits."""
-        command = shlex.join([self.submit_command, *self.arguments(request)])
+        command = shlex.join([self.submit_command, *arguments])
+        # sbatch ends with 255 for a bad option, which would pass for ssh's broken connection.
         return (
             f"echo {_MARK} {request.pilot.tag}\n"
-            f"{command} <<'END_OF_LAUNCHER' || exit\n"
+            f"{command} <<'END_OF_LAUNCHER' || exit $(($? == 255 ? 1 : $?))\n"
             f"{request.launcher}END_OF_LAUNCHER"
         )
 
-    def _enter_folder(self) -> str:
+    def _enter_folder(self, or_else: str = "exit") -> str:
         """Shell that changes to the folder for pilots' output, and makes it if need be."""
         if folder := self.settings.folder:
             quoted = shlex.quote(folder.removeprefix("~/"))
-            return f'umask 077; cd "$HOME" 2>/dev/null; mkdir -p {quoted} && cd {quoted} || exit'
+            return (
+                f'umask 077; cd "$HOME" 2>/dev/null; mkdir -p {quoted} && cd {quoted} || {or_else}'
+            )
         # An account with no home uses a folder that every node has, though each may have its own.
         ours = '"$HOME/.glidepool-pilots"'
         return f"umask 077; {{ mkdir -p {ours} && cd {ours}; }} 2>/dev/null || cd /var/tmp"
+
+
+def anywhere(request: Request) -> Request:
+    """The request with no wishes about nodes, but that a probe keeps the node that it is to test.
+
+    A pilot that lands on a banned node is turned away there.
+    """
+    pilot = request.pilot
+    if pilot.origin is not Origin.PROBE:
+        pilot = replace(pilot, node=None)
+    return replace(request, pilot=pilot, avoid=frozenset())
 
 
 def _words(lines: Sequence[str]) -> list[str]:

@@ -3,17 +3,22 @@
 import math
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Self
 from xml.etree import ElementTree
 
+from pydantic import model_validator
+
+from glidepool.factory.sites import directives
 from glidepool.factory.sites.adapter import Condition, Request, Seen
-from glidepool.factory.sites.batch import Batch, BatchSite
+from glidepool.factory.sites.batch import Batch, BatchSite, anywhere
 from glidepool.factory.sites.shell import Outcome
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Origin, Pilot
 from glidepool.pool.settings import Line
 
 _TRY_LATER = 25  # qsub's exit status at max_u_jobs or max_jobs
+_VERIFY = ("-w", "e")  # qsub then refuses a job that no queue could ever run
 
 
 class SgeSite(BatchSite):
@@ -28,6 +33,12 @@ class SgeSite(BatchSite):
     """The resource that asks for GPUs. If the site counts it for each slot, a pilot's `gpus` are
     divided among its cores."""
 
+    @model_validator(mode="after")
+    def _directives_let_us_follow_pilots(self) -> Self:
+        for login in self.logins():
+            directives.check_for_qsub(login.directives)
+        return self
+
 
 class Sge(Batch):
     """Builds Grid Engine's commands and reads their output. A job's name is its pilot's tag."""
@@ -35,12 +46,25 @@ class Sge(Batch):
     Settings = SgeSite
     settings: SgeSite
     submit_command = "qsub"
+    directive_prefix = directives.SGE_PREFIX
+    lost_answer = re.compile(r"commlib|\bgdi\b|qmaster|timeout", re.IGNORECASE)
     _counts_gpus_by_slot = False
 
-    def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
+    def prepare(self, requests: Sequence[Request]) -> Sequence[Request]:
         if any(request.pilot.asked.gpus and request.pilot.asked.cores > 1 for request in requests):
             self._learn_how_gpus_count()
-        return super().submit(requests)
+        return requests
+
+    def ways(self, request: Request) -> list[list[str]]:
+        """A pilot that avoids every node that suits it would wait for ever, unless qsub verifies it.
+
+        If qsub finds no node either way, they are not the cause: it cannot verify some resources.
+        """
+        wished = self.arguments(request)
+        plain = self.arguments(anywhere(request))
+        if wished == plain:
+            return [wished]
+        return [[*_VERIFY, *wished], [*_VERIFY, *plain], wished]
 
     def options(self, request: Request) -> list[str]:
         pilot = request.pilot

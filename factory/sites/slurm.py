@@ -4,15 +4,16 @@ import math
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Literal, Self
 
 from pydantic import model_validator
 
+from glidepool.factory.sites import directives
 from glidepool.factory.sites.adapter import Condition, Request, Seen
-from glidepool.factory.sites.batch import Batch, BatchSite
+from glidepool.factory.sites.batch import Batch, BatchSite, anywhere
 from glidepool.factory.sites.shell import Outcome
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.resources import Resources
@@ -45,6 +46,10 @@ _HOPELESS = re.compile(
 )
 # sbatch's status is 1 for any refusal, but it names the limit.
 _FULL = re.compile(r"\b\w*(Max|Grp)SubmitJob\w*|MaxJobCount")
+_LOST_ANSWER = re.compile(
+    r"timed out|Zero Bytes|(send|receive|shutdown) failure|(Unexpected|Insane) message"
+    r"|socket error|Connection|Protocol authentication|Unspecified error|file descriptor"
+)
 # sbatch refuses some pairs from one of these families, so a directive takes the place of ours.
 _CORES = re.compile(r"--cpus-per-gpu")
 _MEMORY = re.compile(r"--mem($|=|-per-)")
@@ -79,6 +84,12 @@ class SlurmSite(BatchSite):
             raise ValueError("with whole_nodes, cores is one number: what the smallest node has")
         return self
 
+    @model_validator(mode="after")
+    def _directives_let_us_follow_pilots(self) -> Self:
+        for login in self.logins():
+            directives.check_for_sbatch(login.directives)
+        return self
+
 
 class Slurm(Batch):
     """Builds Slurm's commands and reads their output. A job's name is its pilot's tag."""
@@ -86,13 +97,21 @@ class Slurm(Batch):
     Settings = SlurmSite
     settings: SlurmSite
     submit_command = "sbatch"
+    directive_prefix = directives.SLURM_PREFIX
+    lost_answer = _LOST_ANSWER
     poll = (1, 30)
 
-    def submit(self, requests: Sequence[Request]) -> Iterator[tuple[str, str]]:
-        if any(request.avoid or request.pilot.node for request in requests):
-            known = self._known_nodes()
-            requests = [_within(request, known) for request in requests]
-        return super().submit(requests)
+    def prepare(self, requests: Sequence[Request]) -> Sequence[Request]:
+        if not any(request.avoid or request.pilot.node for request in requests):
+            return requests
+        known, usual = self._nodes()
+        return [_within(request, known, usual) for request in requests]
+
+    def ways(self, request: Request) -> list[list[str]]:
+        """Only sbatch knows whether the nodes that we leave it meet the size and the constraints."""
+        wished = self.arguments(request)
+        plain = self.arguments(anywhere(request))
+        return [wished] if wished == plain else [wished, plain]
 
     def options(self, request: Request) -> list[str]:
         pilot = request.pilot
@@ -137,7 +156,8 @@ class Slurm(Batch):
         return ids[-1] if ids else None
 
     def list(self, pilots: Sequence[Pilot]) -> dict[str, Seen]:
-        found = {}
+        found: dict[str, Seen] = {}
+        given = {pilot.site_id for pilot in pilots}
         id_suffix = ""
         for line in self.shell.run("squeue", self._listing_script(pilots)).splitlines():
             if header := re.fullmatch(r"CLUSTER: (\S+)", line.strip()):
@@ -145,8 +165,14 @@ class Slurm(Batch):
                 continue
             job = _JOB_LINE.fullmatch(line.strip())
             # In a federation, the copies of a job that another cluster has started are revoked.
-            if job and job["state"] != "REVOKED":
-                found[job["name"]] = _seen(job["number"] + id_suffix, job["state"], job["reason"])
+            if not job or job["state"] == "REVOKED":
+                continue
+            seen = _seen(job["number"] + id_suffix, job["state"], job["reason"])
+            # Slurm keeps a record of some submissions that it refused, under the pilot's name.
+            is_refusal = (job["state"], job["reason"]) == ("FAILED", "BadConstraints")
+            is_second = job["name"] in found and seen.condition.is_over
+            if seen.site_id in given or not (is_refusal or is_second):
+                found[job["name"]] = seen
         return found
 
     def cancel(self, pilots: Sequence[Pilot]) -> None:
@@ -193,16 +219,24 @@ class Slurm(Batch):
         """Those that the directives name."""
         return set(self._directive("--clusters", "--cluster", "-M").split(",")) - {""}
 
-    def _known_nodes(self) -> set[str]:
-        """The nodes that sbatch may be told of. Where it chooses among clusters, there are none."""
+    def _nodes(self) -> tuple[set[str], set[str]]:
+        """The nodes that sbatch may be told of, and those of them in the partition that pilots get.
+
+        Where it chooses among clusters, there are none.
+        """
         clusters = self._clusters()
         if len(clusters) > 1 or "all" in clusters:
-            return set()
-        command = ["sinfo", "--noheader", "--all", "--Node", "--format=%N"]
+            return set(), set()
+        partition = self._directive("--partition", "-p") or self.settings.partition
+        # sinfo refuses the two together. It shows a partition that is named even if it is hidden.
+        scope = f"--partition={partition}" if partition else "--all"
+        command = ["sinfo", "--noheader", "--Node", "--format=%N|%P", scope]
         command += [f"--clusters={cluster}" for cluster in clusters]
-        if partition := self._directive("--partition", "-p") or self.settings.partition:
-            command.append(f"--partition={partition}")
-        return set(self.shell.run("sinfo", shlex.join(command)).split())
+        output = self.shell.run("sinfo", shlex.join(command))
+        rows = re.findall(r"^(\S+)\|(\S+)", output, re.MULTILINE)
+        known = {node for node, _ in rows}
+        default = {node for node, its_partition in rows if its_partition.endswith("*")}
+        return known, known if partition else default or known
 
     def _listing_script(self, pilots: Sequence[Pilot]) -> str:
         """Shell that lists our jobs on each cluster where one of these pilots may be."""
@@ -215,9 +249,9 @@ class Slurm(Batch):
         return "\n".join(script)
 
 
-def _within(request: Request, known: set[str]) -> Request:
+def _within(request: Request, known: set[str], usual: set[str]) -> Request:
     """The request, less what sbatch would refuse: naming an unknown node, or excluding all."""
-    leaves_a_node = bool(known - request.avoid)
+    leaves_a_node = bool(usual - request.avoid)
     avoid = request.avoid & known if leaves_a_node else frozenset()
     pilot = request.pilot
     if pilot.node not in known:

@@ -165,3 +165,11 @@ def test_a_pilot_grows_only_into_a_slurm_job_of_its_own(tmp_path, env, may_grow,
     (tmp_path / "proc/meminfo").write_text(f"MemTotal: {40000 * 1024} kB\n")
     found = allocation.find(Allocation(2, 2000, NOW + 60), NOW, env, tmp_path, may_grow)
     assert (found.cores, found.memory) == expected
+
+
+@pytest.mark.parametrize(("said", "memory"), [("1500M", 1500), ("1.50G", 1536), ("1M", 2000)])
+def test_slurm_is_asked_for_the_memory_that_it_did_not_tell_of(tmp_path, said, memory):
+    (tmp_path / "squeue").write_text(f"#!/bin/sh\necho cpu=2,mem={said},gres/gpumem=9M\n")
+    (tmp_path / "squeue").chmod(0o755)
+    env = {"SLURM_JOB_ID": "7", "SLURM_MEM_PER_NODE": "0", "PATH": str(tmp_path)}
+    assert allocation.find(Allocation(2, 2000, NOW + 60), NOW, env, tmp_path).memory == memory

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from glidepool.factory import sites
-from glidepool.factory.sites.adapter import Condition, Place, QueueFull, Request
+from glidepool.factory.sites.adapter import Condition, NotSubmitted, Place, QueueFull, Request
 from glidepool.pool.errors import GlidepoolError
 from glidepool.pool.ledger.records import Pilot
 from glidepool.pool.resources import Resources
@@ -147,3 +147,25 @@ def test_a_preamble_that_ends_the_shell_gives_no_empty_listing(lab, preamble):
     lab.stand_in("squeue", "true")
     with pytest.raises(GlidepoolError, match="squeue"):
         adapter(lab, "slurm", preamble=preamble).list([pilot(site_id="1")])
+
+
+@pytest.mark.parametrize(
+    ("script", "in_doubt"),
+    [
+        ("echo 'Socket timed out on send/recv operation' >&2; exit 1", {"gp1-a"}),
+        ("kill -9 $$", {"gp1-a", "gp1-b"}),
+    ],
+)
+def test_a_pilot_whose_answer_was_lost_is_in_doubt_and_not_sent_again(lab, script, in_doubt):
+    lab.stand_in("sinfo", "echo 'n1|main*'; echo 'n2|main*'")
+    lab.stand_in("sbatch", f"echo >> calls; {script}")
+    requests = [Request(pilot(tag), "", frozenset({"n1"})) for tag in ("gp1-a", "gp1-b")]
+    with pytest.raises(NotSubmitted) as raised:
+        list(adapter(lab, "slurm").submit(requests))
+    assert (raised.value.in_doubt, (lab.public / "calls").read_text()) == (in_doubt, "\n")
+
+
+def test_a_folder_that_cannot_be_entered_has_no_output(lab):
+    made = adapter(lab, "slurm")
+    made.settings = made.settings.model_copy(update={"folder": "/dev/null/pilots"})
+    assert made.collect([pilot()], {"gp1-a"}) == {}
