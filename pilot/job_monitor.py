@@ -171,9 +171,8 @@ def _stream_path(job: RunningJob, stream: Wanted) -> Path:
     plan = job.scratch.parent / "plan"
     if plan.exists() and (planned := fields.one(fields.read(plan), stream)):
         results = job.scratch.parent / outbox.RESULTS
-        if (
-            not results.exists()
-        ):  # The program has ended, and the wrapper has moved them to be sent.
+        # The program has ended, and the wrapper has moved them to be sent.
+        if not results.exists():
             results = job.scratch / outbox.RESULTS
             if results.is_symlink():
                 raise OSError("not a plain folder")

@@ -430,7 +430,7 @@ def test_a_user_is_told_of_an_upload_that_is_tried_again_and_of_one_that_is_give
             "(The requested URL returned error: 409). What was not sent has not been kept."
         )
         assert why.next.endswith(f"from the start: glidepool retry {job}")
-        assert not list(lab.work.rglob("result"))
+        until(lambda: not list(lab.root.rglob("result")) and not list(lab.work.rglob("result")))
 
         proxy.stored.clear()
         lab.cli("retry", job)
