@@ -24,7 +24,7 @@ _NEXT = {
     Component.HTCONDOR: (
         "The factory starts its daemons again. If this stays, see their logs in condor/log."
     ),
-    Component.SETTINGS: "Mend the file; it is read again at once.",
+    Component.SETTINGS: "",  # The text has the step, which depends on the fault.
     Component.FACTORY: "It tries again by itself.",
 }
 
