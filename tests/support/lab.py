@@ -73,6 +73,7 @@ class Lab:
     def __init__(self, home="pool"):
         self.root = root = Path(tempfile.mkdtemp(prefix="gpt"))
         root.chmod(0o755)
+        self._is_closed = False
         self.scratch = root / "scratch"
         self.scratch.mkdir()
         self.scratch.chmod(0o1777)  # root's pilots run as nobody
@@ -310,6 +311,10 @@ class Lab:
             process.wait(60)
 
     def close(self):
+        if self._is_closed:  # A test has closed it, so as to unmount its folder.
+            shutil.rmtree(self.root, ignore_errors=True)
+            return
+        self._is_closed = True
         try:
             self._end_launched()
             for state in self.home.sites.glob("*/*.state"):
