@@ -180,14 +180,11 @@ class NodeHealth:
                 self._stopped.wait(tuning.REST)
 
     def attempts_read(self, attempts: list[AttemptRecord]) -> None:
-        cut_off = {
-            (attempt.site, attempt.pilot)
-            for attempt in attempts
-            if attempt.end and attempt.exit_code is None
-        }
-        for site, tag in cut_off:
+        # We may read of an attempt's start, or of its being cut off, after its pilot has ended.
+        unfinished = {attempt.pilot for attempt in attempts if attempt.exit_code is None}
+        for site in {attempt.site for attempt in attempts}:
             for pilot in self._ledger.recent(site):
-                if pilot.tag == tag:
+                if pilot.tag in unfinished:
                     self._close_attempts(pilot)
         self._weigh(attempts)
 

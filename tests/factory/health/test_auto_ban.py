@@ -8,11 +8,14 @@ import pytest
 from glidepool.factory.health.auto_ban import NodeHealth
 from glidepool.factory.pilots.contacts import Contacts
 from glidepool.factory.state import FactoryState
+from glidepool.pilot.endings import Ending
 from glidepool.pool.condor.attempt_records import AttemptRecord, Blame
 from glidepool.pool.condor.history_file import Cursor
 from glidepool.pool.home import Home
 from glidepool.pool.ledger.history_import import HistoryImport
-from glidepool.pool.ledger.records import Ban, BanCause
+from glidepool.pool.ledger.records import Ban, BanCause, Pilot
+from glidepool.pool.ledger.transitions import Change, Event
+from glidepool.pool.resources import Resources
 from glidepool.pool.settings import Settings
 
 
@@ -66,3 +69,24 @@ def test_a_ban_on_a_whole_site_leaves_the_operators_ban_on_one_of_its_nodes(open
         ("*", BanCause.JOBS),
         ("n9", BanCause.OPERATOR),
     }
+
+
+def test_an_attempt_whose_start_is_read_after_its_pilot_was_lost_is_the_nodes_fault(
+    open_ledger, tmp_path
+):
+    ledger = open_ledger()
+    now = time.time()
+    size = Resources(1, 1, 1)
+    ledger.add([Pilot("pilot", "site", "vo", size, 3600, now - 9)])
+    ledger.apply(Change("pilot", Event.HELLO, {"node": "killer"}))
+    ledger.apply(Change("pilot", Event.ENROL, {"granted": size}))
+    ledger.apply(Change("pilot", Event.SITE_DROPPED, {"ending": Ending.LOST}))
+    health = judged(ledger, tmp_path, [])
+    began = AttemptRecord(
+        1, 0, 1, "vo", "alice", "site", "killer", "pilot", now - 1, *[None] * 3, ""
+    )
+    ledger.attempts.store([began], Cursor())
+    health.attempts_read([began])
+    assert [(one.blame, one.reason) for one in ledger.attempts.latest(9)] == [
+        (Blame.NODE, "its pilot was lost")
+    ]
